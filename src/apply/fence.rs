@@ -1,0 +1,42 @@
+//! An annotation that keeps an older run from overwriting a newer one.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::mark::{Group, Stamp, decode, encode};
+use crate::model::{Cause, Outcome, Problem};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence {
+    /// Times order the marks of one group only.
+    group: String,
+    pub time: Stamp,
+}
+
+impl Fence {
+    pub const ANNOTATION: &str = "mfd/fence";
+
+    pub fn new(group: &Group, time: Stamp) -> Self {
+        Self { group: group.to_string(), time }
+    }
+
+    pub fn value(&self) -> String {
+        encode(self)
+    }
+
+    /// This group's fence on an object.
+    pub fn on(&self, object: &Value) -> Option<Self> {
+        decode(object["metadata"]["annotations"][Self::ANNOTATION].as_str()?).filter(|found: &Self| found.group == self.group)
+    }
+
+    pub fn check(&self, object: &Value, name: &str) -> Result<(), Problem> {
+        match self.on(object).filter(|found| found.time > self.time) {
+            Some(newer) => Err(Problem::caused(
+                Outcome::Superseded,
+                Cause::Replaced,
+                format!("a newer run ({}) has already written to {name}", newer.time),
+            )),
+            None => Ok(()),
+        }
+    }
+}

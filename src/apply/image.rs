@@ -1,0 +1,192 @@
+//! `apply: image`
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::image_patch::Patchable;
+use super::{Fence, Rehearsal, Write};
+use crate::cluster::{ApiError, Call, Site};
+use crate::job::Job;
+use crate::mark::Stamp;
+use crate::model::{Cause, Kind, Outcome, Problem, Resource, Snapshot, some_of};
+use crate::net::encode;
+
+/// A rollout changes its workload's status often, and each change spoils a patch that is on its way.
+const MOST_CONFLICTS: usize = 40;
+const AT_ONCE: usize = 8;
+
+struct Written {
+    key: String,
+    before: Snapshot,
+    after: Snapshot,
+    fence: Option<Fence>,
+}
+
+struct Writer<'a> {
+    job: &'a Job<'a>,
+    site: &'a Site,
+    write: &'a Write<'a>,
+    is_dry: bool,
+}
+
+pub(super) async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
+    let write = Write { want: &job.want, fence: Fence::new(&job.step.group, Stamp::at(Timestamp::now())), undoes: None };
+    let written = write_all(job, &write, true).await?;
+    let changes = written.iter().flat_map(|Written { key, before, after, .. }| {
+        after.images.iter().filter_map(move |(name, new)| {
+            Some(format!("{key}, container {name}: {} → {new}", before.images.get(name).filter(|old| *old != new)?))
+        })
+    });
+    Ok(Rehearsal { diff: changes.collect(), newest_fence: written.iter().filter_map(|written| Some(written.fence.clone()?.time)).max() })
+}
+
+pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<BTreeMap<String, Snapshot>, Problem> {
+    let written = write_all(job, write, false).await.map_err(|problem| match problem.outcome {
+        Outcome::Invalid | Outcome::Refused => {
+            Problem { outcome: Outcome::Failed, cause: problem.cause.or(Some(Cause::ApplyRejected)), ..problem }
+        }
+        _ => problem,
+    })?;
+    Ok(written.into_iter().map(|written| (written.key, written.after)).collect())
+}
+
+async fn write_all(job: &Job<'_>, write: &Write<'_>, is_dry: bool) -> Result<Vec<Written>, Problem> {
+    // A failure in one cluster must not cut off a write to another, least of all in a rollback.
+    let results =
+        futures::future::join_all(job.sites.iter().map(async |site| Writer { job, site, write, is_dry }.write_site().await)).await;
+    let written: Vec<Written> = results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+    if written.is_empty() {
+        let repository = write.want.image.as_ref().map(|image| image.repository()).unwrap_or_default();
+        return Err(Problem::invalid(
+            format!("no workload of step {} runs {repository}", job.step.name()),
+            "check `image`, and the step's targets",
+        )
+        .at(job.step.place.as_ref()));
+    }
+    Ok(written)
+}
+
+impl Writer<'_> {
+    async fn write_site(&self) -> Result<Vec<Written>, Problem> {
+        let kinds = self.site.resources.iter().map(async |(resource, names)| {
+            let objects = self.read_all(resource, names).await?;
+            stream::iter(objects).map(|object| self.write_one(resource, object)).buffered(AT_ONCE).try_collect::<Vec<_>>().await
+        });
+        Ok(try_join_all(kinds).await?.into_iter().flatten().flatten().collect())
+    }
+
+    async fn get(&self, path: &str, what: &str) -> Result<Value, Problem> {
+        let Site { cluster, namespace, .. } = self.site;
+        cluster.json(&Call::get(path), self.patience()).await.map_err(|error| match error.is(404) {
+            true => Problem::invalid(
+                format!("{what} does not exist in {}/{namespace}", cluster.context),
+                "`apply: image` changes workloads that exist: create it, or correct its name",
+            ),
+            false => error.problem(cluster, format!("get {what}")),
+        })
+    }
+
+    fn patience(&self) -> std::time::Duration {
+        if self.is_dry { self.job.patience().at_first() } else { self.job.patience().blind }
+    }
+
+    async fn read(&self, resource: &Resource, name: &str) -> Result<Value, Problem> {
+        self.get(&format!("{}/{name}", resource.path(&self.site.namespace)), &format!("{}/{name}", resource.singular)).await
+    }
+
+    async fn read_all(&self, resource: &Resource, names: &[String]) -> Result<Vec<Value>, Problem> {
+        if matches!(resource.kind, Kind::Service | Kind::Claim | Kind::Definition) {
+            return Ok(Vec::new());
+        }
+        let Some(selector) = &self.site.selector else {
+            return stream::iter(names).map(|name| self.read(resource, name)).buffered(AT_ONCE).try_collect().await;
+        };
+        let mut list =
+            self.get(&format!("{}?labelSelector={}", resource.path(&self.site.namespace), encode(selector)), &resource.plural).await?;
+        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+    }
+
+    async fn write_one(&self, resource: &Resource, mut object: Value) -> Result<Option<Written>, Problem> {
+        let own_name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let name = format!("{}/{own_name}", resource.singular);
+        let (key, cluster) = (self.site.key(&name), &self.site.cluster);
+        let path =
+            format!("{}/{own_name}?fieldManager=mfd{}", resource.path(&self.site.namespace), if self.is_dry { "&dryRun=All" } else { "" });
+        for _ in 0..MOST_CONFLICTS {
+            let patchable = Patchable::new(&object, resource.kind);
+            let wanted = patchable
+                .as_ref()
+                .and_then(|patchable| self.write.want.snapshots.get(&key).cloned().or_else(|| patchable.wanted(self.write.want)));
+            let (Some(patchable), Some(wanted)) = (&patchable, wanted) else {
+                return self.pass_over(resource, &name, patchable.as_ref()).map(|()| None);
+            };
+            let (before, fence) = (patchable.snapshot(&wanted), self.write.fence.on(&object));
+            if !self.is_dry && before != wanted {
+                self.write.fence.check(&object, &name)?;
+                self.check_it_is_ours_to_undo(patchable, &key, &name, fence.as_ref())?;
+            } else if !self.is_dry && fence.as_ref().is_some_and(|found| found.time >= self.write.fence.time) {
+                // A reply was lost, or a newer run has put the same version there.
+                return Ok(Some(Written { key, before, after: wanted, fence }));
+            }
+            let patch = patchable.patch(&wanted, &self.write.fence);
+            match cluster.json(&Call::with_body(Method::PATCH, &path, "application/json-patch+json", &patch), self.patience()).await {
+                Ok(stored) => {
+                    let after = Patchable::new(&stored, resource.kind).map(|stored| stored.snapshot(&wanted)).unwrap_or(wanted);
+                    return Ok(Some(Written { key, before, after, fence }));
+                }
+                Err(error) if error.is(409) => object = self.read(resource, &own_name).await?,
+                Err(error) => return Err(self.refusal(&error, &name)),
+            }
+        }
+        Err(Problem::caused(
+            Outcome::Failed,
+            Cause::ApplyRejected,
+            format!("{name} changed under each of {MOST_CONFLICTS} attempts to patch it"),
+        ))
+    }
+
+    /// Under a selector, other software is only waited for. A workload that is named must take the image.
+    fn pass_over(&self, resource: &Resource, name: &str, patchable: Option<&Patchable<'_>>) -> Result<(), Problem> {
+        if self.site.selector.is_some() || resource.kind == Kind::Custom {
+            return Ok(());
+        }
+        let image = self.write.want.image.as_ref().map(|image| image.repository()).unwrap_or_default();
+        let problem = match patchable {
+            Some(patchable) => Problem::invalid(
+                format!("no container of {name} runs {image}: it runs {}", some_of(patchable.images(), 3)),
+                "correct `image`, or leave that workload out",
+            ),
+            None => {
+                Problem::invalid(format!("{name} has no pod template that can be changed"), "leave it out of a step with `apply: image`")
+            }
+        };
+        Err(problem.at(self.job.step.place.as_ref()))
+    }
+
+    /// Somebody who changes the image by hand leaves the fence as it was.
+    fn check_it_is_ours_to_undo(&self, patchable: &Patchable<'_>, key: &str, name: &str, found: Option<&Fence>) -> Result<(), Problem> {
+        let Some((_, ours)) = self.write.undoes.as_ref().filter(|(fence, _)| found == Some(fence)) else { return Ok(()) };
+        match ours.snapshots.get(key).cloned().or_else(|| patchable.wanted(ours)) {
+            Some(written) if patchable.snapshot(&written).images == written.images => Ok(()),
+            _ => Err(Problem::caused(
+                Outcome::Superseded,
+                Cause::Replaced,
+                format!("something else has put {} on {name}", some_of(patchable.images(), 3)),
+            )),
+        }
+    }
+
+    fn refusal(&self, error: &ApiError, name: &str) -> Problem {
+        let problem = error.problem(&self.site.cluster, format!("patch {name}"));
+        match error {
+            ApiError::Status { code: 403, message } if message.contains("cannot patch") => Problem { outcome: Outcome::Refused, ..problem },
+            ApiError::Status { code: 400 | 403 | 422, .. } => Problem::caused(Outcome::Refused, Cause::ApplyRejected, problem.message),
+            _ => problem,
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! An action's inputs as a command line. Each input is the long flag of the same name.
+
+use std::collections::BTreeMap;
+
+use clap::{ArgAction, ArgMatches, Command};
+
+use crate::config::yaml::{Node, split_words};
+use crate::model::{Problem, did_you_mean};
+
+const DEFAULT_COMMAND: &str = "deploy";
+/// Lists whose items may hold spaces and commas.
+const ONE_PER_LINE: [&str; 2] = ["var", "author"];
+
+/// By flag name. An empty input counts as unset.
+pub fn from_env() -> BTreeMap<String, String> {
+    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let inputs = variables
+        .filter_map(|(name, value)| Some((name.strip_prefix("INPUT_")?.to_lowercase().replace('_', "-"), value.trim().to_owned())));
+    inputs.filter(|(_, value)| !value.is_empty()).collect()
+}
+
+pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgMatches, Problem> {
+    cli.build();
+    let name = inputs.get("command").map_or(DEFAULT_COMMAND, String::as_str);
+    let commands = || cli.get_subcommands().filter(|command| !["action", "help", "completions"].contains(&command.get_name()));
+    let command = commands().find(|command| command.get_name() == name || command.get_all_aliases().any(|alias| alias == name));
+    let command = command
+        .ok_or_else(|| Problem::invalid(format!("there is no command `{name}`"), did_you_mean(name, commands().map(Command::get_name))))?;
+
+    let mut words = vec!["mfd".to_owned(), command.get_name().to_owned()];
+    for (input, value) in inputs.iter().filter(|(input, _)| *input != "command") {
+        let is_it = |arg: &&clap::Arg| {
+            arg.get_long() == Some(input) || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&input.as_str()))
+        };
+        let switch = || Node::text_named(format!("the input {input}"), value).boolean();
+        let Some(arg) = command.get_arguments().find(is_it) else {
+            let takers: Vec<&str> =
+                commands().filter(|other| other.get_arguments().any(|arg| is_it(&arg))).map(Command::get_name).collect();
+            if takers.is_empty() {
+                // The runner only warns, but a misspelt auto-rollback would be found out at the worst time.
+                return Err(Problem::invalid(
+                    format!("there is no input `{input}`"),
+                    did_you_mean(input, command.get_arguments().filter_map(clap::Arg::get_long)),
+                ));
+            } else if switch() == Ok(false) {
+                continue;
+            }
+            return Err(Problem::invalid(
+                format!("the input `{input}` does not apply to the command `{name}`"),
+                format!("remove it, or set `command` to {}", takers.join(" or ")),
+            ));
+        };
+        match arg.get_action() {
+            ArgAction::SetTrue | ArgAction::Count => words.extend(switch()?.then(|| format!("--{input}"))),
+            ArgAction::Append if ONE_PER_LINE.contains(&input.as_str()) => {
+                words.extend(value.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("--{input}={line}")));
+            }
+            ArgAction::Append => words.extend(split_words(value).map(|item| format!("--{input}={item}"))),
+            _ => words.push(format!("--{input}={value}")),
+        }
+    }
+    cli.try_get_matches_from(words).map_err(|error| problem(&error))
+}
+
+pub fn problem(error: &clap::Error) -> Problem {
+    let rendered = error.render().to_string();
+    let said =
+        rendered.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
+    Problem::invalid(said, "correct the step's `with:`; each input is the flag of the same name")
+}

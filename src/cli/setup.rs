@@ -1,0 +1,142 @@
+//! The flags that every command takes, and the session that they make.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, ArgMatches, Args};
+
+use crate::cluster::{Access, Clusters, IdentityFlags};
+use crate::commands::{Command, Phase};
+use crate::github::{Credential, GitHub, Publisher};
+use crate::host::signals::Signals;
+use crate::host::{Console, Journal, Runner, env, random_token};
+use crate::model::{Problem, Secret};
+use crate::net::{Http, split_credentials};
+use crate::registry::{Login, Registries};
+use crate::session::{Session, repository_in};
+
+/// The flags that say where things are, by their ids.
+const REPEATED: [&str; 12] =
+    ["config", "service", "tag_prefix", "git_url", "var", "context", "namespace", "workloads", "named", "selector", "kinds", "apply"];
+
+#[derive(Debug, Args)]
+pub struct Globals {
+    /// Write the result as JSON to this file
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Output")]
+    pub result_file: Option<PathBuf>,
+    /// Print every request
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Output")]
+    verbose: u8,
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Credentials")]
+struct Credentials {
+    /// A kubeconfig's path, or its content, plain or in base64 [default: KUBECONFIG, then ~/.kube/config, then the pod's account]
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<Secret>,
+    /// Send the job's OIDC token, for this audience, to clusters whose user has no credentials
+    #[arg(long, global = true, value_name = "AUDIENCE")]
+    oidc_audience: Option<String>,
+    /// For EKS: the role to assume with the job's OIDC token
+    #[arg(long, global = true, value_name = "ARN")]
+    aws_role_arn: Option<String>,
+    /// For GKE: the workload identity provider's full name
+    #[arg(long, global = true, value_name = "NAME")]
+    gcp_workload_identity_provider: Option<String>,
+    /// For GKE: a service account to act as
+    #[arg(long, global = true, value_name = "EMAIL")]
+    gcp_service_account: Option<String>,
+    /// For AKS: the application that trusts the job's OIDC token
+    #[arg(long, global = true, value_name = "ID")]
+    azure_client_id: Option<String>,
+    /// For AKS: that application's tenant
+    #[arg(long, global = true, value_name = "ID")]
+    azure_tenant_id: Option<String>,
+    /// The token for GitHub's API [default: GITHUB_TOKEN]
+    #[arg(long, global = true, value_name = "TOKEN")]
+    github_token: Option<Secret>,
+    /// A GitHub App to act as, in place of the token
+    #[arg(long, global = true, value_name = "ID")]
+    app_id: Option<u64>,
+    /// That App's private key, in PEM [default: MFD_APP_KEY]
+    #[arg(long, global = true, value_name = "PEM", allow_hyphen_values = true)]
+    app_key: Option<Secret>,
+    /// The user for the image registry [default: the Docker config's]
+    #[arg(long, global = true, value_name = "NAME")]
+    registry_username: Option<String>,
+    /// That user's password [default: MFD_REGISTRY_PASSWORD]
+    #[arg(long, global = true, value_name = "PASSWORD")]
+    registry_password: Option<Secret>,
+    /// More CA certificates to trust, in PEM
+    #[arg(long, global = true, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+}
+
+impl Globals {
+    pub fn session(&self, phase: Phase, command: &Command, matches: &ArgMatches) -> Result<Session, Problem> {
+        let flags = &self.credentials;
+        let console = Console::new(self.verbose > 0, command.prints_data());
+        let secret = |flag: &Option<Secret>, variable| {
+            flag.clone().or_else(|| env(variable).map(Secret::from)).inspect(|secret| console.mask(secret))
+        };
+        let token = secret(&flags.github_token, "GITHUB_TOKEN");
+        let credential = match (flags.app_id, secret(&flags.app_key, "MFD_APP_KEY")) {
+            (Some(id), Some(key)) => Some(Credential::App { id, key: key.expose().replace("\\n", "\n").into() }),
+            (Some(_), None) => return Err(Problem::invalid("app-id is given without its key", "set app-key")),
+            (None, Some(_)) if flags.app_key.is_some() => return Err(Problem::invalid("app-key is given without its App", "set app-id")),
+            (None, _) => token.clone().map(Credential::Token),
+        };
+        let login = match (flags.registry_username.clone(), secret(&flags.registry_password, "MFD_REGISTRY_PASSWORD")) {
+            (Some(username), Some(password)) => Some(Login { username, password }),
+            (None, None) => None,
+            _ => {
+                return Err(Problem::invalid(
+                    "the registry's user and password go together",
+                    "set both registry-username and registry-password",
+                ));
+            }
+        };
+
+        let (runner, http, journal, run) =
+            (Runner::from_env(), Http::new(flags.ca_file.clone()), Journal { is_kept: phase != Phase::Terminal }, random_token());
+        let given = matches.subcommand().map_or(matches, |(_, given)| given);
+        let home = runner.repository.clone().or_else(|| repository_in(given.try_get_one::<String>("git_url").ok()??, &runner.server_url));
+        let github =
+            credential.map(|credential| GitHub::new(&runner.api_url, credential, &home.unwrap_or_default(), http.clone(), console.clone()));
+        let publisher = github
+            .clone()
+            .zip(runner.repository.as_ref())
+            .map(|(github, repository)| Publisher::new(github, repository, runner.run_url.clone(), &run, journal));
+        let identity = IdentityFlags {
+            oidc_audience: flags.oidc_audience.clone(),
+            aws_role_arn: flags.aws_role_arn.clone(),
+            gcp_provider: flags.gcp_workload_identity_provider.clone(),
+            gcp_service_account: flags.gcp_service_account.clone(),
+            azure_client_id: flags.azure_client_id.clone(),
+            azure_tenant_id: flags.azure_tenant_id.clone(),
+        };
+        Ok(Session {
+            signals: Signals::listen()
+                .map_err(|error| Problem::invalid(format!("cannot listen for signals: {error}"), "raise the limit on open files"))?,
+            clusters: Clusters::new(Access { kubeconfig: flags.kubeconfig.clone(), identity }, http.clone(), console.clone()),
+            registries: Registries { http, console: console.clone(), login, github_token: token },
+            actor: runner.actor.clone().or_else(|| env("SUDO_USER")).or_else(|| env("USER")).unwrap_or_else(|| "unknown".to_owned()),
+            repeated_flags: repeated(given),
+            console,
+            runner,
+            journal,
+            github,
+            publisher,
+            run,
+        })
+    }
+}
+
+fn repeated(given: &ArgMatches) -> Vec<String> {
+    let values =
+        |id: &'static str| given.try_get_raw(id).ok().flatten().into_iter().flatten().map(move |value| (id, value.to_string_lossy()));
+    let flag = |id: &str| format!("--{}", id.replace("named", "workloads").replace('_', "-"));
+    REPEATED.into_iter().flat_map(values).flat_map(|(id, value)| [flag(id), split_credentials(&value).0]).collect()
+}

@@ -1,0 +1,243 @@
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, header};
+use http_body_util::BodyExt;
+use jiff::{SignedDuration, Timestamp};
+use kube::client::{AuthError, Body};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use super::Access;
+use super::identity::Identity;
+use crate::host::{Console, lock};
+use crate::model::{Cause, Outcome, Problem, clip};
+use crate::net::{self, explain};
+
+/// A pooled connection can be dead without a sign, so the first try is given up quickly.
+pub(super) const FIRST_DEADLINE: Duration = Duration::from_secs(8);
+pub(super) const LATER_DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ApiError {
+    /// The request may or may not have been carried out.
+    Unreachable(String),
+    /// No usable credential could be had, or the server's certificate is not trusted.
+    Credentials(String),
+    Status {
+        code: u16,
+        message: String,
+    },
+}
+
+impl ApiError {
+    pub fn is(&self, wanted: u16) -> bool {
+        matches!(self, Self::Status { code, .. } if *code == wanted)
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Status { code: 408 | 410 | 429 | 500.., .. })
+    }
+
+    pub fn is_about_access(&self) -> bool {
+        matches!(self, Self::Credentials(_) | Self::Status { code: 401 | 403, .. })
+    }
+
+    pub fn cause(&self) -> Cause {
+        if self.is_about_access() { Cause::AccessDenied } else { Cause::ClusterUnreachable }
+    }
+
+    pub fn problem(&self, cluster: &Cluster, doing: impl fmt::Display) -> Problem {
+        let message = format!("cannot {doing} in context {}: {self}", cluster.context);
+        if self.is_transient() || self.is_about_access() {
+            return Problem::caused(Outcome::Unknown, self.cause(), message);
+        }
+        Problem::invalid(message, "correct what the API server names")
+    }
+
+    pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message =
+            status["message"].as_str().map_or_else(|| clip(String::from_utf8_lossy(body).trim(), 200), |message| clip(message, 2000));
+        Self::Status { code, message }
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(message) | Self::Credentials(message) => f.write_str(message),
+            Self::Status { code: 401, .. } => f.write_str("the API server does not accept the credentials (401)"),
+            Self::Status { code, message } => write!(f, "{message} ({code})"),
+        }
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        match (chain.find_map(|error| error.downcast_ref::<AuthError>()), explain(&error)) {
+            // What a plugin prints on standard output is a credential.
+            (Some(AuthError::AuthExecRun { out, .. }), _) => {
+                Self::Credentials(format!("the credential plugin failed: {}", clip(String::from_utf8_lossy(&out.stderr).trim(), 500)))
+            }
+            (Some(AuthError::AuthExecParse(_)), _) => Self::Credentials("the credential plugin did not print an ExecCredential".to_owned()),
+            (Some(_), said) => Self::Credentials(said),
+            (None, said) if said.contains("certificate") => Self::Credentials(said),
+            (None, said) => Self::Unreachable(said.trim_start_matches("ServiceError: ").to_owned()),
+        }
+    }
+}
+
+pub struct Cluster {
+    pub context: String,
+    pub default_namespace: String,
+    config: Mutex<kube::Config>,
+    identity: Option<Identity>,
+    access: Arc<Access>,
+    pub(super) console: Console,
+    /// Dropped after a failure: a new one has new connections, and runs its credential plugin again.
+    client: tokio::sync::Mutex<Option<kube::Client>>,
+    /// The API server's clock less ours.
+    skew: Mutex<SignedDuration>,
+}
+
+impl Cluster {
+    pub(super) fn new(context: String, config: kube::Config, identity: Option<Identity>, access: Arc<Access>, console: Console) -> Self {
+        let default_namespace = config.default_namespace.clone();
+        Self {
+            context,
+            default_namespace,
+            config: Mutex::new(config),
+            identity,
+            access,
+            console,
+            client: tokio::sync::Mutex::default(),
+            skew: Mutex::default(),
+        }
+    }
+
+    /// Up to a second behind, since HTTP dates have whole seconds.
+    pub fn time(&self) -> Timestamp {
+        Timestamp::now().saturating_add(*lock(&self.skew)).unwrap_or_else(|_| Timestamp::now())
+    }
+
+    async fn client(&self) -> Result<kube::Client, ApiError> {
+        let mut slot = self.client.lock().await;
+        if let Some(client) = &*slot {
+            return Ok(client.clone());
+        }
+        let mut config = lock(&self.config).clone();
+        // kube's own retries can take minutes, unseen.
+        config.default_retry = false;
+        config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(net::USER_AGENT)));
+        let built =
+            timeout(2 * LATER_DEADLINE, tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(ApiError::from))).await;
+        let client =
+            built.ok().and_then(Result::ok).ok_or_else(|| ApiError::Credentials("the credential plugin did not finish".to_owned()))??;
+        Ok(slot.insert(client).clone())
+    }
+
+    pub(super) async fn reconnect(&self) {
+        *self.client.lock().await = None;
+    }
+
+    async fn renew_credentials(&self) {
+        match &self.identity {
+            Some(identity) => identity.forget().await,
+            // Something else may have written a new token to the file.
+            None => {
+                if let Ok((_, config)) = self.access.load(Some(&self.context), &self.console).await {
+                    lock(&self.config).auth_info = config.auth_info;
+                }
+            }
+        }
+        self.reconnect().await;
+    }
+
+    async fn send_once(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+        let mut request = http::Request::builder().method(&call.method).uri(call.path).header(header::ACCEPT, call.accept);
+        if let Some(identity) = &self.identity {
+            request = request.header(header::AUTHORIZATION, format!("Bearer {}", identity.token().await?.expose()));
+        }
+        if call.body.is_some() {
+            request = request.header(header::CONTENT_TYPE, call.content_type);
+        }
+        let body = call.body.map(Value::to_string).unwrap_or_default().into_bytes();
+        let request = request.body(Body::from(body)).map_err(|error| ApiError::Status { code: 400, message: error.to_string() })?;
+        let client = self.client().await?;
+        let (parts, body) = self.within(deadline, client.send(request)).await?.into_parts();
+        self.console.debug(format!("{} {} {}: {}", self.context, call.method, clip(call.path, 300), parts.status));
+        if let Some(date) =
+            parts.headers.get(header::DATE).and_then(|date| jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date.as_bytes()).ok())
+        {
+            *lock(&self.skew) = date.duration_since(Timestamp::now());
+        }
+        if parts.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::from_status(parts.status.as_u16(), &self.within(deadline, body.collect()).await?.to_bytes()))
+    }
+
+    /// Returns once the headers have come.
+    pub(super) async fn open(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+        match self.send_once(call, deadline).await {
+            Err(error) if error.is(401) => {
+                self.renew_credentials().await;
+                self.send_once(call, deadline).await
+            }
+            other => other,
+        }
+    }
+
+    pub(super) async fn within<T>(&self, deadline: Duration, exchange: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+        let silent = || ApiError::Unreachable(format!("the API server did not answer within {} s", deadline.as_secs()));
+        let result = timeout(deadline, exchange).await.map_or_else(|_| Err(silent()), |result| Ok(result?));
+        if result.is_err() {
+            self.reconnect().await;
+        }
+        result
+    }
+
+    pub async fn send(&self, call: &Call<'_>, deadline: Duration) -> Result<Bytes, ApiError> {
+        let body = self.open(call, deadline).await?;
+        Ok(self.within(deadline, body.collect()).await?.to_bytes())
+    }
+
+    /// Repeats the call while the failure looks passing, for up to `patience`. The call must be safe to repeat.
+    pub async fn json(&self, call: &Call<'_>, patience: Duration) -> Result<Value, ApiError> {
+        let (give_up, mut pauses) = (Instant::now() + patience, net::pauses(usize::MAX));
+        let mut deadline = if call.method == Method::GET { FIRST_DEADLINE } else { LATER_DEADLINE };
+        loop {
+            match (self.send(call, deadline).await, pauses.next()) {
+                (Err(error), Some(pause)) if error.is_transient() && Instant::now() + pause < give_up => tokio::time::sleep(pause).await,
+                (result, _) => {
+                    return serde_json::from_slice(&result?)
+                        .map_err(|error| ApiError::Unreachable(format!("the answer is not JSON: {error}")));
+                }
+            }
+            deadline = give_up.saturating_duration_since(Instant::now()).clamp(FIRST_DEADLINE, LATER_DEADLINE);
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Call<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub accept: &'a str,
+    pub content_type: &'a str,
+    pub body: Option<&'a Value>,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(path: &'a str) -> Self {
+        Self { method: Method::GET, path, accept: "application/json, */*", content_type: "application/json", body: None }
+    }
+
+    pub fn with_body(method: Method, path: &'a str, content_type: &'a str, body: &'a Value) -> Self {
+        Self { method, content_type, body: Some(body), ..Self::get(path) }
+    }
+}

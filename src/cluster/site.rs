@@ -1,0 +1,69 @@
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Cluster, Clusters};
+use crate::model::{Criteria, Kind, Problem, Resource, Selection, StatusRules, Target, Want};
+use crate::verdict::Assignment;
+
+const LONG_RUNNING: [&str; 4] = ["deployment", "statefulset", "daemonset", "rollout"];
+
+/// A target with its client, its namespace and its kinds resolved.
+#[derive(Clone)]
+pub struct Site {
+    pub cluster: Arc<Cluster>,
+    pub namespace: String,
+    /// Each kind with the names that are asked for. There are no names under a selector.
+    pub resources: Vec<(Resource, Vec<String>)>,
+    pub selector: Option<String>,
+    pub rules: StatusRules,
+}
+
+impl Site {
+    pub async fn resolve(clusters: &Clusters, target: &Target, patience: Duration) -> Result<Self, Problem> {
+        let cluster = clusters.get(target.context.as_deref()).await?;
+        let mut resources = BTreeMap::<Resource, Vec<String>>::new();
+        let selector = match &target.selection {
+            Selection::Named { workloads } => {
+                for same_kind in workloads.chunk_by(|a, b| a.kind == b.kind) {
+                    let names = same_kind.iter().map(|workload| workload.name.clone());
+                    resources.entry(cluster.resolve(&same_kind[0].kind, patience).await?).or_default().extend(names);
+                }
+                None
+            }
+            Selection::Labelled { selector, kinds } => {
+                for kind in kinds {
+                    resources.insert(cluster.resolve(kind, patience).await?, Vec::new());
+                }
+                for resource in LONG_RUNNING.into_iter().filter(|_| kinds.is_empty()).filter_map(Resource::known) {
+                    if resource.kind != Kind::ArgoRollout
+                        || cluster.serves(&resource, patience).await.map_err(|error| error.problem(&cluster, "list the kinds"))?
+                    {
+                        resources.insert(resource, Vec::new());
+                    }
+                }
+                Some(selector.clone())
+            }
+        };
+        let namespace = target.namespace.clone().unwrap_or_else(|| cluster.default_namespace.clone());
+        Ok(Self { cluster, namespace, resources: resources.into_iter().collect(), selector, rules: target.rules.clone() })
+    }
+
+    pub fn key(&self, workload: &str) -> String {
+        Target::key(&self.cluster.context, &self.namespace, workload)
+    }
+
+    pub fn assignment(&self, want: &Want, written: bool, criteria: &Criteria) -> Assignment {
+        let Self { cluster, namespace, resources, selector, rules } = self.clone();
+        Assignment {
+            context: cluster.context.clone(),
+            namespace,
+            resources,
+            selector,
+            rules,
+            want: want.clone(),
+            written,
+            criteria: criteria.clone(),
+        }
+    }
+}

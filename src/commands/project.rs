@@ -1,0 +1,140 @@
+//! The file and the remote that a command works on.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::Problems;
+use super::flags::{ProjectFlags, RunFlags, VersionFlags};
+use crate::config::{DeployFile, Manner, Plan, Request, Step, Steps, Variables, yaml};
+use crate::git::{Ledger, Remote, head_of_checkout};
+use crate::host::Runner;
+use crate::job::{Order, Purpose};
+use crate::model::{Problem, Want};
+use crate::report::annotation::{Annotation, Level};
+use crate::session::Session;
+
+const USUAL_NAMES: [&str; 2] = ["deploy.yaml", "deploy.yml"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum File {
+    Required,
+    Optional,
+    /// Only if `--config` names one.
+    Unwanted,
+}
+
+pub struct Project<'a> {
+    session: &'a Session,
+    pub file: DeployFile,
+    pub request: Request,
+    git_url: Option<String>,
+}
+
+pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(yaml::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl<'a> Project<'a> {
+    pub fn open(session: &'a Session, flags: &ProjectFlags, file: File, manner: Manner, steps: Steps) -> Result<Self, Problems> {
+        let folder = flags.config.as_deref().map_or(Some(Path::new("")), |path| path.is_dir().then_some(path));
+        let found = folder.and_then(|folder| USUAL_NAMES.into_iter().map(|name| folder.join(name)).find(|path| path.exists()));
+        let path = found.filter(|_| file != File::Unwanted || flags.config.is_some()).or(flags.config.clone());
+        let help = if Runner::is_own_step() {
+            "run actions/checkout first, or set `config`; to only wait, set `command: wait`"
+        } else {
+            "pass --config, or write one with mfd init"
+        };
+        let file = match path {
+            Some(path) => {
+                let bytes = read_file(&path).map_err(|error| Problem::invalid(format!("cannot read {}: {error}", path.display()), help))?;
+                DeployFile::parse(&Runner::relative(&path), &bytes).map_err(Problems)?
+            }
+            None if file == File::Required => return Err(Problem::invalid("there is no deploy.yaml here", help).into()),
+            None => DeployFile::default(),
+        };
+        let service = flags.service.as_deref().map(|name| name.strip_prefix("services-").unwrap_or(name).to_owned());
+        let request = Request {
+            manner,
+            steps,
+            service,
+            tag_prefix: flags.tag_prefix.clone(),
+            variables: Variables::parse(&flags.var)?,
+            ..Request::default()
+        };
+        Ok(Self { session, file, request, git_url: flags.git_url.clone() })
+    }
+
+    pub fn for_run(session: &'a Session, flags: &RunFlags, file: File, manner: Manner, steps: Steps) -> Result<Self, Problems> {
+        let mut project = Self::open(session, &flags.project, file, manner, steps)?;
+        (project.request.overrides, project.request.target) = (flags.settings.0.clone(), flags.target.clone().into());
+        Ok(project)
+    }
+
+    /// For a command that only reads or writes the groups' refs.
+    pub async fn ledgers(session: &'a Session, flags: &ProjectFlags, groups: Steps) -> Result<Vec<Ledger>, Problems> {
+        let mut project =
+            Self::open(session, flags, if groups.only.is_empty() { File::Required } else { File::Optional }, Manner::Inspect, groups)?;
+        project.request.variables = project.request.variables.lenient();
+        let (plan, remote) = (project.plan()?, project.remote().await?);
+        Ok(plan.steps().filter(|step| !step.is_build).map(|step| project.ledger(&remote, step)).collect())
+    }
+
+    pub fn ledger(&self, remote: &Rc<dyn Remote>, step: &Step) -> Ledger {
+        Ledger::new(remote.clone(), step.group.clone(), self.session.console.clone())
+    }
+
+    pub fn tell_notices(&self) {
+        for notice in &self.file.notices {
+            if !self.session.console.annotate(&Annotation::of_problem(Level::Notice, notice)) {
+                self.session.console.say(format!("notice: {notice}"));
+            }
+        }
+    }
+
+    pub fn plan(&self) -> Result<Plan, Problem> {
+        self.file.plan(&self.request)
+    }
+
+    pub async fn remote(&self) -> Result<Rc<dyn Remote>, Problem> {
+        self.session.remote(self.git_url.as_deref()).await
+    }
+
+    /// The version that the flags name, else the workflow's, else the checkout's.
+    pub async fn want(&self, flags: &VersionFlags) -> Result<Want, Problem> {
+        match flags.commit()?.or_else(|| self.session.runner.commit.clone()) {
+            Some(commit) => flags.want(Some(commit)),
+            None => flags.want(head_of_checkout().await),
+        }
+    }
+
+    /// The file's faults are found before the remote is asked for anything.
+    pub async fn order(mut self, mut want: Want, purpose: Purpose, force: bool) -> Result<Order, Problem> {
+        if purpose == Purpose::Deploy && want.version.is_none() {
+            return Err(Problem::invalid("there is no commit to deploy", "pass --commit, or run in a checkout"));
+        }
+        self.request.version.clone_from(&want.version);
+        let mut plan = self.plan()?;
+        let is_abbreviated = want.commit().is_some_and(|commit| !commit.is_whole());
+        let names_the_commit = |step: &Step| step.applies() && want.image.is_none();
+        let needs_remote = plan.steps().any(|step| !step.is_skipped() && (step.marks || (is_abbreviated && names_the_commit(step))));
+        let remote = match (needs_remote, purpose) {
+            (false, _) => None,
+            (true, Purpose::Wait) => self.remote().await.ok(),
+            (true, _) => Some(self.remote().await?),
+        };
+        if let Some((remote, version)) = remote.as_ref().zip(want.version.as_mut()).filter(|_| purpose != Purpose::Wait || is_abbreviated) {
+            let (name, commit) = (remote.name(), &version.commit);
+            let whole = remote.resolve(commit).await.map_err(|fault| fault.problem(format!("look for commit {commit} on {name}")))?;
+            let help = if is_abbreviated { "push it first, or give more of its digits" } else { "push it first, or check --git-url" };
+            version.commit = whole.ok_or_else(|| Problem::invalid(format!("{name} has no commit {commit}"), help))?;
+            self.request.version = Some(version.clone());
+            plan = self.plan()?;
+        }
+        self.tell_notices();
+        Ok(Order { plan, want, wants: BTreeMap::new(), remote, purpose, steps_are_named: true, force, dry_run: false })
+    }
+}

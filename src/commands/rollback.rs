@@ -1,0 +1,157 @@
+use std::collections::BTreeMap;
+
+use clap::Args;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::flags::RunFlags;
+use super::project::{File, Project};
+use super::{Problems, Work, history, hold};
+use crate::config::{Manner, Steps};
+use crate::git::Ledger;
+use crate::guard::CLAIM_DEPTH;
+use crate::job::{Order, Purpose};
+use crate::mark::History;
+use crate::model::{Outcome, Problem, Version, Want};
+use crate::session::Session;
+
+const MOST_CANDIDATES: usize = 10;
+
+#[derive(Debug, Args)]
+pub struct Rollback {
+    /// The deploy groups, with commas between them
+    #[arg(short = 'l', long, visible_alias = "deploy-groups", alias = "step", value_name = "NAME", conflicts_with = "all_deploy_groups")]
+    deploy_group: Vec<String>,
+    /// Every deploy group
+    #[arg(short, long)]
+    all_deploy_groups: bool,
+    /// Go back to the last good version before the marked one
+    #[arg(long, conflicts_with_all = ["commit", "image"])]
+    previous: bool,
+    /// Also put the groups on hold
+    #[arg(long)]
+    hold: bool,
+    /// Allow a commit that was never marked for the group
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl Rollback {
+    pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
+        let groups = Steps::named(&self.deploy_group);
+        let asked = self.run.version.want(self.run.version.commit()?)?;
+        let has_version = self.previous || !asked.is_current();
+        if groups.only.is_empty() && has_version && !self.all_deploy_groups {
+            return Err(Problem::invalid("no deploy group is given", "pass --deploy-group, or --all-deploy-groups").into());
+        }
+        let file = if groups.only.is_empty() { File::Required } else { File::Optional };
+        let mut project = Project::for_run(session, &self.run, file, Manner::Rollback, groups)?;
+        let has_targets = project.file.exists() || project.request.target.names_workloads();
+        let overrides = &mut project.request.overrides;
+        overrides.set("auto_rollback", "false");
+        overrides.set_default("auto_certify_delay", "0");
+        if !has_targets {
+            overrides.set_default("wait_for_deployment", "false");
+        }
+        if has_version && !self.previous && asked.version.is_none() {
+            overrides.set("mark", "false");
+        }
+        project.request.version.clone_from(&asked.version);
+
+        let mut plan = project.plan()?;
+        // Going back is urgent, and was asked for by a person.
+        plan.stages.iter_mut().for_each(|stage| stage.gated = false);
+        let remote = if plan.steps().any(|step| step.marks) { Some(project.remote().await?) } else { None };
+        let steps = || plan.steps().filter(|step| !step.is_skipped());
+        let ledgers: Vec<Ledger> =
+            remote.iter().flat_map(|remote| steps().filter(|step| step.marks).map(|step| project.ledger(remote, step))).collect();
+        if !has_version {
+            return Ok(list_candidates(session, &ledgers).await?);
+        } else if let Some(step) = steps().find(|step| self.previous && !step.marks) {
+            return Err(Problem::invalid(
+                format!("step {} makes no marks, so it has no previous version", step.name()),
+                "pass --commit or --image",
+            )
+            .into());
+        }
+
+        let mut wants = BTreeMap::new();
+        for ledger in &ledgers {
+            wants.insert(
+                ledger.group.name.clone(),
+                Want { version: Some(self.choose(ledger, asked.version.as_ref()).await?), ..asked.clone() },
+            );
+        }
+        // First, so that no deploy can slip in behind the rollback.
+        for ledger in ledgers.iter().filter(|_| self.hold) {
+            hold::put(session, ledger, "put on hold by a rollback").await?;
+        }
+        Ok(Order { plan, want: asked, wants, remote, purpose: Purpose::Rollback, steps_are_named: true, force: self.force, dry_run: false }
+            .into())
+    }
+
+    async fn choose(&self, ledger: &Ledger, asked: Option<&Version>) -> Result<Version, Problem> {
+        let (group, mut history) = (&ledger.group.name, ledger.history().await?);
+        let Some(asked) = asked else {
+            ledger.read_claims(&mut history, CLAIM_DEPTH, false).await?;
+            let good = history.last_good(history.newest().map(|newest| &newest.version), Timestamp::now());
+            let none = || {
+                Problem::new(
+                    Outcome::Refused,
+                    format!("{group} has no good version before its marked one"),
+                    format!("choose a commit from mfd history -l {group}"),
+                )
+            };
+            return good.map(|good| good.version.clone()).ok_or_else(none);
+        };
+        if let Some(marked) = marked_as(&history, asked) {
+            return Ok(marked.clone());
+        } else if !self.force {
+            return Err(Problem::new(
+                Outcome::Refused,
+                format!("{asked} was never marked for {group}"),
+                format!("choose one from mfd rollback -l {group}, or pass --force"),
+            ));
+        }
+        let whole =
+            ledger.remote.resolve(&asked.commit).await.map_err(|fault| fault.problem(format!("look for commit {}", asked.commit)))?;
+        let commit = whole.ok_or_else(|| {
+            Problem::invalid(format!("{} has no commit {}", ledger.remote.name(), asked.commit), "check the commit, and --git-url")
+        })?;
+        Ok(Version { commit, ..asked.clone() })
+    }
+}
+
+/// The tags supply whatever part of the version was left out. A build that was rolled back is the last choice.
+fn marked_as<'a>(history: &'a History, asked: &Version) -> Option<&'a Version> {
+    let fits = |version: &&Version| {
+        version.commit.agrees_with(&asked.commit)
+            && [(&asked.image_version, &version.image_version), (&asked.digest, &version.digest)]
+                .iter()
+                .all(|(asked, marked)| asked.is_none() || asked == marked)
+    };
+    let fitting: Vec<&Version> = history.marks.iter().map(|mark| &mark.version).filter(fits).collect();
+    let is_current = |version: &Version| history.newest().is_some_and(|newest| newest.version == *version);
+    let is_ambiguous = fitting.iter().any(|version| version.commit != fitting[0].commit);
+    fitting.into_iter().min_by_key(|version| (history.is_rolled_back(version), is_current(version))).filter(|_| !is_ambiguous)
+}
+
+async fn list_candidates(session: &Session, ledgers: &[Ledger]) -> Result<Work, Problem> {
+    let mut candidates = Vec::new();
+    for ledger in ledgers {
+        let mut rows = history::rows(ledger, 3 * MOST_CANDIDATES, false).await?;
+        let mut seen = Vec::new();
+        rows.retain(|row| {
+            !seen.contains(&row.version) && {
+                seen.push(row.version.clone());
+                true
+            }
+        });
+        candidates.extend(rows.into_iter().take(MOST_CANDIDATES));
+    }
+    session.console.data(history::table(&candidates));
+    session.console.say("\nNothing was changed. To roll back, pass --commit SHA or --previous.");
+    Ok(Work::Declined(json!({"schema": 1, "marks": candidates})))
+}

@@ -1,0 +1,50 @@
+use clap::Args;
+use serde_json::json;
+
+use super::flags::ProjectFlags;
+use super::project::{File, Project};
+use super::{Problems, Work};
+use crate::config::{Manner, Steps};
+use crate::model::{Commit, Version, Want, count};
+use crate::session::Session;
+
+#[derive(Debug, Args)]
+pub struct Validate {
+    #[command(flatten)]
+    project: ProjectFlags,
+}
+
+impl Validate {
+    pub fn run(self, session: &Session) -> Result<Work, Problems> {
+        let mut project = Project::open(session, &self.project, File::Required, Manner::Pipeline, Steps::default())?;
+        // PaaSTA's files have no targets: those come from soa-configs.
+        if !project.file.has_own_keys() {
+            project.request.manner = Manner::Inspect;
+        }
+        let version = Commit::parse(&"0".repeat(40)).map(|commit| Version {
+            commit,
+            image_version: Some("0".to_owned()),
+            digest: project.file.uses("digest").then(|| format!("sha256:{}", "0".repeat(64))),
+        });
+        (project.request.variables, project.request.version) = (project.request.variables.lenient(), version.clone());
+        let plan = project.plan()?;
+        for step in plan.steps().filter(|step| !step.is_skipped()) {
+            if step.image.is_some() {
+                step.want(&Want { version: version.clone(), ..Want::default() })?;
+            }
+            if step.waits && step.targets.is_empty() {
+                session.console.warn_at(
+                    step.place.as_ref(),
+                    format!("step {} has no targets, so it can wait only with --soa-dir or --workloads", step.name()),
+                );
+            }
+        }
+        project.tell_notices();
+        session.console.say(format!(
+            "The pipeline is valid: {} in {}.",
+            count(plan.steps().count(), "step"),
+            count(plan.stages.len(), "stage")
+        ));
+        Ok(Work::Answered(json!({"schema": 1, "valid": true, "warnings": session.console.warnings()})))
+    }
+}

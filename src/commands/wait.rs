@@ -1,0 +1,73 @@
+use std::io::IsTerminal;
+
+use clap::Args;
+
+use super::flags::RunFlags;
+use super::project::{File, Project};
+use super::{Problems, Work};
+use crate::config::{Manner, Steps};
+use crate::job::{Order, Purpose};
+use crate::model::{Problem, Want};
+use crate::session::Session;
+
+#[derive(Debug, Args)]
+pub struct Wait {
+    /// The workloads, such as deployment/web
+    #[arg(value_name = "KIND/NAME")]
+    named: Vec<String>,
+    /// Wait for this deploy group's targets
+    #[arg(short = 'l', long, alias = "step", value_name = "NAME")]
+    deploy_group: Option<String>,
+    /// Wait for the template that is there now, whatever its version
+    #[arg(long, conflicts_with_all = ["commit", "image"])]
+    current: bool,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl Wait {
+    pub async fn prepare(mut self, session: &Session) -> Result<Work, Problems> {
+        self.run.target.workloads.append(&mut self.named);
+        let has_group = self.deploy_group.is_some();
+        if self.run.project.config.is_some() && !has_group {
+            return Err(Problem::invalid("--config is given, but no step of it", "pass --deploy-group").into());
+        }
+        let steps = Steps { only: vec![self.deploy_group.clone().unwrap_or_else(|| "wait".to_owned())], from: None };
+        let mut project =
+            Project::for_run(session, &self.run, if has_group { File::Optional } else { File::Unwanted }, Manner::Wait, steps)?;
+        for (key, value) in
+            [("apply", "none"), ("wait_for_deployment", "true"), ("auto_rollback", "false"), ("verify_image_exists", "false")]
+        {
+            project.request.overrides.set(key, value);
+        }
+        if !has_group || self.current {
+            project.request.overrides.set("mark", "false");
+        }
+        let want = self.want(session, &project).await?;
+        Ok(Order { steps_are_named: has_group, ..project.order(want, Purpose::Wait, false).await? }.into())
+    }
+
+    async fn want(&self, session: &Session, project: &Project<'_>) -> Result<Want, Problem> {
+        let flags = &self.run.version;
+        if self.current {
+            return Ok(Want::default());
+        } else if flags.commit.is_some() || flags.image.is_some() {
+            return flags.want(flags.commit()?);
+        } else if session.runner.commit.is_some() {
+            return Ok(Want { alias: session.runner.merge_commit.clone(), ..flags.want(session.runner.commit.clone())? });
+        }
+        if let Some(step) = project.plan()?.steps().find(|step| step.marks) {
+            let history = project.ledger(&project.remote().await?, step).tags().await?;
+            let newest = history
+                .newest()
+                .ok_or_else(|| Problem::invalid(format!("nothing is marked for {}", step.name()), "pass --commit or --current"))?;
+            return Ok(Want { version: Some(newest.version.clone()), ..Want::default() });
+        }
+        if !std::io::stdout().is_terminal() {
+            session
+                .console
+                .warn("no commit is given, so mfd waits for whatever is on the workloads now; pass --commit, or --current to mean that");
+        }
+        Ok(Want::default())
+    }
+}

@@ -1,0 +1,147 @@
+//! Every key of deploy.yaml, once. The checks, the JSON Schema and the flags are all made from these tables.
+
+#[derive(Debug, Clone, Copy)]
+#[allow(dead_code)]
+pub enum Type {
+    Boolean,
+    Duration,
+    Percent,
+    Share,
+    Count,
+    Number,
+    Text,
+    /// A list of texts, or one text with commas or spaces.
+    Words,
+    Choice(&'static [&'static str]),
+    Mapping(&'static [Key]),
+    Mappings(&'static [Key]),
+    /// Names of the user's choice.
+    Named(&'static Type),
+    /// Step keys that apply to every step.
+    Defaults,
+    Steps,
+    /// PaaSTA's, and of no effect in mfd.
+    Inert,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
+    pub kind: Type,
+    pub help: &'static str,
+    pub aliases: &'static [&'static str],
+    /// A flag and an action input of the same name override it.
+    pub is_flag: bool,
+}
+
+const fn key(name: &'static str, kind: Type, help: &'static str) -> Key {
+    Key { name, kind, help, aliases: &[], is_flag: false }
+}
+
+const fn flag(name: &'static str, kind: Type, help: &'static str) -> Key {
+    Key { is_flag: true, ..key(name, kind, help) }
+}
+
+const fn inert(name: &'static str) -> Key {
+    key(name, Type::Inert, "A PaaSTA key that mfd does not act on.")
+}
+
+impl Key {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    }
+
+    pub fn flag_name(&self) -> String {
+        self.name.replace('_', "-")
+    }
+}
+
+pub const TOP: &[Key] = &[
+    key("service", Type::Text, "The service's name, for reports and tags."),
+    key("image", Type::Text, "The image of a commit, with variables."),
+    key("tag_prefix", Type::Text, "What every tag's name starts with."),
+    key("production_deploy_group", Type::Text, "The step whose version the list of commits going out starts from."),
+    key("defaults", Type::Defaults, "Step keys that apply to every step."),
+    key("pipeline", Type::Steps, "The steps, in order."),
+    inert("slack_channels"),
+    inert("slack_notify"),
+    inert("allowed_push_groups"),
+    inert("allow_no_verify_deploy"),
+    inert("default_deploy_strategy"),
+];
+
+/// The keys that only an entry of `pipeline` has.
+pub const ENTRY: &[Key] = &[key("step", Type::Text, "The deploy group's name."), key("parallel", Type::Steps, "Steps that run together.")];
+
+pub const STEP: &[Key] = &[
+    key("targets", Type::Mappings(TARGET), "The workloads to wait for."),
+    key("image", Type::Text, "This step's image, in place of the top-level one."),
+    key("disabled", Type::Boolean, "Skip this step."),
+    key("ignore_failure", Type::Boolean, "Go on, and leave the run's outcome alone, if this step fails."),
+    key("trigger_next_step_manually", Type::Boolean, "Pause the run after this step."),
+    flag("mark", Type::Boolean, "Push a deploy tag."),
+    flag("apply", Type::Choice(&["none", "image"]), "What mfd itself changes in the cluster."),
+    flag("wait_for_deployment", Type::Boolean, "Wait until the version is serving."),
+    flag("timeout", Type::Duration, "How long to wait."),
+    Key { aliases: &["warn_percent", "warn_pct"], ..flag("warn", Type::Percent, "Warn at this percentage of the timeout.") },
+    flag("runbook", Type::Text, "A link for the warning about a stuck rollout."),
+    flag("arrival_timeout", Type::Duration, "How long the version may take to reach the workload's template; 0 for no limit."),
+    flag("healthcheck_timeout", Type::Duration, "How long the new pods may run without being ready; 0 for no limit."),
+    flag("blind_timeout", Type::Duration, "How long a cluster may stay out of reach."),
+    flag("settle", Type::Duration, "How long a container with no readiness probe must stay up."),
+    flag("fail_after", Type::Duration, "How long a fatal-looking cause must last."),
+    flag("bounce_margin_factor", Type::Share, "The share of the desired pods that must be available."),
+    flag("require_pods", Type::Boolean, "Fail a workload that has no replicas."),
+    flag("pod_logs", Type::Boolean, "Put the last log lines of failing containers in reports."),
+    flag("time_before_first_diagnosis", Type::Duration, "When to print the first diagnosis of a slow rollout."),
+    flag("diagnosis_interval", Type::Duration, "The time between diagnoses."),
+    flag("polling_interval", Type::Duration, "The time between reads for a role that may not watch."),
+    flag("auto_rollback", Type::Boolean, "Restore the last good version after a failure, a timeout or a cancel."),
+    flag("auto_certify_delay", Type::Duration, "How long to keep watching after the rollout."),
+    flag("auto_rollback_delay", Type::Duration, "The countdown before a rollback that an alarm or an operator could still avert."),
+    flag("auto_abandon_delay", Type::Duration, "How long an operator has to go forward again after a rollback."),
+    flag("verify_image_exists", Type::Boolean, "Refuse the step unless the registry has the image."),
+    flag("follow_ref", Type::Text, "A ref to keep at the marked commit, for Argo CD or Flux to track."),
+    flag("keep_marks", Type::Count, "Delete all but this many marks after a step; 0 keeps all."),
+    flag("github_deployment", Type::Boolean, "Record the step as a GitHub Deployment."),
+    flag("environment", Type::Text, "The GitHub environment of that Deployment."),
+    flag("environment_url", Type::Text, "Where the deployed service can be reached."),
+    inert("slack_notify"),
+    inert("notify_after_mark"),
+    inert("notify_after_good_deploy"),
+    inert("notify_after_auto_rollback"),
+    inert("notify_after_abort"),
+    inert("notify_after_wait"),
+    inert("enable_crashloop_auto_rollback"),
+    inert("min_restarts_for_crashloop_rollback"),
+    inert("crashloop_rollback_percentage_threshold"),
+    inert("alertmanager_rollback"),
+    inert("alertmanager_rollback_dry_run"),
+    inert("alertmanager_poll_interval_s"),
+    inert("enable_automated_redeploys"),
+    inert("command"),
+    inert("service_account"),
+    inert("confirmation_required"),
+    inert("display_step_for_confirmation"),
+    inert("prompt_after_abandon"),
+    inert("confirm_complete"),
+    inert("abandon_above_breakage_pct"),
+    inert("complete_below_breakage_pct"),
+    inert("deployment_steps"),
+];
+
+pub const TARGET: &[Key] = &[
+    Key { aliases: &["contexts"], ..key("context", Type::Words, "The kube context, or several.") },
+    key("namespace", Type::Text, "The namespace."),
+    key("workloads", Type::Words, "KIND/NAME of each workload."),
+    key("selector", Type::Text, "A label selector, in place of workloads."),
+    key("kinds", Type::Words, "The kinds that the selector applies to."),
+    key("ready_when", Type::Mappings(STATUS_RULE), "A custom resource is ready when all of these hold."),
+    key("failed_when", Type::Mappings(STATUS_RULE), "A custom resource has failed when one of these holds."),
+];
+
+pub const STATUS_RULE: &[Key] = &[
+    key("path", Type::Text, "A JSONPath into the resource."),
+    key("equals", Type::Text, "The value that it must have."),
+    key("contains", Type::Text, "A text that its value must hold."),
+];

@@ -1,0 +1,22 @@
+//! From deploy.yaml and flags to a [`Plan`].
+
+mod check;
+mod deploy_file;
+pub mod keys;
+mod plan;
+pub mod schema;
+mod settings;
+mod step;
+mod targets;
+mod variables;
+pub mod yaml;
+
+#[cfg(test)]
+mod tests;
+
+pub use deploy_file::{DeployFile, Request, Steps};
+pub use plan::{Apply, Plan, Recovery, Stage, Step};
+pub use settings::Overrides;
+pub use step::Manner;
+pub use targets::TargetFlags;
+pub use variables::Variables;

@@ -1,0 +1,125 @@
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Variables;
+use super::yaml::Node;
+use crate::mark::Group;
+use crate::model::{Criteria, Image, Place, Problem, Target, Version, Want};
+
+/// The steps that a run will take, with every default, flag and variable resolved.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub service: Option<String>,
+    pub production: Option<Group>,
+    pub stages: Vec<Stage>,
+}
+
+impl Plan {
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.stages.iter().flat_map(|stage| &stage.steps)
+    }
+}
+
+/// Steps that run together.
+#[derive(Debug, Clone)]
+pub struct Stage {
+    pub steps: Vec<Step>,
+    /// A person must start whatever comes next.
+    pub gated: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Apply {
+    None,
+    Image,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Recovery {
+    pub auto_rollback: bool,
+    pub certify_delay: Duration,
+    pub rollback_delay: Duration,
+    pub abandon_delay: Duration,
+}
+
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub group: Group,
+    pub place: Option<Place>,
+    pub disabled: bool,
+    /// One of PaaSTA's build steps, which mfd does not run.
+    pub is_build: bool,
+    pub ignore_failure: bool,
+
+    pub marks: bool,
+    pub follow_ref: Option<String>,
+    pub keep_marks: Option<usize>,
+    pub apply: Apply,
+    pub image: Option<Node>,
+    pub variables: Variables,
+    pub verify_image: bool,
+    /// PaaSTA's command only warns about a commit that was rolled back.
+    pub refuses_rolled_back: bool,
+
+    pub waits: bool,
+    pub targets: Vec<Target>,
+    pub criteria: Criteria,
+    pub timeout: Duration,
+    pub warn_percent: f64,
+    pub blind_timeout: Duration,
+    pub polling_interval: Duration,
+    pub recovery: Recovery,
+
+    pub first_diagnosis: Duration,
+    pub diagnosis_interval: Duration,
+    pub pod_logs: bool,
+    pub runbook: Option<String>,
+    /// The GitHub environment to record a Deployment in.
+    pub environment: Option<String>,
+    pub environment_url: Option<String>,
+}
+
+impl Step {
+    pub fn name(&self) -> &str {
+        &self.group.name
+    }
+
+    pub fn is_skipped(&self) -> bool {
+        self.disabled || self.is_build
+    }
+
+    pub fn applies(&self) -> bool {
+        self.apply != Apply::None
+    }
+
+    /// What this step deploys for a version: the given image, else its own template's.
+    pub fn want(&self, asked: &Want) -> Result<Want, Problem> {
+        let rendered = self.image.as_ref().zip(asked.version.as_ref()).filter(|_| asked.image.is_none());
+        let image = rendered.map(|(template, version)| self.render_image(template, version)).transpose()?.or(asked.image.clone());
+        if image.is_none() && (self.apply == Apply::Image || self.verify_image) {
+            let key = if self.verify_image { "verify_image_exists" } else { "`apply: image`" };
+            let help = "set `image` in deploy.yaml, such as ghcr.io/acme/shop:{sha}, or pass --image";
+            return Err(Problem::invalid(format!("step {} has {key} and no image", self.name()), help).at(self.place.as_ref()));
+        }
+        Ok(Want { image, exact: asked.exact || self.apply == Apply::Image, ..asked.clone() })
+    }
+
+    fn render_image(&self, template: &Node, version: &Version) -> Result<Image, Problem> {
+        let image = Image::new(self.variables.with_version(version).render(template)?);
+        let image = match &version.digest {
+            Some(digest) if image.digest().is_none() && self.applies() => Image::new(format!("{image}@{digest}")),
+            _ => image,
+        };
+        // Such a name is the same before and after a deploy, so every wait would pass at once.
+        let names_a_version = Variables::names_in(template.text()?).any(|name| !["service", "step"].contains(&name));
+        match image.fault() {
+            Some(fault) => Err(template.problem(format!("`{image}` is not an image reference"), fault)),
+            None if !names_a_version && image.digest().is_none() => {
+                Err(template.problem(format!("the image `{image}` is the same for every commit"), "put {sha} in its tag, or pass --digest"))
+            }
+            None => Ok(image),
+        }
+    }
+}

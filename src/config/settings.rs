@@ -1,0 +1,51 @@
+use std::collections::BTreeMap;
+
+use super::check::Checked;
+use super::keys;
+use super::yaml::Node;
+use crate::model::Problem;
+
+/// Step keys that were given as flags or inputs.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides(BTreeMap<&'static str, Node>);
+
+impl Overrides {
+    pub fn set(&mut self, key: &'static str, value: impl Into<String>) {
+        self.0.insert(key, Node::text_named(format!("--{}", key.replace('_', "-")), value));
+    }
+
+    pub fn set_default(&mut self, key: &'static str, value: impl Into<String>) {
+        if !self.0.contains_key(key) {
+            self.set(key, value);
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<(), Problem> {
+        let mut checked = Checked::default();
+        for (key, node) in keys::STEP.iter().filter_map(|key| Some((key, self.0.get(key.name)?))) {
+            checked.value(node, key.kind);
+        }
+        checked.errors.into_iter().next().map_or(Ok(()), Err)
+    }
+}
+
+/// A step's keys by precedence: flags, the step, its parallel block, `defaults`.
+pub(super) struct Settings<'a> {
+    pub overrides: &'a Overrides,
+    pub layers: Vec<&'a Node>,
+}
+
+impl<'a> Settings<'a> {
+    pub fn node(&self, name: &str) -> Option<&'a Node> {
+        let key = keys::STEP.iter().find(|key| key.name == name)?;
+        self.overrides.0.get(name).or_else(|| self.layers.iter().find_map(|layer| key.names().find_map(|name| layer.get(name))))
+    }
+
+    pub fn get<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Result<T, Problem>) -> Result<Option<T>, Problem> {
+        self.node(name).map(read).transpose()
+    }
+
+    pub fn is_on(&self, name: &str, default: bool) -> Result<bool, Problem> {
+        Ok(self.get(name, Node::boolean)?.unwrap_or(default))
+    }
+}

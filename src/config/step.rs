@@ -1,0 +1,129 @@
+//! One step's settings, with the built-in defaults.
+
+use std::time::Duration;
+
+use super::settings::Settings;
+use super::yaml::Node;
+use super::{Apply, Recovery, Step, Variables};
+use crate::mark::{Group, is_ref_name};
+use crate::model::{Criteria, Place, Problem, Target};
+
+const BUILD_STEPS: [&str; 5] = ["itest", "itest-and-push-to-registry", "security-check", "performance-check", "push-to-registry"];
+
+/// The command that a step is read for. It decides some defaults.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Manner {
+    #[default]
+    Pipeline,
+    Mark,
+    Wait,
+    Rollback,
+    /// The step is only looked at, so it needs no target.
+    Inspect,
+}
+
+pub(super) struct Draft<'a> {
+    pub group: Group,
+    pub place: Option<Place>,
+    pub settings: Settings<'a>,
+    pub variables: Variables,
+    pub image: Option<&'a Node>,
+    pub manner: Manner,
+}
+
+pub(super) fn is_build_step(name: &str) -> bool {
+    BUILD_STEPS.contains(&name) || name.starts_with("command-")
+}
+
+impl Draft<'_> {
+    pub fn is_pipeline_step(&self) -> bool {
+        matches!(self.manner, Manner::Pipeline | Manner::Inspect)
+    }
+
+    pub fn finish(self, targets: Vec<Target>) -> Result<Step, Problem> {
+        let Self { settings, variables, manner, .. } = &self;
+        let is_paasta = *manner == Manner::Mark;
+        let duration = |key, seconds| Ok::<_, Problem>(settings.get(key, Node::duration)?.unwrap_or(Duration::from_secs(seconds)));
+        let limit = |key, seconds| Ok::<_, Problem>(Some(duration(key, seconds)?).filter(|span| !span.is_zero()));
+        let text = |key| Ok::<_, Problem>(settings.get(key, |node| variables.render(node))?.filter(|text| !text.is_empty()));
+        let usual = Criteria::default();
+
+        let waits = settings.is_on("wait_for_deployment", true)?;
+        let auto_rollback = settings.is_on("auto_rollback", false)? && waits;
+        let apply = match settings.get("apply", Node::text)? {
+            Some("image") => Apply::Image,
+            _ => Apply::None,
+        };
+        let marks = settings.is_on("mark", true)?;
+        let records_deployment = settings.is_on("github_deployment", marks || apply != Apply::None)?;
+        let step = Step {
+            place: self.place.clone(),
+            disabled: self.is_pipeline_step() && settings.is_on("disabled", false)?,
+            is_build: self.is_pipeline_step() && is_build_step(&self.group.name) && targets.is_empty(),
+            ignore_failure: self.is_pipeline_step() && settings.is_on("ignore_failure", false)?,
+            marks,
+            follow_ref: text("follow_ref")?,
+            keep_marks: settings.get("keep_marks", Node::count)?.filter(|keep| *keep > 0).map(|keep| keep as usize),
+            apply,
+            image: settings.node("image").or(self.image).cloned(),
+            verify_image: settings.is_on("verify_image_exists", false)?,
+            refuses_rolled_back: !is_paasta,
+            waits,
+            targets,
+            criteria: Criteria {
+                margin: settings.get("bounce_margin_factor", Node::share)?.unwrap_or(usual.margin),
+                settle: duration("settle", usual.settle.as_secs())?,
+                fail_after: duration("fail_after", usual.fail_after.as_secs())?,
+                require_pods: settings.is_on("require_pods", usual.require_pods)?,
+                arrival_timeout: limit("arrival_timeout", usual.arrival_timeout.filter(|_| !is_paasta).unwrap_or_default().as_secs())?,
+                healthcheck_timeout: limit("healthcheck_timeout", 0)?,
+            },
+            timeout: duration("timeout", if is_paasta { 3 * 3600 } else { 1800 })?,
+            warn_percent: settings.get("warn", Node::percent)?.unwrap_or(17.0),
+            blind_timeout: duration("blind_timeout", 300)?,
+            polling_interval: duration("polling_interval", 2)?.max(Duration::from_millis(200)),
+            recovery: Recovery {
+                auto_rollback,
+                certify_delay: duration("auto_certify_delay", if is_paasta && auto_rollback { 600 } else { 0 })?,
+                rollback_delay: duration("auto_rollback_delay", 30)?,
+                abandon_delay: duration("auto_abandon_delay", 600)?,
+            },
+            first_diagnosis: duration("time_before_first_diagnosis", 300)?,
+            diagnosis_interval: duration("diagnosis_interval", 60)?.max(Duration::from_secs(1)),
+            pod_logs: settings.is_on("pod_logs", true)?,
+            runbook: text("runbook")?,
+            environment: Some(text("environment")?.unwrap_or_else(|| self.group.name.clone())).filter(|_| records_deployment),
+            environment_url: text("environment_url")?,
+            group: self.group.clone(),
+            variables: variables.clone(),
+        };
+        self.check(&step)?;
+        Ok(step)
+    }
+
+    fn check(&self, step: &Step) -> Result<(), Problem> {
+        if let Some(node) = self.settings.node("timeout").filter(|_| step.timeout.is_zero()) {
+            return Err(node.is_not("more than 0", "to not wait at all, set wait_for_deployment to false"));
+        }
+        let is_followable = |name: &String| name.starts_with("refs/") && is_ref_name(name) && !name.starts_with("refs/mfd/");
+        if let Some(node) = self.settings.node("follow_ref").filter(|_| !step.follow_ref.iter().all(is_followable)) {
+            return Err(node.is_not("a full ref name", "write it as refs/heads/deploy/{step}"));
+        }
+        if let Some(template) = &step.image {
+            step.variables.with_any_version().render(template)?;
+        }
+        if step.is_skipped() || self.manner == Manner::Inspect {
+            return Ok(());
+        }
+        let problem = |what: &str, help: &str| Err(Problem::invalid(format!("step {} {what}", step.name()), help).at(step.place.as_ref()));
+        match (step.targets.is_empty(), step.waits, step.applies()) {
+            (true, _, true) => problem("has no target to apply to", "give it `targets`, or pass --workloads or --selector"),
+            (true, true, _) if self.manner == Manner::Wait => {
+                problem("has nothing to wait for", "name workloads, such as deployment/web, or pass --selector")
+            }
+            (true, true, _) => problem("has no target to wait for", "give it `targets`, or set `wait_for_deployment: false` to only mark"),
+            (_, false, false) if !step.marks => problem("would not mark, apply or wait", "turn one of them on, or set `disabled: true`"),
+            _ => Ok(()),
+        }
+    }
+}

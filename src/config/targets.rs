@@ -1,0 +1,110 @@
+use super::Variables;
+use super::yaml::{Node, split_words};
+use crate::model::{Problem, Selection, StatusRule, StatusRules, Target, WorkloadRef};
+
+/// A target given on the command line. A context or a namespace alone redirects the step's own targets.
+#[derive(Debug, Clone, Default)]
+pub struct TargetFlags {
+    pub contexts: Vec<String>,
+    pub namespace: Option<String>,
+    pub workloads: Vec<String>,
+    pub selector: Option<String>,
+    pub kinds: Vec<String>,
+}
+
+impl TargetFlags {
+    pub fn names_workloads(&self) -> bool {
+        !self.workloads.is_empty() || self.selector.is_some()
+    }
+
+    fn from_node(node: &Node, variables: &Variables) -> Result<Self, Problem> {
+        let text = |key| node.get(key).map(|value| variables.render(value)).transpose();
+        let words = |key| -> Result<Vec<String>, Problem> {
+            let Some(list) = node.get(key) else { return Ok(Vec::new()) };
+            list.words()?.into_iter().map(|word| variables.fill(word).map_err(|problem| problem.at(list.place.as_ref()))).collect()
+        };
+        let contexts = [words("context")?, words("contexts")?].concat();
+        Ok(Self {
+            contexts,
+            namespace: text("namespace")?,
+            workloads: words("workloads")?,
+            selector: text("selector")?,
+            kinds: words("kinds")?,
+        })
+    }
+
+    fn selection(&self) -> Result<Selection, Problem> {
+        let mut workloads =
+            self.workloads.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse).collect::<Result<Vec<_>, _>>()?;
+        workloads.sort();
+        workloads.dedup();
+        let kinds = self.kinds.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse_kind).collect::<Result<Vec<_>, _>>()?;
+        match (self.selector.clone().filter(|selector| !selector.trim().is_empty()), workloads.is_empty()) {
+            (Some(selector), true) => Ok(Selection::Labelled { selector, kinds }),
+            (None, false) if kinds.is_empty() => Ok(Selection::Named { workloads }),
+            (None, false) => Err(Problem::invalid("`kinds` goes with a selector, not with workloads", "remove it")),
+            (Some(_), false) => Err(Problem::invalid("a target has both workloads and a selector", "keep one, or make two targets")),
+            (None, true) => {
+                Err(Problem::invalid("a target has no workloads and no selector", "add `workloads: [deployment/NAME]`, or a `selector`"))
+            }
+        }
+    }
+
+    fn expand(&self, rules: &StatusRules, node: Option<&Node>) -> Result<Vec<Target>, Problem> {
+        let place = node.and_then(|node| node.place.as_ref());
+        if let Some(namespace) =
+            self.namespace.as_ref().filter(|name| !Target::is_object_name(name) || name.len() > 63 || name.contains('.'))
+        {
+            return Err(Problem::invalid(
+                format!("`{namespace}` is not a namespace's name"),
+                "use up to 63 lower-case letters, digits and `-`",
+            )
+            .at(place));
+        }
+        let selection = self.selection().map_err(|problem| problem.at(place))?;
+        let mut contexts: Vec<_> =
+            self.contexts.iter().flat_map(|text| split_words(text)).map(|context| Some(context.to_owned())).collect();
+        if contexts.is_empty() {
+            contexts.push(None);
+        }
+        let target = |context| Target {
+            context,
+            namespace: self.namespace.clone(),
+            selection: selection.clone(),
+            rules: rules.clone(),
+            place: place.cloned(),
+        };
+        Ok(contexts.into_iter().map(target).collect())
+    }
+}
+
+pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variables) -> Result<Vec<Target>, Problem> {
+    if flags.names_workloads() {
+        return flags.expand(&StatusRules::default(), None);
+    }
+    let mut targets: Vec<Target> = Vec::new();
+    for node in list.map(Node::items).unwrap_or_default() {
+        let mut written = TargetFlags::from_node(node, variables)?;
+        written.namespace = flags.namespace.clone().or(written.namespace);
+        if !flags.contexts.is_empty() {
+            written.contexts.clone_from(&flags.contexts);
+        }
+        let rules = |key| {
+            node.get(key).map(Node::items).unwrap_or_default().iter().map(|rule| status_rule(rule, variables)).collect::<Result<_, _>>()
+        };
+        targets.extend(written.expand(&StatusRules { ready_when: rules("ready_when")?, failed_when: rules("failed_when")? }, Some(node))?);
+    }
+    Ok(targets)
+}
+
+fn status_rule(node: &Node, variables: &Variables) -> Result<StatusRule, Problem> {
+    let path = node.get("path").ok_or_else(|| node.problem("this rule has no `path`", "add one, such as $.status.phase"))?;
+    // kubectl writes the same path as {.status.phase}.
+    let bare = path.text()?.trim_start_matches('{').trim_end_matches('}').trim_start_matches('$');
+    let rooted = format!("${}{bare}", if bare.starts_with(['.', '[']) { "" } else { "." });
+    let parsed = rooted
+        .parse()
+        .map_err(|error| path.is_not("a JSONPath", format!("{error}; write it as $.status.conditions[?(@.type == 'Ready')].status")))?;
+    let text = |key| node.get(key).map(|value| variables.render(value)).transpose();
+    Ok(StatusRule { path: parsed, equals: text("equals")?, contains: text("contains")? })
+}

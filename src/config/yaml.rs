@@ -1,0 +1,284 @@
+//! YAML as a tree of texts with their lines. A scalar gets its type from the key that reads it,
+//! so `1.10`, `no` and `0123456` stay as they were written, and `"600"` can be a number.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
+
+use crate::model::time::parse_duration;
+use crate::model::{Place, Problem, clip};
+
+pub const MOST_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Clone, Default)]
+pub struct Node {
+    /// The key or flag that holds it.
+    pub name: String,
+    pub place: Option<Place>,
+    pub value: Value,
+}
+
+#[derive(Debug, Clone, Default)]
+pub enum Value {
+    #[default]
+    Null,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Node>),
+}
+
+/// Reads UTF-8 or UTF-16, with or without a byte order mark.
+pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Problem> {
+    let at_line = |line: usize| Place { file: file.to_owned(), line: line as u64 };
+    if bytes.len() > MOST_BYTES {
+        return Err(Problem::invalid(format!("the file is larger than {} MiB", MOST_BYTES >> 20), "check that this is the right file")
+            .at(Some(&at_line(1))));
+    }
+    let utf16 =
+        |unit: fn([u8; 2]) -> u16| String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 1);
+    let text = match bytes {
+        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count()),
+    };
+    let text =
+        text.map_err(|line| Problem::invalid("the file is neither UTF-8 nor UTF-16", "save it as UTF-8").at(Some(&at_line(line))))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+pub fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+        // Many instances that merge one template are normal. The other budgets still stop an alias bomb.
+        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+    }
+}
+
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
+    let text = decode(file, bytes)?;
+    let documents: Vec<Spanned<Raw>> =
+        serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| syntax_problem(file, &text, &error))?;
+    let mut roots = documents.into_iter().map(|raw| build("the file", raw, None, &Source { file, text: &text }));
+    let root = roots.next().unwrap_or_else(|| Node {
+        name: "the file".to_owned(),
+        place: Some(Place { file: file.to_owned(), line: 1 }),
+        value: Value::Null,
+    });
+    match roots.next() {
+        Some(second) => Err(second.problem("the file holds a second YAML document", "remove the `---` above it, or the document")),
+        None => Ok(root),
+    }
+}
+
+pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Problem {
+    let line = error.location().map_or(1, |location| location.line().max(1));
+    let written = text.lines().nth(line as usize - 1).unwrap_or_default();
+    let said = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let help = if error.budget_breach().is_some() {
+        "the file is nested too deeply, or its aliases expand to too much: simplify it"
+    } else if written.trim_start_matches(' ').starts_with('\t') {
+        "indent with spaces: YAML does not allow tabs there"
+    } else if said.contains("duplicate") {
+        "keep one of the two"
+    } else if written.contains(": {") || written.contains(['[', '{']) {
+        "close every bracket, and put quotes around a value that holds a {variable}"
+    } else {
+        "check the indentation and the quotes on this line and the one above"
+    };
+    let said = said.split(" at line ").next().unwrap_or_default();
+    Problem::invalid(format!("this is not valid YAML: {}", clip(said, 200)), help).at(Some(&Place { file: file.to_owned(), line }))
+}
+
+enum Raw {
+    Null,
+    Text(String),
+    /// A number or a boolean. Its spelling is taken from the source.
+    Typed(String),
+    List(Vec<Spanned<Raw>>),
+    Map(Vec<(Spanned<String>, Spanned<Raw>)>),
+}
+
+struct Source<'a> {
+    file: &'a str,
+    text: &'a str,
+}
+
+fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &Source<'_>) -> Node {
+    let span = raw.defined.span();
+    let value = match raw.value {
+        Raw::Null => Value::Null,
+        Raw::Text(text) => Value::Text(text),
+        Raw::Typed(parsed) => {
+            let written = span
+                .byte_offset()
+                .zip(span.byte_len())
+                .and_then(|(start, length)| source.text.get(start as usize..(start + length) as usize));
+            Value::Text(
+                written.filter(|written| !written.is_empty() && !written.contains(['"', '\'', '\n', ' '])).map_or(parsed, str::to_owned),
+            )
+        }
+        Raw::List(items) => Value::List(items.into_iter().map(|item| build(name, item, None, source)).collect()),
+        Raw::Map(entries) => {
+            Value::Map(entries.into_iter().map(|(key, value)| build(&key.value, value, Some(key.defined.line()), source)).collect())
+        }
+    };
+    let line = key_line.unwrap_or(raw.referenced.line()).max(1);
+    Node { name: name.to_owned(), place: Some(Place { file: source.file.to_owned(), line }), value }
+}
+
+impl<'de> Deserialize<'de> for Raw {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(RawVisitor)
+    }
+}
+
+struct RawVisitor;
+
+macro_rules! typed {
+    ($($method:ident $type:ty),*) => {
+        $(fn $method<E>(self, value: $type) -> Result<Raw, E> {
+            Ok(Raw::Typed(value.to_string()))
+        })*
+    };
+}
+
+impl<'de> Visitor<'de> for RawVisitor {
+    type Value = Raw;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a text, a list or a mapping")
+    }
+
+    typed!(visit_bool bool, visit_i64 i64, visit_u64 u64, visit_i128 i128, visit_u128 u128, visit_f64 f64);
+
+    fn visit_unit<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Raw, E> {
+        Ok(Raw::Null)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Raw, E> {
+        Ok(Raw::Text(text.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Raw::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Raw, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Raw::Map)
+    }
+}
+
+/// Splits a list that was written on one or more lines, with commas or spaces.
+pub fn split_words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+}
+
+impl Node {
+    pub fn text_named(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), place: None, value: Value::Text(text.into()) }
+    }
+
+    pub fn problem(&self, message: impl Into<String>, help: impl Into<String>) -> Problem {
+        Problem::invalid(message, help).at(self.place.as_ref())
+    }
+
+    pub fn is_not(&self, what: &str, help: impl Into<String>) -> Problem {
+        let found = match &self.value {
+            Value::Null => "empty".to_owned(),
+            Value::Text(text) => format!("`{}`", clip(text, 80)),
+            Value::List(_) => "a list".to_owned(),
+            Value::Map(_) => "a mapping".to_owned(),
+        };
+        self.problem(format!("{} is {found}, and must be {what}", self.name), help)
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    /// A key with no value counts as absent.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        self.entry(key).filter(|node| !node.is_null())
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&Self> {
+        self.entries().ok()?.iter().find(|entry| entry.name == key)
+    }
+
+    pub fn entries(&self) -> Result<&[Self], Problem> {
+        match &self.value {
+            Value::Map(entries) => Ok(entries),
+            Value::Null => Ok(&[]),
+            _ => Err(self.is_not("a mapping", "write `key: value` lines, indented below it")),
+        }
+    }
+
+    /// Whether it, or any node below it, passes the test.
+    pub fn any(&self, test: &dyn Fn(&Self) -> bool) -> bool {
+        test(self) || matches!(&self.value, Value::List(nodes) | Value::Map(nodes) if nodes.iter().any(|node| node.any(test)))
+    }
+
+    /// One item may stand for a list of one.
+    pub fn items(&self) -> &[Self] {
+        match &self.value {
+            Value::List(items) => items,
+            Value::Null => &[],
+            _ => std::slice::from_ref(self),
+        }
+    }
+
+    pub fn text(&self) -> Result<&str, Problem> {
+        match &self.value {
+            Value::Text(text) => Ok(text.trim()),
+            Value::Map(_) => Err(self.is_not("a text", "put quotes around a value that starts with a {variable}")),
+            _ => Err(self.is_not("a text", "give one value")),
+        }
+    }
+
+    pub fn words(&self) -> Result<Vec<&str>, Problem> {
+        let texts = self.items().iter().map(Self::text).collect::<Result<Vec<_>, _>>()?;
+        Ok(texts.into_iter().flat_map(split_words).collect())
+    }
+
+    fn read<T>(&self, what: &str, help: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Problem> {
+        self.text().ok().and_then(read).ok_or_else(|| self.is_not(what, help))
+    }
+
+    pub fn boolean(&self) -> Result<bool, Problem> {
+        self.read("true or false", "write true or false", |text| match text.to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" | "y" => Some(true),
+            "false" | "no" | "off" | "n" => Some(false),
+            _ => None,
+        })
+    }
+
+    pub fn duration(&self) -> Result<Duration, Problem> {
+        self.read("a duration of at most 30 days", "give seconds, or write it as 90s, 10m or 1h30m", parse_duration)
+    }
+
+    pub fn number(&self) -> Result<f64, Problem> {
+        self.read("a number", "write it as 5 or 0.25", |text| text.parse().ok().filter(|number: &f64| number.is_finite()))
+    }
+
+    pub fn percent(&self) -> Result<f64, Problem> {
+        self.read("a percentage from 0 to 100", "write it as 50 or 50%", |text| {
+            text.trim_end_matches(['%', ' ']).parse().ok().filter(|percent| (0.0..=100.0).contains(percent))
+        })
+    }
+
+    pub fn share(&self) -> Result<f64, Problem> {
+        self.read("above 0 and at most 1", "write 95% as 0.95", |text| text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0))
+    }
+
+    pub fn count(&self) -> Result<u32, Problem> {
+        self.read("a whole number", "write it in digits", |text| text.parse().ok())
+    }
+}

@@ -1,0 +1,321 @@
+//! Carries out the machine's effects for one step, and tells it what came of them.
+
+mod ending;
+mod narrator;
+mod record;
+mod writes;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use futures::future::{LocalBoxFuture, OptionFuture};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use narrator::Narrator;
+pub use narrator::publish_ending;
+pub use record::{Record, Recorder};
+use writes::Marked;
+
+use crate::apply::{self, Fence, Write};
+use crate::cluster::{Watches, evidence};
+use crate::guard::{LastGood, Survey};
+use crate::host::clock;
+use crate::job::{Job, Purpose};
+use crate::machine::{Effect, Ending, Event, Leg, Machine, News, Rules, Trouble};
+use crate::mark::{Mark, Stamp};
+use crate::model::{Evidence, Moment, Outcome, Problem, Snapshot, TargetView, Want};
+use crate::report::{Changes, StepReport};
+
+/// GitHub ends a cancelled job after about 4 min 45 s, and the report must be out by then.
+const WAIT_AFTER_CANCEL: Duration = Duration::from_secs(180);
+const BOOKKEEPING: Duration = Duration::from_secs(30);
+
+/// The answer of a background task.
+enum Done {
+    Marked(Result<Marked, Problem>),
+    Applied(Result<BTreeMap<String, Snapshot>, Problem>),
+    Gathered(Vec<Evidence>, Option<String>),
+    Finalized(Result<(), Problem>),
+    Diagnosed(Vec<Evidence>),
+    /// With the message about a newer mark, if there is one.
+    Polled(Option<String>),
+    Compared(Changes),
+}
+
+struct Driver<'a> {
+    job: &'a Job<'a>,
+    recorder: &'a Recorder<'a>,
+    machine: Machine,
+    narrator: Narrator<'a>,
+    report: StepReport,
+    last_good: Option<LastGood>,
+    leg: Leg,
+    /// What the present leg waits for.
+    want: Want,
+    /// The newest mark that is this step's own.
+    mark: Option<Mark>,
+    stamp: Stamp,
+    /// The forward leg's write, which a rollback undoes.
+    written: (Stamp, Want),
+    /// The effect that the machine waits for.
+    task: Option<LocalBoxFuture<'a, Done>>,
+    /// Reads beside it. They end with their leg.
+    errands: FuturesUnordered<LocalBoxFuture<'a, Done>>,
+    comparison: Option<LocalBoxFuture<'a, Done>>,
+    watches: Option<Watches>,
+    views: Vec<TargetView>,
+    next_diagnosis: Option<Moment>,
+    began: Moment,
+}
+
+pub async fn run(job: &Job<'_>, survey: Survey) -> StepReport {
+    let stamp = survey.unmarked_stamp();
+    let recorder = Recorder::new(job, Record::new(job, survey.last_good.clone(), stamp.clone()));
+    let (machine, effects) = Machine::start(rules(job, survey.last_good.is_some(), job.step.timeout), clock::now());
+    let mut driver = Driver::new(job, &recorder, machine, survey.awaited_mark.clone(), stamp);
+    driver.comparison = Some(writes::changes(job, survey.history).map(Done::Compared).boxed_local());
+    driver.run(effects).await
+}
+
+/// Ends a step that the main step left without an outcome.
+pub async fn resume(job: &Job<'_>, record: Record) -> StepReport {
+    let own = writes::recover(job, &record).await;
+    let has_written = job.order.purpose == Purpose::Deploy && (job.ledger.is_none() || matches!(own, Ok(Some(_))));
+    let can_roll_back = has_written && record.last_good.is_some() && (!record.is_serving || record.trouble.is_some());
+    let mut rules = rules(job, can_roll_back, job.step.timeout.min(WAIT_AFTER_CANCEL));
+    rules.recovery.auto_rollback |= record.trouble.is_some();
+    let (machine, effects) = Machine::resume_cancelled(rules, record.trouble.clone(), clock::now());
+    let own = job.or_warn(own).flatten();
+    let stamp = own.as_ref().map_or(record.stamp.clone(), |mark| mark.stamp.clone());
+    let recorder = Recorder::new(job, record);
+    Driver::new(job, &recorder, machine, own, stamp).run(effects).await
+}
+
+fn rules(job: &Job<'_>, has_last_good: bool, timeout: Duration) -> Rules {
+    let step = job.step;
+    let (waits, warn_percent, recovery) = (step.waits, step.warn_percent, step.recovery);
+    Rules { applies: step.applies(), waits, targets: job.sites.len(), timeout, warn_percent, recovery, has_last_good, has_operator: false }
+}
+
+impl<'a> Driver<'a> {
+    fn new(job: &'a Job<'a>, recorder: &'a Recorder<'a>, machine: Machine, mark: Option<Mark>, stamp: Stamp) -> Self {
+        let last_good = recorder.last_good();
+        let mut report = StepReport::new(job.step.name(), job.step.place.as_ref(), Outcome::Cancelled, "");
+        report.version = job.want.to_string();
+        report.previous = last_good.as_ref().map(|good| (&good.want).into());
+        report.tag = mark.as_ref().map(|mark| mark.tag.clone());
+        Self {
+            job,
+            recorder,
+            machine,
+            narrator: Narrator::new(job),
+            report,
+            last_good,
+            leg: Leg::Forward,
+            want: job.want.clone(),
+            mark,
+            written: (stamp.clone(), job.want.clone()),
+            stamp,
+            task: None,
+            errands: FuturesUnordered::new(),
+            comparison: None,
+            watches: None,
+            views: Vec::new(),
+            next_diagnosis: None,
+            began: clock::now(),
+        }
+    }
+
+    async fn run(mut self, effects: Vec<Effect>) -> StepReport {
+        let mut effects = VecDeque::from(effects);
+        // In an action, a signal ends the process, and the post step takes over.
+        let mut hears_signals = !self.job.session.journal.is_kept;
+        loop {
+            while let Some(effect) = effects.pop_front() {
+                if let Some(ending) = self.carry_out(effect) {
+                    return self.finish(ending).await;
+                }
+            }
+            let events = tokio::select! {
+                Some(done) = OptionFuture::from(self.task.as_mut()) => {
+                    self.task = None;
+                    self.on_done(done)
+                }
+                Some(done) = OptionFuture::from(self.comparison.as_mut()) => self.on_done(done),
+                Some(done) = self.errands.next() => self.on_done(done),
+                Some((target, view)) = OptionFuture::from(self.watches.as_mut().map(Watches::next)) => self.on_view(target, view),
+                () = clock::sleep_until(self.machine.next_deadline()) => vec![Event::Tick],
+                () = clock::sleep_until(self.next_diagnosis) => self.diagnose(),
+                () = clock::sleep_until(self.narrator.next_heartbeat()) => {
+                    self.narrator.heartbeat(&self.views, self.machine.countdown());
+                    Vec::new()
+                }
+                () = self.job.session.signals.reach(1), if hears_signals => {
+                    hears_signals = false;
+                    self.narrator.note("cancelled; a second signal leaves at once");
+                    vec![Event::Cancelled]
+                }
+            };
+            effects.extend(events.into_iter().flat_map(|event| self.machine.handle(event, clock::now())));
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) -> Option<Ending> {
+        let job = self.job;
+        let task = match effect {
+            Effect::Mark(leg) => self.begin(leg),
+            Effect::Apply(leg) => {
+                let fence = |stamp: &Stamp| Fence::new(&job.step.group, stamp.clone());
+                let (want, ours, (earlier, written)) = (self.want.clone(), fence(&self.stamp), self.written.clone());
+                let undone = (leg == Leg::Back).then(|| fence(&earlier));
+                async move { Done::Applied(apply::apply(job, &Write { want: &want, fence: ours, undoes: undone.zip(Some(&written)) }).await) }.boxed_local()
+            }
+            Effect::Gather => {
+                self.next_diagnosis = None;
+                let (evidence, overtaken) = (self.gather(), writes::overtaken(job, self.mark.clone()));
+                futures::future::join(evidence, overtaken).map(|(evidence, overtaken)| Done::Gathered(evidence, overtaken)).boxed_local()
+            }
+            Effect::Finalize(_) => {
+                // A rollback that got no mark of its own must not vouch for the bad one.
+                let own = self
+                    .mark
+                    .clone()
+                    .filter(|mark| Some(&mark.version) == self.want.version.as_ref() || job.order.purpose == Purpose::Wait);
+                writes::finalize(job, own).map(Done::Finalized).boxed_local()
+            }
+            Effect::Watch(_) => return self.watch(),
+            Effect::Confirm => return self.watches.as_ref().map(Watches::confirm).and(None),
+            Effect::Tell(news) => return self.tell(news),
+            Effect::Finish(ending) => return Some(ending),
+        };
+        self.task = Some(task);
+        None
+    }
+
+    fn begin(&mut self, leg: Leg) -> LocalBoxFuture<'a, Done> {
+        (self.leg, self.watches, self.next_diagnosis) = (leg, None, None);
+        self.errands.clear();
+        self.want = self.last_good.as_ref().filter(|_| leg == Leg::Back).map_or(&self.job.want, |good| &good.want).clone();
+        writes::mark(self.job, self.recorder, leg, self.want.clone(), self.mark.clone()).map(Done::Marked).boxed_local()
+    }
+
+    fn watch(&mut self) -> Option<Ending> {
+        let job = self.job;
+        let unseen = |site: &crate::cluster::Site| TargetView {
+            context: site.cluster.context.clone(),
+            namespace: site.namespace.clone(),
+            ..TargetView::default()
+        };
+        self.views = job.sites.iter().map(unseen).collect();
+        self.watches = Some(job.watch(&self.want, job.step.applies(), &job.step.criteria));
+        self.next_diagnosis = Some(clock::now() + job.step.first_diagnosis);
+        self.narrator.begin_waiting(&self.want, &self.views);
+        self.poll_marks();
+        None
+    }
+
+    /// Often at first, when a newer run is likeliest, and then within a metered remote's budget.
+    fn poll_marks(&mut self) {
+        let (job, mark) = (self.job, self.mark.clone());
+        let Some(ledger) = job.ledger.as_ref().filter(|_| mark.is_some()) else { return };
+        let (least, most) = if ledger.remote.is_metered() { (10, 60) } else { (3, 30) };
+        let pause = (clock::now().since(self.began) / 10).clamp(Duration::from_secs(least), Duration::from_secs(most));
+        self.errands.push(tokio::time::sleep(pause).then(move |()| writes::overtaken(job, mark)).map(Done::Polled).boxed_local());
+    }
+
+    fn gather(&self) -> impl Future<Output = Vec<Evidence>> + use<> {
+        let targets: Vec<_> = self.job.sites.iter().map(|site| site.cluster.clone()).zip(self.views.clone()).collect();
+        let scope = evidence::Scope { age: clock::now().since(self.began), pod_logs: self.job.step.pod_logs };
+        async move { evidence::gather(&targets, scope).await }
+    }
+
+    fn diagnose(&mut self) -> Vec<Event> {
+        self.next_diagnosis = Some(clock::now() + self.job.step.diagnosis_interval);
+        self.errands.push(self.gather().map(Done::Diagnosed).boxed_local());
+        Vec::new()
+    }
+
+    fn tell(&mut self, news: News) -> Option<Ending> {
+        match &news {
+            News::Serving => self.recorder.update(|record| record.is_serving = true),
+            News::RollingBack(trouble) => self.recorder.update(|record| record.trouble = Some(trouble.clone())),
+            _ => {}
+        }
+        self.narrator.tell(&news, &self.views, self.last_good.as_ref());
+        None
+    }
+
+    fn on_view(&mut self, target: usize, view: TargetView) -> Vec<Event> {
+        let event = Event::Seen(target, (&view).into());
+        self.views[target] = view;
+        self.narrator.progress(&self.views);
+        vec![event]
+    }
+
+    fn on_done(&mut self, done: Done) -> Vec<Event> {
+        let stopped = |problem: Problem| vec![Event::Stopped(Trouble::from(problem))];
+        match done {
+            Done::Marked(Ok(Marked { mark, follower })) => {
+                if let Some(mark) = mark {
+                    self.narrator.note(format!("marked {} as {}", mark.version, mark.tag));
+                    (self.stamp, self.report.tag, self.mark) = (mark.stamp.clone(), Some(mark.tag.clone()), Some(mark));
+                }
+                if self.leg == Leg::Forward {
+                    self.written.0 = self.stamp.clone();
+                }
+                follower.map_or_else(stopped, |()| vec![Event::Marked])
+            }
+            Done::Applied(Ok(snapshots)) => {
+                self.narrator.applied(&self.want, snapshots.len());
+                self.want.snapshots = snapshots;
+                if self.leg == Leg::Forward {
+                    self.written.1 = self.want.clone();
+                }
+                vec![Event::Applied]
+            }
+            Done::Finalized(Ok(())) => vec![Event::Finalized],
+            Done::Marked(Err(problem)) | Done::Applied(Err(problem)) | Done::Finalized(Err(problem)) => stopped(problem),
+            Done::Gathered(evidence, overtaken) => {
+                self.report.evidence.extend(evidence);
+                overtaken.map(Event::Overtaken).into_iter().chain([Event::Gathered]).collect()
+            }
+            Done::Polled(overtaken) => {
+                self.poll_marks();
+                Vec::from_iter(overtaken.map(Event::Overtaken))
+            }
+            Done::Diagnosed(evidence) => {
+                self.narrator.diagnosis(evidence, &self.views);
+                Vec::new()
+            }
+            Done::Compared(changes) => {
+                (self.comparison, self.report.changes) = (None, changes);
+                Vec::new()
+            }
+        }
+    }
+
+    async fn finish(mut self, ending: Ending) -> StepReport {
+        (self.watches, self.task) = (None, None);
+        self.report.seconds = (clock::now().since(self.began).as_secs_f64() * 1000.0).round() / 1000.0;
+        self.report.targets = std::mem::take(&mut self.views);
+        self.recorder.update(|record| record.outcome = Some(ending.outcome));
+        let context = ending::Context {
+            job: self.job,
+            last_good: self.last_good.as_ref(),
+            is_marked: self.mark.is_some(),
+            was_serving: self.recorder.is_serving(),
+        };
+        ending::describe(&mut self.report, &ending, &context);
+
+        let gave_up = self.leg == Leg::Forward && ending.outcome.is_failure() && ending.outcome != Outcome::Superseded;
+        let ended = OptionFuture::from(self.mark.as_ref().filter(|_| gave_up).map(|mark| writes::record_ended(self.job, mark)));
+        drop(tokio::time::timeout(BOOKKEEPING, ended).await);
+        if let Some(comparison) = self.comparison.take()
+            && let Ok(done) = tokio::time::timeout(Duration::from_secs(2), comparison).await
+        {
+            self.on_done(done);
+        }
+        self.narrator.end(&mut self.report);
+        self.report
+    }
+}

@@ -1,0 +1,229 @@
+//! Tells a step's story as it happens: in the log, on a progress bar, in its check run, and for its timeline.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+use tokio::sync::watch;
+
+use crate::config::Step;
+use crate::github::{Publication, Status};
+use crate::guard::LastGood;
+use crate::host::{clock, env};
+use crate::job::{Job, Order, Purpose};
+use crate::machine::News;
+use crate::model::time::format_duration;
+use crate::model::{Control, Evidence, Moment, TargetView, Want, count, some_of};
+use crate::report::annotation::Annotation;
+use crate::report::summary::{self, MOST_CHECK_BYTES};
+use crate::report::{StepReport, Suggestion, advice, log, progress};
+use crate::session::Session;
+
+const HEARTBEAT: Duration = Duration::from_secs(30);
+const FLEET_GAP: Duration = Duration::from_secs(2);
+
+pub(super) struct Narrator<'a> {
+    job: &'a Job<'a>,
+    began: Moment,
+    timeline: Vec<(f64, String)>,
+    /// The last line about each workload or target.
+    said: HashMap<String, String>,
+    /// Present while it waits.
+    last_line: Option<Moment>,
+    last_fleet_line: Option<Moment>,
+    bar: ProgressBar,
+    page: Option<watch::Sender<Status>>,
+    activity: String,
+    stuck: Option<(String, Vec<Suggestion>)>,
+    evidence: Vec<Evidence>,
+}
+
+impl<'a> Narrator<'a> {
+    pub fn new(job: &'a Job<'a>) -> Self {
+        let activity = format!("Deploying {}", job.want);
+        let first = Status { title: activity.clone(), summary: crate::report::text::markdown(&activity), ..Status::default() };
+        Self {
+            job,
+            began: clock::now(),
+            timeline: Vec::new(),
+            said: HashMap::new(),
+            last_line: None,
+            last_fleet_line: None,
+            bar: ProgressBar::hidden(),
+            page: open_page(job.session, job.order, job.step, first),
+            activity,
+            stuck: None,
+            evidence: Vec::new(),
+        }
+    }
+
+    fn say(&mut self, line: impl AsRef<str>) {
+        self.job.say(line);
+        self.last_line = self.last_line.map(|_| clock::now());
+    }
+
+    fn remember(&mut self, what: impl Into<String>) {
+        self.timeline.push((clock::now().since(self.began).as_secs_f64(), what.into()));
+    }
+
+    pub fn note(&mut self, what: impl Into<String>) {
+        let what = what.into();
+        self.say(&what);
+        self.remember(what);
+    }
+
+    pub fn applied(&mut self, want: &Want, workloads: usize) {
+        let what = want.image.as_ref().map_or_else(|| want.to_string(), ToString::to_string);
+        self.note(format!("applied {what} to {}", count(workloads, "workload")));
+    }
+
+    pub fn begin_waiting(&mut self, want: &Want, views: &[TargetView]) {
+        let mut places: Vec<String> = views.iter().map(TargetView::place).collect();
+        places.dedup();
+        self.note(format!("waiting up to {} for {want} in {}", format_duration(self.job.step.timeout), some_of(places, 5)));
+        (self.said, self.stuck, self.evidence) = Default::default();
+        self.last_line = Some(clock::now());
+        self.bar = self.job.session.console.progress_bar(self.job.step.name());
+    }
+
+    pub fn progress(&mut self, views: &[TargetView]) {
+        let now = clock::now();
+        let fleet = self.last_fleet_line.is_none_or(|last| now.since(last) >= FLEET_GAP).then(|| progress::fleet(views)).flatten();
+        self.last_fleet_line = fleet.as_ref().map(|_| now).or(self.last_fleet_line);
+        for (subject, state) in progress::lines(views).into_iter().chain(fleet.map(|line| ("in all".to_owned(), line))) {
+            if self.said.get(&subject) != Some(&state) {
+                self.say(format!("{subject}: {state}"));
+                self.said.insert(subject, state);
+            }
+        }
+        let (ready, desired) = progress::pods(views);
+        self.bar.set_length(desired.into());
+        self.bar.set_position(ready.into());
+        self.publish(views);
+    }
+
+    pub fn next_heartbeat(&self) -> Option<Moment> {
+        self.last_line.map(|last| last + HEARTBEAT)
+    }
+
+    pub fn heartbeat(&mut self, views: &[TargetView], countdown: Option<(Control, Moment)>) {
+        let now = clock::now();
+        self.say(match countdown {
+            Some((control, at)) => format!("still watching: {} in {}", countdown_name(control), format_duration(at.since(now))),
+            None => format!("still waiting after {}: {}", format_duration(now.since(self.began)), progress::awaited(views)),
+        });
+    }
+
+    pub fn diagnosis(&mut self, evidence: Vec<Evidence>, views: &[TargetView]) {
+        if !evidence.is_empty() && evidence != self.evidence {
+            self.say(format!("diagnosis:\n  {}", progress::diagnoses(&evidence).join("\n  ")));
+        }
+        self.evidence = evidence;
+        self.publish(views);
+    }
+
+    pub fn tell(&mut self, news: &News, views: &[TargetView], last_good: Option<&LastGood>) {
+        let good = last_good.map(|good| good.want.to_string()).unwrap_or_default();
+        match news {
+            News::Stuck => self.warn_of_stuck(views, last_good),
+            News::Serving => self.note(format!("{} is serving", self.job.want)),
+            News::Countdown(control, delay) => self.note(format!("{} in {}", countdown_name(*control), format_duration(*delay))),
+            News::CountdownCancelled => self.note("the rollback is called off"),
+            News::RollingBack(trouble) => {
+                self.activity = format!("Rolling back to {good}");
+                self.note(format!("rolling back to {good}: {}", trouble.message));
+            }
+            News::RolledBack => self.note(format!("{good} is serving again")),
+            News::Obeyed(control) => self.note(format!("{control}, as asked")),
+            News::Ignored(control) => self.say(format!("{control} does nothing now")),
+        }
+        self.publish(views);
+    }
+
+    fn warn_of_stuck(&mut self, views: &[TargetView], last_good: Option<&LastGood>) {
+        let step = self.job.step;
+        let mut message = format!(
+            "{}% of the {} timeout has passed, and mfd still waits for {}",
+            step.warn_percent,
+            format_duration(step.timeout),
+            progress::awaited(views)
+        );
+        self.remember(&message);
+        if let Some(runbook) = runbook(step) {
+            message += &format!("\nRunbook: {runbook}");
+        }
+        let mut suggestions = advice::inspect(views);
+        suggestions.extend(last_good.and_then(|good| self.job.again().undo(&good.want, good.is_marked)));
+        self.job.warn([message.clone()].into_iter().chain(log::commands(&suggestions)).collect::<Vec<_>>().join("\n"));
+        self.stuck = Some((message, suggestions));
+    }
+
+    fn publish(&self, views: &[TargetView]) {
+        let Some(page) = &self.page else { return };
+        let (ready, desired) = progress::pods(views);
+        let summary = summary::fit(summary::live_page(views, self.stuck.as_ref(), &self.evidence), MOST_CHECK_BYTES);
+        let status = Status { title: format!("{}: {ready}/{desired} ready", self.activity), summary, ..Status::default() };
+        page.send_if_modified(|last| !status.summary.is_empty() && std::mem::replace(last, status.clone()) != status);
+    }
+
+    pub fn end(mut self, report: &mut StepReport) {
+        self.remember(report.outcome.code());
+        report.timeline = self.timeline;
+        report.ignored = self.job.step.ignore_failure && report.outcome.is_failure();
+        if let Some(runbook) = runbook(self.job.step).filter(|_| report.outcome == crate::model::Outcome::TimedOut) {
+            report.help = Some(format!("{} Runbook: {runbook}", report.tip().unwrap_or_default()));
+        }
+        if let Some(page) = &self.page {
+            page.send_replace(final_status(self.job.session, self.job.order, report));
+        }
+    }
+}
+
+fn runbook(step: &Step) -> Option<String> {
+    step.runbook.clone().or_else(|| env("STUCK_BOUNCE_RUNBOOK"))
+}
+
+fn countdown_name(control: Control) -> &'static str {
+    match control {
+        Control::Complete => "certifying",
+        Control::Abandon => "ending",
+        _ => "rolling back",
+    }
+}
+
+fn open_page(session: &Session, order: &Order, step: &Step, first: Status) -> Option<watch::Sender<Status>> {
+    let is_this_repository = order.remote.as_ref().map(|remote| remote.name()) == session.runner.repository;
+    let commit =
+        order.want_of(step).commit().filter(|commit| is_this_repository && commit.is_whole()).or(session.runner.commit.as_ref())?;
+    let name = ["mfd:"].into_iter().chain(order.plan.service.as_deref()).chain([step.name()]).collect::<Vec<_>>().join(" ");
+    let is_production =
+        order.plan.production.as_ref().map_or(step.environment.as_deref() == Some("production"), |production| *production == step.group);
+    let environment = step.environment.clone().filter(|_| order.purpose != Purpose::Wait);
+    let (environment_url, is_transient) = (step.environment_url.clone(), !step.marks);
+    let publication = Publication {
+        step: step.name().to_owned(),
+        name,
+        commit: commit.clone(),
+        environment,
+        environment_url,
+        is_production,
+        is_transient,
+    };
+    Some(session.publisher.as_ref().filter(|_| !order.dry_run)?.open(publication, first))
+}
+
+fn final_status(session: &Session, order: &Order, step: &StepReport) -> Status {
+    let report = order.report(session, Vec::new());
+    let title = format!(
+        "{}: {}",
+        summary::title(step.outcome),
+        step.cause.map_or_else(|| report.subject(step), |cause| format!("{cause}, {}", report.subject(step)))
+    );
+    let summary = summary::fit(summary::step_page(&report, step), MOST_CHECK_BYTES);
+    Status { title, summary, outcome: Some(step.outcome), is_ignored: step.ignored, annotations: vec![Annotation::of_step(&report, step)] }
+}
+
+/// The check run of a step that ended before it began.
+pub fn publish_ending(session: &Session, order: &Order, step: &Step, report: &StepReport) {
+    open_page(session, order, step, final_status(session, order, report));
+}

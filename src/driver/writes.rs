@@ -1,0 +1,176 @@
+//! The effects that go to the remote.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Record, Recorder};
+use crate::git::{Ledger, MarkRequest};
+use crate::guard::{self, CLAIM_DEPTH};
+use crate::job::{Job, Purpose};
+use crate::machine::Leg;
+use crate::mark::{self, Claim, History, Mark, Stamp};
+use crate::model::{Cause, Outcome, Problem, Version, Want};
+use crate::report::Changes;
+
+/// What a run may take beyond its timeout and its certify delay.
+const SLACK: Duration = Duration::from_secs(120);
+const LOOKUP: Duration = Duration::from_secs(10);
+/// Each deletion is a request, so a long history is pruned over several runs.
+const MOST_PRUNED: usize = 20;
+
+pub(super) struct Marked {
+    pub mark: Option<Mark>,
+    /// Whether `follow_ref` was moved to it.
+    pub follower: Result<(), Problem>,
+}
+
+/// `own` is the step's latest mark, which a change of course must directly follow.
+pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want: Want, own: Option<Mark>) -> Result<Marked, Problem> {
+    let unmarked = Marked { mark: None, follower: Ok(()) };
+    if leg == Leg::Forward {
+        recorder.try_update(|record| (record.is_serving, record.trouble) = (false, None))?;
+    }
+    let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait) else { return Ok(unmarked) };
+    let replaced = std::cell::RefCell::new(None);
+    let vet = async |history: &History| {
+        replaced.replace(history.newest().cloned());
+        match (&own, history.newest()) {
+            (Some(own), Some(newest)) if newest.stamp > own.stamp => Err(superseded(newest)),
+            (Some(_), _) => Ok(()),
+            (None, _) => guard::vet(job, history).await,
+        }
+    };
+    let made = match &want.version {
+        Some(version) if own.as_ref().is_none_or(|own| own.version != *version) => {
+            push(job, ledger, recorder, leg, version, vet).await.map(Some)
+        }
+        // The mark is there from before a cancel, or the version to restore has no commit to mark.
+        version => async { vet(&ledger.tags().await?).await.map(|()| own.clone().filter(|_| version.is_some())) }.await,
+    };
+    let mark = match made {
+        Err(problem) if leg == Leg::Back && problem.outcome == Outcome::MarkFailed && job.step.applies() => {
+            job.warn(format!(
+                "the rollback has no mark, so the newest mark still names the bad version: {}\n{}",
+                problem.message, problem.help
+            ));
+            None
+        }
+        other => other?,
+    };
+    let follower = match job.step.follow_ref.as_ref().zip(mark.as_ref()) {
+        Some((name, mark)) => ledger.move_follower(name, mark).await,
+        None => Ok(()),
+    };
+    let bad = match (leg, job.order.purpose) {
+        (Leg::Back, _) => job.want.version.clone(),
+        (Leg::Forward, Purpose::Rollback) => {
+            replaced.take().map(|replaced| replaced.version).filter(|bad| Some(bad) != want.version.as_ref())
+        }
+        (Leg::Forward, _) => None,
+    };
+    if let Some(bad) = bad {
+        let stamp = mark.as_ref().map(|mark| mark.stamp.clone()).or(own.map(|own| own.stamp)).or(Stamp::next(Timestamp::now(), None));
+        job.or_warn(ledger.tag_rolled_back(&bad, stamp.unwrap_or_else(Stamp::origin)).await);
+    }
+    Ok(Marked { mark, follower })
+}
+
+async fn push(
+    job: &Job<'_>,
+    ledger: &Ledger,
+    recorder: &Recorder<'_>,
+    leg: Leg,
+    version: &Version,
+    vet: impl AsyncFn(&History) -> Result<(), Problem>,
+) -> Result<Mark, Problem> {
+    let (session, step) = (job.session, job.step);
+    let waits_until = Timestamp::now().checked_add(step.timeout + step.recovery.certify_delay + SLACK).ok().filter(|_| step.waits);
+    let rollback = leg == Leg::Back || job.order.purpose == Purpose::Rollback;
+    let claim = Claim {
+        mark: String::new(),
+        run: recorder.run(),
+        actor: session.actor.clone(),
+        url: session.runner.run_url.clone(),
+        waits_until,
+        rollback,
+    };
+    let announce = |claim_ref: &str, mark: &Mark| recorder.try_update(|record| record.claims.push((claim_ref.to_owned(), mark.clone())));
+    ledger
+        .mark(
+            &MarkRequest { version, claim, clock: &Timestamp::now, announce: &announce, claims_are_pruned: step.keep_marks.is_some() },
+            vet,
+        )
+        .await
+}
+
+fn superseded(newer: &Mark) -> Problem {
+    Problem::caused(Outcome::Superseded, Cause::Replaced, format!("a newer mark, {}, asks for {}", newer.tag, newer.version))
+}
+
+/// The newest mark that the main step made.
+pub(super) async fn recover(job: &Job<'_>, record: &Record) -> Result<Option<Mark>, Problem> {
+    let Some(ledger) = &job.ledger else { return Ok(None) };
+    for (claim_ref, mark) in record.claims.iter().rev() {
+        if ledger.recover(claim_ref, mark, &record.run).await? {
+            return Ok(Some(mark.clone()));
+        }
+    }
+    Ok(None)
+}
+
+/// A remote that cannot be read says nothing against the run.
+pub(super) async fn overtaken(job: &Job<'_>, own: Option<Mark>) -> Option<String> {
+    let own = own?;
+    let history = tokio::time::timeout(LOOKUP, job.ledger.as_ref()?.tags()).await.ok()?.ok()?;
+    history.overtaking(&own.stamp, &own.version).map(|newer| superseded(newer).message)
+}
+
+pub(super) async fn finalize(job: &Job<'_>, own: Option<Mark>) -> Result<(), Problem> {
+    let Some((ledger, own)) = job.ledger.as_ref().zip(own) else { return Ok(()) };
+    if job.step.waits
+        && let Some(message) = overtaken(job, Some(own.clone())).await
+    {
+        return Err(Problem::caused(Outcome::Superseded, Cause::Replaced, message));
+    }
+    if job.order.purpose == Purpose::Wait {
+        return Ok(());
+    }
+    if job.step.waits {
+        job.or_warn(ledger.record(mark::Record::Verified, &own).await);
+    }
+    if let Some(keep) = job.step.keep_marks {
+        job.or_warn(prune(ledger, keep).await);
+    }
+    Ok(())
+}
+
+async fn prune(ledger: &Ledger, keep: usize) -> Result<(), Problem> {
+    let mut history = ledger.history().await?;
+    ledger.read_claims(&mut history, keep + CLAIM_DEPTH, false).await?;
+    for name in history.prunable(&ledger.group, keep, Timestamp::now()).iter().take(MOST_PRUNED) {
+        ledger.delete(name).await?;
+    }
+    Ok(())
+}
+
+pub(super) async fn record_ended(job: &Job<'_>, own: &Mark) {
+    if let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait && job.step.waits) {
+        job.or_warn(ledger.record(mark::Record::Ended, own).await);
+    }
+}
+
+/// The commits since production's version, else since this group's.
+pub(super) async fn changes(job: &Job<'_>, history: History) -> Changes {
+    let compare = async {
+        let ledger = job.ledger.as_ref().filter(|_| job.order.purpose == Purpose::Deploy)?;
+        let production = job.order.plan.production.clone().filter(|production| *production != ledger.group);
+        let of_production = match production {
+            Some(group) => Ledger::new(ledger.remote.clone(), group, job.session.console.clone()).tags().await.ok()?,
+            None => History::default(),
+        };
+        let base = &of_production.newest().or(history.newest())?.version.commit;
+        ledger.remote.compare(base, job.want.commit()?).await.ok()
+    };
+    compare.await.map(|(_, changes)| changes).unwrap_or_default()
+}

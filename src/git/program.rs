@@ -1,0 +1,293 @@
+//! Any remote, through the git program and a scratch repository. The user's checkout is never written to.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Stdio;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use backon::Retryable;
+use tempfile::TempDir;
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::{Entry, Fault, Relation, Remote};
+use crate::host::Console;
+use crate::model::{Commit, clip};
+use crate::net::{pauses, split_credentials};
+use crate::report::{Change, Changes};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+/// A remote that cannot filter sends its whole history.
+const FETCH_DEADLINE: Duration = Duration::from_secs(600);
+/// The settings of a checkout that say how to reach its remotes.
+const ACCESS_SETTINGS: &str = r"^(http\.|credential\.|url\.|core\.sshcommand$)";
+const REFUSALS: [&str; 11] = [
+    "permission denied",
+    "authentication failed",
+    "could not read username",
+    "does not appear to be a git repository",
+    "repository not found",
+    "' not found",
+    "error: 403",
+    "error: 401",
+    "host key verification failed",
+    "dubious ownership",
+    "insufficient permission",
+];
+/// Rejections that only mean that another push was under way.
+const CONTENTION: [&str; 5] = ["cannot lock", "failed to update ref", "failed to lock", "stale info", "already exists"];
+
+pub struct GitProgram {
+    url: String,
+    console: Console,
+    scratch: OnceCell<Scratch>,
+    /// Two fetches into one repository would fight over its locks.
+    fetching: Mutex<()>,
+    has_branches: Cell<bool>,
+    /// Commits that have come from the remote.
+    present: RefCell<BTreeSet<Commit>>,
+}
+
+struct Scratch {
+    folder: TempDir,
+    settings: Vec<(String, String)>,
+}
+
+async fn run(mut command: Command, input: &str, deadline: Duration) -> Result<String, Fault> {
+    command
+        .env("GIT_TERMINAL_PROMPT", "0")
+        .env("LC_ALL", "C")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
+    // In a group of its own, a push is not cut off halfway by a Ctrl-C that is meant for mfd.
+    let mut child = command
+        .process_group(0)
+        .spawn()
+        .map_err(|error| Fault::Refused { message: format!("cannot run git: {error}"), help: "install git".to_owned() })?;
+    let finish = async {
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(input.as_bytes()).await?;
+        }
+        child.wait_with_output().await
+    };
+    let output = tokio::time::timeout(deadline, finish)
+        .await
+        .map_err(|_| Fault::Unclear(format!("git did not finish in {} s", deadline.as_secs())))?;
+    let output = output.map_err(|error| Fault::Unclear(error.to_string()))?;
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    if output.status.success() { Ok(stdout) } else { Err(classify(&stdout, &String::from_utf8_lossy(&output.stderr))) }
+}
+
+fn classify(stdout: &str, stderr: &str) -> Fault {
+    let rejections = stdout.lines().filter(|line| line.starts_with('!')).filter_map(|line| line.rsplit('\t').next());
+    let is_noise = |line: &&str| {
+        line.is_empty()
+            || ["hint:", "warning:", "error: failed to push", "Please make", "and the repo"].iter().any(|start| line.starts_with(start))
+    };
+    let message = clip(&stderr.lines().map(str::trim).filter(|line| !is_noise(line)).chain(rejections).collect::<Vec<_>>().join("; "), 500);
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.to_lowercase().contains(phrase));
+    if says(&REFUSALS) {
+        Fault::Refused { message, help: "check --git-url, and that git has credentials that may write to it".to_owned() }
+    } else if says(&["[remote rejected]"]) && !says(&CONTENTION) {
+        Fault::Refused { message, help: "let this user push the ref in the remote's rules or hooks".to_owned() }
+    } else {
+        Fault::Unclear(message)
+    }
+}
+
+async fn in_checkout(args: &[&str]) -> Option<String> {
+    let mut command = Command::new("git");
+    // In an action's container, the checkout belongs to another user.
+    command.args(crate::host::env("GITHUB_WORKSPACE").iter().flat_map(|folder| ["-c".to_owned(), format!("safe.directory={folder}")]));
+    command.args(args);
+    Some(run(command, "", DEADLINE).await.ok()?.trim_end().to_owned())
+}
+
+pub async fn head_of_checkout() -> Option<Commit> {
+    Commit::parse(&in_checkout(&["rev-parse", "--verify", "--quiet", "HEAD"]).await?)
+}
+
+pub async fn url_of_remote(name: &str) -> Option<String> {
+    in_checkout(&["remote", "get-url", "--", name]).await
+}
+
+impl GitProgram {
+    pub fn new(url: &str, console: Console) -> Self {
+        if let (_, Some(secret)) = split_credentials(url) {
+            console.mask(&secret);
+        }
+        Self {
+            url: url.to_owned(),
+            console,
+            scratch: OnceCell::new(),
+            fetching: Mutex::default(),
+            has_branches: Cell::new(false),
+            present: RefCell::default(),
+        }
+    }
+
+    async fn make_scratch(&self) -> Result<Scratch, Fault> {
+        let folder = TempDir::with_prefix("mfd-git-")
+            .map_err(|error| Fault::Refused { message: error.to_string(), help: "point TMPDIR at a writable folder".to_owned() })?;
+        let inherited =
+            in_checkout(&["config", "--local", "--includes", "--null", "--get-regexp", ACCESS_SETTINGS]).await.unwrap_or_default();
+        let inherited = inherited.split('\0').filter_map(|setting| setting.split_once('\n'));
+        // Through the environment, a credential in the URL stays off the command line and off the disk.
+        let own = [
+            ("remote.origin.url", self.url.as_str()),
+            ("remote.origin.promisor", "true"),
+            ("remote.origin.partialclonefilter", "tree:0"),
+            ("gc.auto", "0"),
+            ("maintenance.auto", "false"),
+            ("core.hooksPath", "/dev/null"),
+            ("push.followTags", "false"),
+            ("push.gpgSign", "false"),
+        ];
+        let settings = inherited.chain(own).map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let scratch = Scratch { folder, settings };
+        run(scratch.command(&["init", "--quiet", "--bare", "--template="]), "", DEADLINE).await?;
+        Ok(scratch)
+    }
+
+    async fn git(&self, args: &[&str], input: &str) -> Result<String, Fault> {
+        self.console.debug(format!("git {}", args.join(" ")));
+        let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
+        run(scratch.command(args), input, if args[0] == "fetch" { FETCH_DEADLINE } else { DEADLINE }).await
+    }
+
+    /// `false` if the remote has no such thing.
+    async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
+        let _alone = self.fetching.lock().await;
+        let attempt = || async {
+            match self.git(&["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--filter=tree:0", "origin", refspec], "").await {
+                Err(Fault::Unclear(message))
+                    if ["couldn't find remote ref", "not our ref", "unadvertised object"].iter().any(|phrase| message.contains(phrase)) =>
+                {
+                    Ok(false)
+                }
+                other => other.map(|_| true),
+            }
+        };
+        attempt.retry(pauses(3)).when(Fault::is_unclear).await
+    }
+
+    async fn local(&self, revision: &str) -> Option<Commit> {
+        Commit::parse(self.git(&["rev-parse", "--verify", "--quiet", &format!("{revision}^{{commit}}")], "").await.ok()?.trim())
+    }
+
+    async fn require(&self, commit: &Commit) -> Result<(), Fault> {
+        let missing = || Fault::Refused { message: format!("it has no commit {commit}"), help: "push the commit first".to_owned() };
+        self.resolve(commit).await?.map(drop).ok_or_else(missing)
+    }
+
+    async fn push(&self, options: &[&str]) -> Result<(), Fault> {
+        self.git(&[&["push", "--porcelain", "--no-verify", "origin"], options].concat(), "").await.map(drop)
+    }
+}
+
+impl Scratch {
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        command.args(args).env("GIT_DIR", self.folder.path());
+        for inherited in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_COMMON_DIR"] {
+            command.env_remove(inherited);
+        }
+        let given: usize = crate::host::env("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+        for (index, (key, value)) in (given..).zip(&self.settings) {
+            command.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        command.env("GIT_CONFIG_COUNT", (given + self.settings.len()).to_string());
+        command
+    }
+}
+
+#[async_trait(?Send)]
+impl Remote for GitProgram {
+    fn name(&self) -> String {
+        split_credentials(&self.url).0
+    }
+
+    async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        let patterns: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
+        let args: Vec<&str> = ["ls-remote", "origin"].into_iter().chain(patterns.iter().map(String::as_str)).collect();
+        let listing = (|| self.git(&args, "")).retry(pauses(3)).when(Fault::is_unclear).await?;
+        // A peeled line follows its tag's own, and so replaces it.
+        let refs = listing.lines().filter_map(|line| line.split_once('\t'));
+        Ok(refs.filter_map(|(id, name)| Some((name.trim_end_matches("^{}").to_owned(), Commit::parse(id)?))).collect())
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
+        if !self.fetch(&format!("+{name}:{name}")).await? {
+            return Ok(None);
+        }
+        let Some(commit) = self.local(name).await else { return Ok(None) };
+        let described = self.git(&["for-each-ref", "--format=%(objecttype) %(contents)", name], "").await?;
+        Ok(Some(Entry { commit, note: described.strip_prefix("tag ").map(|note| note.trim().to_owned()) }))
+    }
+
+    async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault> {
+        self.require(&entry.commit).await?;
+        let object = match &entry.note {
+            None => entry.commit.to_string(),
+            Some(note) => {
+                let now = jiff::Timestamp::now().as_second();
+                let tag = format!("object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n{note}\n", entry.commit);
+                self.git(&["mktag"], &tag).await?.trim().to_owned()
+            }
+        };
+        // An empty lease means that the ref must not exist.
+        self.push(&[&format!("--force-with-lease={name}:"), &format!("{object}:{name}")]).await
+    }
+
+    async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault> {
+        self.require(commit).await?;
+        self.push(&[&format!("+{commit}:{name}")]).await
+    }
+
+    async fn delete(&self, name: &str) -> Result<(), Fault> {
+        self.push(&[&format!(":{name}")]).await
+    }
+
+    async fn resolve(&self, commit: &Commit) -> Result<Option<Commit>, Fault> {
+        if self.present.borrow().contains(commit) {
+            return Ok(Some(commit.clone()));
+        }
+        // With the branches at hand, a push knows that the remote has the commit, and sends no objects.
+        if !self.has_branches.get() {
+            self.fetch("+refs/heads/*:refs/heads/*").await?;
+            self.has_branches.set(true);
+        }
+        if commit.is_whole() && !self.fetch(&format!("+{commit}:refs/fetched/{commit}")).await? {
+            return Ok(None);
+        }
+        let whole = self.local(commit.as_str()).await.filter(|whole| whole.agrees_with(commit));
+        self.present.borrow_mut().extend(whole.clone());
+        Ok(whole)
+    }
+
+    async fn compare(&self, base: &Commit, head: &Commit) -> Result<(Relation, Changes), Fault> {
+        self.require(base).await?;
+        self.require(head).await?;
+        let counts = self.git(&["rev-list", "--count", "--left-right", &format!("{base}...{head}")], "").await?;
+        let counts: Vec<usize> = counts.split_whitespace().filter_map(|count| count.parse().ok()).collect();
+        let (relation, total) = match counts[..] {
+            [0, 0] => (Relation::Same, 0),
+            [0, ahead] => (Relation::Ahead, ahead),
+            [_, 0] => (Relation::Behind, 0),
+            [_, ahead] => (Relation::Diverged, ahead),
+            _ => return Err(Fault::Unclear("git did not count the commits".to_owned())),
+        };
+        let log = self.git(&["rev-list", "--max-count=100", "--format=%H%x00%an%x00%ae%x00%s", &format!("{base}..{head}")], "").await?;
+        let change = |line: &str| match line.split('\0').collect::<Vec<_>>()[..] {
+            [id, author, email, subject] => {
+                Some(Change { commit: Commit::parse(id)?, subject: subject.into(), author: author.into(), email: email.into() })
+            }
+            _ => None,
+        };
+        Ok((relation, Changes { commits: log.lines().filter_map(change).collect(), total }))
+    }
+}

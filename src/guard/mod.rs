@@ -1,0 +1,104 @@
+//! Everything that is checked before a step's first write.
+
+mod last_good;
+mod marks;
+
+use futures::future::OptionFuture;
+use jiff::Timestamp;
+pub use last_good::LastGood;
+pub use marks::vet;
+
+use crate::apply;
+use crate::job::{Job, Purpose};
+use crate::mark::{History, Mark, Stamp};
+use crate::model::{Cause, Criteria, Outcome, Problem, TargetView, Verdict, Want};
+
+/// How many marks back the search for a good version reads claims.
+pub const CLAIM_DEPTH: usize = 10;
+
+/// What the checks found out on their way.
+#[derive(Debug, Default)]
+pub struct Survey {
+    pub history: History,
+    pub last_good: Option<LastGood>,
+    /// For a wait: the mark that it waits for.
+    pub awaited_mark: Option<Mark>,
+    pub rehearsal: apply::Rehearsal,
+}
+
+impl Survey {
+    /// The fence time of a step that makes no mark.
+    pub fn unmarked_stamp(&self) -> Stamp {
+        Stamp::next(Timestamp::now(), self.rehearsal.newest_fence.as_ref()).unwrap_or_else(|| Stamp::at(Timestamp::now()))
+    }
+}
+
+pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
+    if job.order.purpose == Purpose::Wait {
+        return Ok(Survey { awaited_mark: marks::awaited(job).await?, ..Survey::default() });
+    }
+    let history = async {
+        let Some(ledger) = &job.ledger else { return Ok(History::default()) };
+        let mut history = ledger.history().await?;
+        vet(job, &history).await?;
+        ledger.read_claims(&mut history, CLAIM_DEPTH, false).await?;
+        Ok(history)
+    };
+    let cluster = async {
+        let views = look(job).await?;
+        Ok((views, OptionFuture::from(job.step.applies().then(|| apply::rehearse(job))).await.transpose()?.unwrap_or_default()))
+    };
+    let (history, (), (views, rehearsal)) = futures::try_join!(history, verify_image(job), cluster)?;
+    let last_good = last_good::find(job, &history, &views).await;
+    if job.step.recovery.auto_rollback {
+        warn_of_weak_rollback(job, last_good.as_ref()).await;
+    }
+    Ok(Survey { history, last_good, awaited_mark: None, rehearsal })
+}
+
+async fn verify_image(job: &Job<'_>) -> Result<(), Problem> {
+    match job.want.image.as_ref().filter(|_| job.step.verify_image) {
+        Some(image) if !job.session.registries.has(image).await? => {
+            Err(Problem::caused(Outcome::Refused, Cause::ImageMissing, format!("the registry has no image {image}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Every target as it is now, read in the way that a wait would, so that missing access shows before the mark.
+pub async fn look(job: &Job<'_>) -> Result<Vec<TargetView>, Problem> {
+    let criteria = Criteria { arrival_timeout: None, healthcheck_timeout: None, require_pods: false, ..job.step.criteria.clone() };
+    let mut watches = job.watch(&Want::default(), false, &criteria);
+    let mut views: Vec<Option<TargetView>> = vec![None; job.sites.len()];
+    // A version whose pods have only just started may yet prove to be the one to go back to.
+    let settled = tokio::time::Instant::now() + criteria.settle + std::time::Duration::from_secs(3);
+    let is_settling = |view: &TargetView| {
+        job.step.recovery.auto_rollback && view.verdict == Verdict::Waiting && view.awaited().all(|workload| workload.settling)
+    };
+    while views.iter().any(|view| view.as_ref().is_none_or(is_settling)) {
+        let (index, view) = tokio::select! {
+            next = watches.next() => next,
+            () = tokio::time::sleep_until(settled), if views.iter().all(Option::is_some) => break,
+        };
+        match view.verdict {
+            Verdict::Blind => {}
+            Verdict::Unknown => {
+                return Err(Problem::caused(Outcome::Unknown, view.cause.unwrap_or(Cause::ClusterUnreachable), view.message));
+            }
+            _ => views[index] = Some(view),
+        }
+    }
+    Ok(views.into_iter().flatten().collect())
+}
+
+async fn warn_of_weak_rollback(job: &Job<'_>, last_good: Option<&LastGood>) {
+    let Some(good) = last_good else { return job.warn("there is no earlier good version, so auto_rollback has nothing to go back to") };
+    if !job.step.applies() && job.step.follow_ref.is_none() {
+        job.warn("with `apply: none`, a rollback only moves the tag: it restores the cluster only if something follows the marks");
+    }
+    if let Some((ledger, commit)) = job.ledger.as_ref().zip(good.want.commit())
+        && let Some(why) = ledger.remote.foresee_refusal(commit).await
+    {
+        job.warn(format!("a rollback to {} may not get its mark: {why}", good.want));
+    }
+}

@@ -1,0 +1,112 @@
+//! A step with everything that it needs resolved.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use futures::future::try_join_all;
+
+use crate::cluster::{Patience, Site, Watches};
+use crate::config::{Plan, Step};
+use crate::git::{Ledger, Remote};
+use crate::model::{Criteria, Problem, Want};
+use crate::report::advice::Again;
+use crate::report::{Report, StepReport};
+use crate::session::Session;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Deploy,
+    /// Something else has made the mark, if there is one.
+    Wait,
+    /// To an older version, on purpose.
+    Rollback,
+}
+
+/// What a command asks the pipeline to do.
+pub struct Order {
+    pub plan: Plan,
+    pub want: Want,
+    /// In place of `want`, by step.
+    pub wants: BTreeMap<String, Want>,
+    pub remote: Option<Rc<dyn Remote>>,
+    pub purpose: Purpose,
+    /// The steps come from a file or a flag, so another run can name them.
+    pub steps_are_named: bool,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+impl Order {
+    pub fn want_of(&self, step: &Step) -> &Want {
+        self.wants.get(step.name()).unwrap_or(&self.want)
+    }
+
+    pub fn ledger(&self, session: &Session, step: &Step) -> Option<Ledger> {
+        Some(Ledger::new(self.remote.clone().filter(|_| step.marks)?, step.group.clone(), session.console.clone()))
+    }
+
+    pub fn again<'a>(&self, session: &'a Session, step: &'a Step) -> Again<'a> {
+        Again { step: self.steps_are_named.then(|| step.name()), flags: &session.repeated_flags, has_image_template: step.image.is_some() }
+    }
+
+    pub fn report(&self, session: &Session, steps: Vec<StepReport>) -> Report {
+        let on_github = self.remote.as_ref().filter(|remote| remote.is_metered());
+        Report {
+            service: self.plan.service.clone(),
+            commit: self.plan.steps().find_map(|step| self.want_of(step).commit()).cloned(),
+            repository_url: on_github.map(|remote| format!("{}/{}", session.runner.server_url, remote.name())),
+            dry_run: self.dry_run,
+            steps,
+            ..Report::default()
+        }
+    }
+}
+
+pub struct Job<'a> {
+    pub session: &'a Session,
+    pub order: &'a Order,
+    pub step: &'a Step,
+    pub want: Want,
+    pub ledger: Option<Ledger>,
+    pub sites: Vec<Site>,
+}
+
+impl<'a> Job<'a> {
+    pub async fn new(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Result<Self, Problem> {
+        let mut job = Self { session, order, step, want, ledger: order.ledger(session, step), sites: Vec::new() };
+        let (targets, patience) = (step.targets.iter().filter(|_| step.waits || step.applies()), job.patience().at_first());
+        let resolve =
+            async |target| Site::resolve(&session.clusters, target, patience).await.map_err(|problem| problem.at(target.place.as_ref()));
+        job.sites = try_join_all(targets.map(resolve)).await?;
+        Ok(job)
+    }
+
+    pub fn patience(&self) -> Patience {
+        Patience { blind: self.step.blind_timeout.min(self.step.timeout), polling_interval: self.step.polling_interval }
+    }
+
+    pub fn watch(&self, want: &Want, written: bool, criteria: &Criteria) -> Watches {
+        Watches::start(self.sites.iter().map(|site| (site.cluster.clone(), site.assignment(want, written, criteria))), self.patience())
+    }
+
+    pub fn again(&self) -> Again<'_> {
+        self.order.again(self.session, self.step)
+    }
+
+    pub fn label(&self) -> String {
+        if self.order.steps_are_named { format!("[{}] ", self.step.name()) } else { String::new() }
+    }
+
+    pub fn say(&self, message: impl AsRef<str>) {
+        self.session.console.say(format!("{}{}", self.label(), message.as_ref()));
+    }
+
+    pub fn warn(&self, message: impl AsRef<str>) {
+        self.session.console.warn_at(self.step.place.as_ref(), format!("{}{}", self.label(), message.as_ref()));
+    }
+
+    /// For what the verdict does not depend on.
+    pub fn or_warn<T>(&self, result: Result<T, Problem>) -> Option<T> {
+        result.map_err(|problem| self.warn(format!("{}\n{}", problem.message, problem.help))).ok()
+    }
+}

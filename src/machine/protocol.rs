@@ -1,0 +1,144 @@
+//! What passes between the machine and its driver.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Recovery;
+use crate::model::{Alarm, Cause, Control, Limit, Moment, Outcome, Problem, TargetView, Verdict};
+
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    pub applies: bool,
+    pub waits: bool,
+    pub targets: usize,
+    pub timeout: Duration,
+    pub warn_percent: f64,
+    pub recovery: Recovery,
+    pub has_last_good: bool,
+    /// Somebody can send controls, so a delay could change the result.
+    pub has_operator: bool,
+}
+
+/// Towards the new version, or back to the last good one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Leg {
+    Forward,
+    Back,
+}
+
+/// The part of a [`TargetView`] that decides.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Sighting {
+    pub verdict: Verdict,
+    pub cause: Option<Cause>,
+    pub message: String,
+    pub confirmed: Moment,
+    /// How often all the pods of some workload have crashed since the rollout was complete.
+    pub crashes: u32,
+}
+
+impl From<&TargetView> for Sighting {
+    fn from(view: &TargetView) -> Self {
+        let crashes = view.workloads.iter().map(|workload| workload.crashes).max().unwrap_or(0);
+        Self { verdict: view.verdict, cause: view.cause, message: view.message.clone(), confirmed: view.confirmed, crashes }
+    }
+}
+
+/// Why something did not succeed, with the outcome that it has if nothing more is done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Trouble {
+    pub outcome: Outcome,
+    pub cause: Option<Cause>,
+    pub message: String,
+    pub help: Option<String>,
+    #[serde(skip)]
+    pub limit: Option<Limit>,
+}
+
+impl Trouble {
+    pub fn new(outcome: Outcome, cause: Option<Cause>, message: impl Into<String>) -> Self {
+        Self { outcome, cause, message: message.into(), help: None, limit: None }
+    }
+
+    pub fn superseded(message: impl Into<String>) -> Self {
+        Self::new(Outcome::Superseded, Some(Cause::Replaced), message)
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(Outcome::Cancelled, Some(Cause::Cancelled), "the run was cancelled")
+    }
+}
+
+impl From<Problem> for Trouble {
+    fn from(problem: Problem) -> Self {
+        Self { help: Some(problem.help.clone()), ..Self::new(problem.outcome, problem.cause, problem.to_string()) }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub trouble: Option<Trouble>,
+    /// What then kept the rollback from completing.
+    pub setback: Option<Trouble>,
+}
+
+impl From<Trouble> for Ending {
+    fn from(trouble: Trouble) -> Self {
+        Self { outcome: trouble.outcome, trouble: Some(trouble), setback: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    Tick,
+    Marked,
+    Applied,
+    Gathered,
+    Finalized,
+    /// The mark, the apply or the finalizing could not be done.
+    Stopped(Trouble),
+    /// By the target's index.
+    Seen(usize, Sighting),
+    /// A newer mark exists.
+    Overtaken(String),
+    #[cfg_attr(not(test), expect(dead_code, reason = "no source sends it yet"))]
+    Alarm(Alarm),
+    #[cfg_attr(not(test), expect(dead_code, reason = "no source sends it yet"))]
+    Control(Control),
+    Cancelled,
+}
+
+/// `Mark`, `Apply`, `Gather` and `Finalize` each replace the one before, and are answered within a bound.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    /// Also ends the watches of the leg before.
+    Mark(Leg),
+    Apply(Leg),
+    Watch(Leg),
+    /// Read every target afresh.
+    Confirm,
+    Gather,
+    /// Check that no newer mark exists, record the mark as verified, and prune.
+    Finalize(Leg),
+    Tell(News),
+    Finish(Ending),
+}
+
+/// What people following the step should hear.
+#[derive(Debug, Clone, PartialEq)]
+pub enum News {
+    /// `warn` percent of the timeout has passed.
+    Stuck,
+    /// Every target serves the new version.
+    Serving,
+    /// Unless it is averted, the control will be carried out after this long.
+    Countdown(Control, Duration),
+    CountdownCancelled,
+    RollingBack(Trouble),
+    RolledBack,
+    Obeyed(Control),
+    /// The control means nothing in the present state.
+    Ignored(Control),
+}

@@ -1,0 +1,202 @@
+//! Takes an order's steps through their stages: all checks first, then stage by stage up to a failure or a gate.
+
+use std::cell::RefCell;
+
+use futures::future::join_all;
+
+use crate::config::Step;
+use crate::driver::{self, Record};
+use crate::guard::{self, Survey};
+use crate::job::{Job, Order};
+use crate::model::{Cause, Outcome, Problem, count};
+use crate::report::{Report, StepReport};
+use crate::session::Session;
+
+struct Pipeline<'a> {
+    session: &'a Session,
+    order: &'a Order,
+    /// By the step's position. It is kept current, so that a run that is cut off can still report.
+    board: RefCell<Vec<StepReport>>,
+}
+
+/// A step that will run, with its position.
+type Checked<'a> = (usize, Result<(Job<'a>, Survey), Problem>);
+
+pub async fn run(session: &Session, order: &Order) -> Report {
+    let pipeline = Pipeline::new(session, order);
+    // An action has only seconds after a signal, so it stops writing and leaves the rest to its post step.
+    let last_signal = if session.journal.is_kept { 1 } else { 2 };
+    let next_step = tokio::select! {
+        biased;
+        () = session.signals.reach(last_signal) => pipeline.cut_off(),
+        next_step = pipeline.run() => next_step,
+    };
+    Report { next_step, ..order.report(session, pipeline.board.take()) }
+}
+
+/// The post step: ends the steps that the main step left without an outcome.
+pub async fn resume(session: &Session, order: &Order) -> Report {
+    let open = order
+        .plan
+        .steps()
+        .filter_map(|step| Some((step, Record::read(session.journal, step.name()).filter(|record| record.outcome.is_none())?)));
+    let reports = join_all(open.map(async |(step, record)| match Job::new(session, order, step, record.want.clone()).await {
+        Ok(job) => driver::resume(&job, record).await,
+        Err(problem) => stopped(session, order, step, problem),
+    }));
+    order.report(session, reports.await)
+}
+
+fn stopped(session: &Session, order: &Order, step: &Step, problem: Problem) -> StepReport {
+    let mut report = StepReport::new(step.name(), problem.place.as_ref().or(step.place.as_ref()), problem.outcome, problem.to_string());
+    (report.cause, report.help, report.version) = (problem.cause, Some(problem.help), order.want_of(step).to_string());
+    report.ignored = step.ignore_failure && problem.outcome != Outcome::Invalid;
+    driver::publish_ending(session, order, step, &report);
+    report
+}
+
+impl<'a> Pipeline<'a> {
+    fn new(session: &'a Session, order: &'a Order) -> Self {
+        let unrun = |step: &Step| {
+            let why = match (step.disabled, step.is_build) {
+                (true, _) => "it is disabled",
+                (_, true) => "mfd does not run build steps",
+                _ => "not run",
+            };
+            StepReport {
+                version: order.want_of(step).to_string(),
+                ..StepReport::new(step.name(), step.place.as_ref(), Outcome::Skipped, why)
+            }
+        };
+        Self { session, order, board: RefCell::new(order.plan.steps().map(unrun).collect()) }
+    }
+
+    fn post(&self, position: usize, report: StepReport) {
+        self.board.borrow_mut()[position] = report;
+    }
+
+    fn has_failed(&self) -> bool {
+        self.board.borrow().iter().any(|step| step.outcome.is_failure() && !step.ignored)
+    }
+
+    /// Returns the step behind the gate that it stopped at.
+    async fn run(&self) -> Option<String> {
+        for step in self.order.plan.steps().filter(|step| step.is_build && !step.disabled) {
+            self.session
+                .console
+                .warn_at(step.place.as_ref(), format!("mfd did not run {}: run PaaSTA's build steps before this one", step.name()));
+        }
+        let mut positions = 0..;
+        let stages = self
+            .order
+            .plan
+            .stages
+            .iter()
+            .map(|stage| stage.steps.iter().zip(&mut positions).filter(|(step, _)| !step.is_skipped()).collect());
+        let stages: Vec<Vec<(&Step, usize)>> = stages.collect();
+        let gate = self.order.plan.stages.iter().position(|stage| stage.gated).map_or(stages.len(), |gated| gated + 1);
+        let (open, gated) = stages.split_at(gate);
+
+        let checks =
+            join_all(open.iter().map(|stage| join_all(stage.iter().map(async |(step, position)| (*position, self.check(step).await)))));
+        let checked = tokio::select! {
+            checked = checks => checked,
+            () = self.session.signals.reach(1) => return self.cut_off(),
+        };
+        // A step that may fail is checked again when its turn comes.
+        for (position, result) in checked.iter().flatten() {
+            if let Err(problem) = result
+                && (!self.step(*position).ignore_failure || problem.outcome == Outcome::Invalid)
+            {
+                self.post(*position, stopped(self.session, self.order, self.step(*position), problem.clone()));
+            }
+        }
+        for (number, stage) in checked.into_iter().filter(|stage| !stage.is_empty()).enumerate() {
+            if self.has_failed() {
+                return None;
+            } else if self.session.signals.has_come() {
+                return self.cut_off();
+            }
+            join_all(stage.into_iter().map(|checked| self.take(checked, number == 0))).await;
+        }
+        if self.has_failed() { None } else { self.pause(gated) }
+    }
+
+    fn step(&self, position: usize) -> &'a Step {
+        self.order.plan.steps().nth(position).unwrap_or_else(|| unreachable!("positions come from the plan"))
+    }
+
+    async fn check(&self, step: &'a Step) -> Result<(Job<'a>, Survey), Problem> {
+        let job = Job::new(self.session, self.order, step, step.want(self.order.want_of(step))?).await?;
+        let survey = guard::check(&job).await?;
+        Ok((job, survey))
+    }
+
+    /// What was checked before the first stage is out of date for every later one.
+    async fn take(&self, (position, checked): Checked<'a>, is_fresh: bool) {
+        let step = self.step(position);
+        let checked = if is_fresh || self.order.dry_run { checked } else { self.check(step).await };
+        let report = match checked {
+            Err(problem) => stopped(self.session, self.order, step, problem),
+            Ok((job, survey)) if self.order.dry_run => rehearsed(&job, survey),
+            Ok(_) if self.session.signals.has_come() => return drop(self.cut_off()),
+            Ok((job, survey)) => {
+                self.post(position, self.in_flight(&job, &survey));
+                driver::run(&job, survey).await
+            }
+        };
+        self.post(position, report);
+    }
+
+    /// What stands for a step if the run is cut off before the step ends.
+    fn in_flight(&self, job: &Job<'_>, survey: &Survey) -> StepReport {
+        let mut report = StepReport::new(job.step.name(), job.step.place.as_ref(), Outcome::Cancelled, "the run was cancelled");
+        (report.cause, report.version, report.timeline) = (Some(Cause::Cancelled), job.want.to_string(), vec![(0.0, "started".to_owned())]);
+        report.previous = survey.last_good.as_ref().map(|good| (&good.want).into());
+        report.next.extend(survey.last_good.as_ref().and_then(|good| job.again().undo(&good.want, good.is_marked)));
+        let rolls_back = self.session.journal.is_kept && job.step.recovery.auto_rollback && survey.last_good.is_some();
+        report.aftermath = rolls_back.then(|| "The action's post step rolls back, unless the version was already serving.".to_owned());
+        report
+    }
+
+    /// A run that is cancelled between steps must not pass.
+    fn cut_off(&self) -> Option<String> {
+        let is_pending = |(step, report): &(&Step, &mut StepReport)| !step.is_skipped() && report.outcome == Outcome::Skipped;
+        if !self.has_failed()
+            && let Some((_, report)) = self.order.plan.steps().zip(self.board.borrow_mut().iter_mut()).find(is_pending)
+        {
+            (report.outcome, report.cause, report.message) =
+                (Outcome::Cancelled, Some(Cause::Cancelled), "the run was cancelled before this step".to_owned());
+        }
+        None
+    }
+
+    fn pause(&self, gated: &[Vec<(&Step, usize)>]) -> Option<String> {
+        let mut board = self.board.borrow_mut();
+        for (_, position) in gated.iter().flatten() {
+            (board[*position].outcome, board[*position].message) = (Outcome::Paused, "it waits behind a manual gate".to_owned());
+        }
+        let (next, position) = gated.iter().flatten().next()?;
+        board[*position].next.extend(self.order.again(self.session, next).proceed(&self.order.want));
+        Some(next.name().to_owned())
+    }
+}
+
+fn rehearsed(job: &Job<'_>, survey: Survey) -> StepReport {
+    let step = job.step;
+    let deeds = [
+        step.marks.then(|| format!("mark {}", job.want)),
+        step.applies().then(|| "apply it".to_owned()),
+        step.waits.then(|| format!("wait for {}", count(job.sites.len(), "target"))),
+    ];
+    let message = format!("a real run would {}", deeds.into_iter().flatten().collect::<Vec<_>>().join(", then "));
+    let previous = survey.last_good.as_ref().map(|good| (&good.want).into());
+    let mut diff = survey.rehearsal.diff;
+    diff.extend(diff.is_empty().then(|| "No change in the cluster.".to_owned()).filter(|_| step.applies()));
+    StepReport {
+        version: job.want.to_string(),
+        previous,
+        diff,
+        ..StepReport::new(step.name(), step.place.as_ref(), Outcome::Skipped, message)
+    }
+}

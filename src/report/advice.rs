@@ -1,0 +1,94 @@
+//! Commands to paste.
+
+use super::Suggestion;
+use super::text::shell;
+use crate::model::time::format_duration;
+use crate::model::{Commit, Image, Limit, TargetView, Verdict, Want, WorkloadView};
+
+const MOST_WORKLOADS: usize = 3;
+
+/// How to name a step to another run of mfd.
+#[derive(Debug, Clone, Copy)]
+pub struct Again<'a> {
+    /// Absent for a wait that has no step.
+    pub step: Option<&'a str>,
+    /// This run's flags that say where things are.
+    pub flags: &'a [String],
+    /// The step can work out a version's image by itself.
+    pub has_image_template: bool,
+}
+
+fn command<'a>(purpose: &'static str, words: impl IntoIterator<Item = &'a str>) -> Suggestion {
+    Suggestion { purpose, command: words.into_iter().map(shell).collect::<Vec<_>>().join(" ") }
+}
+
+fn kubectl(purpose: &'static str, target: &TargetView, words: &[&str]) -> Suggestion {
+    command(purpose, ["kubectl", "--context", &target.context, "-n", &target.namespace].into_iter().chain(words.iter().copied()))
+}
+
+fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {
+    let version = want.version.as_ref();
+    let values = [
+        ("--commit", want.commit().map(Commit::as_str)),
+        ("--image-version", version.and_then(|version| version.image_version.as_deref())),
+        ("--digest", version.and_then(|version| version.digest.as_deref())),
+        ("--image", want.image.as_ref().filter(|_| with_image).map(Image::as_str)),
+    ];
+    values.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().collect()
+}
+
+impl Again<'_> {
+    fn mfd(self, purpose: &'static str, words: &[&[&str]]) -> Suggestion {
+        command(purpose, ["mfd"].into_iter().chain(words.concat()).chain(self.flags.iter().map(String::as_str)))
+    }
+
+    pub fn wait_longer(self, want: &Want, limit: Option<Limit>) -> Suggestion {
+        let longer = limit.and_then(Limit::flag).map(|(flag, span)| (format!("--{flag}"), format_duration(span * 2)));
+        let longer: Vec<&str> = longer.iter().flat_map(|(flag, value)| [flag.as_str(), value]).collect();
+        let step: Vec<&str> = self.step.iter().flat_map(|step| ["-l", step]).collect();
+        let current: &[&str] = if want.is_current() { &["--current"] } else { &[] };
+        self.mfd(
+            if limit.is_some() { "Wait longer" } else { "Wait again" },
+            &[&["wait"], &step, &version_flags(want, true), current, &longer],
+        )
+    }
+
+    /// `is_marked`: the version has had a mark, which `mfd rollback` otherwise insists on.
+    pub fn undo(self, good: &Want, is_marked: bool) -> Option<Suggestion> {
+        let force: &[&str] = if is_marked || good.version.is_none() { &[] } else { &["--force"] };
+        Some(self.mfd("Undo", &[&["rollback", "-l", self.step?], &version_flags(good, !is_marked || !self.has_image_template), force]))
+    }
+
+    pub fn redo(self, want: &Want) -> Option<Suggestion> {
+        Some(self.mfd("Undo the rollback", &[&["deploy", "--step", self.step?], &version_flags(want, true), &["--force"]]))
+    }
+
+    pub fn proceed(self, want: &Want) -> Option<Suggestion> {
+        Some(self.mfd("Go on", &[&["deploy", "--from", self.step?], &version_flags(want, true)]))
+    }
+}
+
+/// For the workloads that are still awaited: how to look at them, and how to free them.
+pub fn inspect(targets: &[TargetView]) -> Vec<Suggestion> {
+    let seen = targets.iter().filter(|target| !matches!(target.verdict, Verdict::Blind | Verdict::Unknown));
+    let awaited = seen.flat_map(|target| target.awaited().map(move |workload| (target, workload)));
+    awaited.take(MOST_WORKLOADS).flat_map(|(target, workload)| inspect_one(target, workload)).collect()
+}
+
+fn inspect_one(target: &TargetView, workload: &WorkloadView) -> Vec<Suggestion> {
+    let mut suggestions = Vec::new();
+    if !workload.blocking_pods.is_empty() {
+        let pods: Vec<&str> = workload.blocking_pods.iter().take(5).map(String::as_str).collect();
+        suggestions.push(kubectl("Free it", target, &[&["delete", "pod"], &pods[..]].concat()));
+    }
+    if let Some(log) = workload.findings.iter().find_map(|finding| finding.log.as_ref()) {
+        let previous: &[&str] = if log.previous { &["--previous"] } else { &[] };
+        suggestions.push(kubectl("Read the log", target, &[&["logs", &log.pod, "-c", &log.container], previous].concat()));
+    }
+    suggestions.push(match (workload.findings.iter().find_map(|finding| finding.pods.first()), workload.name.strip_prefix("selector ")) {
+        (Some(pod), _) => kubectl("Look closer", target, &["describe", "pod", pod]),
+        (None, Some(selector)) => kubectl("Look closer", target, &["get", "deploy,sts,ds", "-o", "wide", "-l", selector]),
+        (None, None) => kubectl("Look closer", target, &["describe", &workload.name]),
+    });
+    suggestions
+}

@@ -1,0 +1,208 @@
+//! One [`Report`], and its renderings: the log, the job summary, annotations, outputs and JSON.
+
+pub mod advice;
+pub mod annotation;
+pub mod log;
+mod masks;
+pub mod progress;
+pub mod summary;
+pub mod text;
+
+#[cfg(test)]
+mod tests;
+
+pub use masks::Masks;
+use serde::Serialize;
+
+use crate::model::{Cause, Commit, Evidence, Image, Outcome, Place, Problem, TargetView, Want};
+
+const SCHEMA: u32 = 1;
+/// Outputs reach later steps as environment variables, and Linux caps one of those at 128 KiB.
+const MOST_OUTPUT_BYTES: usize = 100_000;
+
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub service: Option<String>,
+    pub commit: Option<Commit>,
+    pub steps: Vec<StepReport>,
+    /// What stopped the run before it had steps.
+    pub problems: Vec<Problem>,
+    pub warnings: Vec<String>,
+    /// The first step behind a manual gate.
+    pub next_step: Option<String>,
+    pub dry_run: bool,
+    /// The web address of the repository, for links to commits.
+    pub repository_url: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct StepReport {
+    pub step: String,
+    pub outcome: Outcome,
+    pub cause: Option<Cause>,
+    pub message: String,
+    pub tag: Option<String>,
+    pub previous: Option<Previous>,
+    pub seconds: f64,
+    /// As they were last seen: after a rollback, with the restored version.
+    pub targets: Vec<TargetView>,
+    /// The failing workloads, as they were before any rollback.
+    pub evidence: Vec<Evidence>,
+    pub help: Option<String>,
+    /// What was done about the failure, or why nothing was.
+    pub aftermath: Option<String>,
+    pub next: Vec<Suggestion>,
+    pub ignored: bool,
+    #[serde(skip)]
+    pub version: String,
+    #[serde(skip)]
+    pub place: Option<Place>,
+    #[serde(skip)]
+    pub timeline: Vec<(f64, String)>,
+    #[serde(skip)]
+    pub changes: Changes,
+    /// What a dry run would change, line by line.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub diff: Vec<String>,
+}
+
+/// The last good version when the step began.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Previous {
+    pub commit: Option<Commit>,
+    pub image: Option<Image>,
+}
+
+impl From<&Want> for Previous {
+    fn from(want: &Want) -> Self {
+        Self { commit: want.commit().cloned(), image: want.image.clone() }
+    }
+}
+
+/// A command to paste.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Suggestion {
+    pub purpose: &'static str,
+    pub command: String,
+}
+
+/// The commits that go out, newest first.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub commits: Vec<Change>,
+    pub total: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Change {
+    pub commit: Commit,
+    pub subject: String,
+    pub author: String,
+    pub email: String,
+}
+
+impl StepReport {
+    pub fn new(step: &str, place: Option<&Place>, outcome: Outcome, message: impl Into<String>) -> Self {
+        Self {
+            step: step.to_owned(),
+            outcome,
+            cause: None,
+            message: message.into(),
+            tag: None,
+            previous: None,
+            seconds: 0.0,
+            targets: Vec::new(),
+            evidence: Vec::new(),
+            help: None,
+            aftermath: None,
+            next: Vec::new(),
+            ignored: false,
+            version: String::new(),
+            place: place.cloned(),
+            timeline: Vec::new(),
+            changes: Changes::default(),
+            diff: Vec::new(),
+        }
+    }
+
+    /// The remedy: the one given, else the cause's own.
+    pub fn tip(&self) -> Option<&str> {
+        self.help.as_deref().or(self.cause.map(Cause::tip))
+    }
+
+    pub fn live(&self) -> Option<String> {
+        progress::live(&self.targets).map(|live| if self.outcome == Outcome::Unknown { format!("unknown; last seen {live}") } else { live })
+    }
+
+    /// What the workloads' views say beside their verdicts.
+    pub fn notes(&self) -> Vec<String> {
+        let workloads = self.targets.iter().flat_map(|target| &target.workloads);
+        workloads.flat_map(|workload| workload.notes.iter().map(move |note| format!("{}: {note}", workload.name))).take(20).collect()
+    }
+}
+
+impl Report {
+    pub fn of_problems(problems: Vec<Problem>) -> Self {
+        Self { problems, ..Self::default() }
+    }
+
+    /// The step that gives the run its outcome. Among equals, the last.
+    pub fn deciding_step(&self) -> Option<&StepReport> {
+        self.steps.iter().filter(|step| !step.ignored).max_by_key(|step| step.outcome)
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        let of_problems = self.problems.iter().map(|problem| problem.outcome);
+        of_problems.chain(self.deciding_step().map(|step| step.outcome)).max().unwrap_or(Outcome::Skipped)
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.problems.iter().find_map(|problem| problem.cause).or_else(|| self.deciding_step()?.cause)
+    }
+
+    /// `shop 9f3c2ab to prod`
+    pub fn subject(&self, step: &StepReport) -> String {
+        let what = [self.service.as_deref().unwrap_or_default(), &step.version].join(" ");
+        match (what.trim(), step.place.is_some() || step.step != "wait") {
+            ("", _) => step.step.clone(),
+            (what, true) => format!("{what} to {}", step.step),
+            (what, false) => what.to_owned(),
+        }
+    }
+
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::json!({
+            "schema": SCHEMA, "outcome": self.outcome(), "cause": self.cause(), "service": self.service, "commit": self.commit,
+            "next_step": self.next_step, "steps": self.steps, "errors": self.problems, "warnings": self.warnings,
+        })
+    }
+
+    pub fn outputs(&self, hide: impl Fn(serde_json::Value) -> serde_json::Value) -> [(&'static str, String); 7] {
+        let ran = || self.steps.iter().filter(|step| step.tag.is_some() || step.previous.is_some());
+        let step = self.deciding_step().filter(|step| step.outcome.is_failure()).or_else(|| ran().next_back());
+        let previous = step.and_then(|step| step.previous.as_ref());
+        let text = |value: Option<&str>| value.unwrap_or_default().to_owned();
+        [
+            ("outcome", self.outcome().to_string()),
+            ("cause", text(self.cause().map(Cause::code))),
+            ("tag", text(step.and_then(|step| step.tag.as_deref()))),
+            ("previous-commit", text(previous.and_then(|previous| previous.commit.as_ref()).map(Commit::as_str))),
+            ("previous-image", text(previous.and_then(|previous| previous.image.as_ref()).map(Image::as_str))),
+            ("next-step", text(self.next_step.as_deref())),
+            ("result", hide(self.json_for_output()).to_string()),
+        ]
+    }
+
+    fn json_for_output(&self) -> serde_json::Value {
+        let whole = self.json();
+        if whole.to_string().len() <= MOST_OUTPUT_BYTES {
+            return whole;
+        }
+        let mut brief = self.clone();
+        for step in &mut brief.steps {
+            (step.evidence, step.diff) = Default::default();
+            step.targets.iter_mut().for_each(|target| target.workloads.clear());
+        }
+        brief.json()
+    }
+}

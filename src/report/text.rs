@@ -1,0 +1,87 @@
+//! Text from users and clusters stays text, wherever it is written.
+
+use std::borrow::Cow;
+
+/// Drops terminal escapes, control characters and direction overrides. Line breaks become `\n`.
+pub fn plain(text: &str) -> String {
+    let mut clean = String::with_capacity(text.len());
+    let mut chars = text.chars().peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            '\u{1b}' if chars.next_if_eq(&'[').is_some() => {
+                while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
+                chars.next_if(|c| ('@'..='~').contains(c));
+            }
+            '\r' if chars.peek() == Some(&'\n') => {}
+            '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}' => clean.push('\n'),
+            '\t' => clean.push_str("    "),
+            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' => {}
+            c if c.is_control() => {}
+            c => clean.push(c),
+        }
+    }
+    clean
+}
+
+pub fn one_line(text: &str) -> String {
+    plain(text).replace('\n', " ")
+}
+
+/// Lines that the runner cannot take for workflow commands: it reads `::` after blanks, and `##[` anywhere.
+pub fn log_lines(text: &str) -> Vec<String> {
+    let defuse = |line: &str| {
+        let line = line.replace("##[", "## [");
+        if line.trim_start().starts_with("::") { format!("| {line}") } else { line }
+    };
+    plain(text).split('\n').map(defuse).collect()
+}
+
+/// One line of Markdown with no markup, link or mention in it.
+pub fn markdown(text: &str) -> String {
+    let line = one_line(text);
+    let mut escaped = String::with_capacity(line.len());
+    for (index, c) in line.char_indices() {
+        match c {
+            '&' | '<' | '>' => escaped += &html(&line[index..=index]),
+            // GitHub finds mentions and references after it has parsed the Markdown, so only a gap stops them.
+            '@' | '#' => escaped.extend(['\\', c, '\u{200b}']),
+            ':' if !line[index + 1..].starts_with(' ') => escaped += "\\:",
+            '.' if line[..index].to_ascii_lowercase().ends_with("www") => escaped += "\\.",
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '!' => escaped.extend(['\\', c]),
+            c => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+pub fn html(text: &str) -> String {
+    plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// A block that is shown as it is.
+pub fn preformatted<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> String {
+    let lines: Vec<String> = lines.into_iter().map(|line| html(line.as_ref())).collect();
+    format!("<pre>{}</pre>\n", lines.join("\n"))
+}
+
+pub fn shell(word: &str) -> Cow<'_, str> {
+    let is_safe = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=@,+%".contains(c));
+    if is_safe { word.into() } else { format!("'{}'", one_line(word).replace('\'', r"'\''")).into() }
+}
+
+/// The data of a workflow command.
+pub fn command_data(text: &str) -> String {
+    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+}
+
+pub fn command_property(text: &str) -> String {
+    command_data(&one_line(text)).replace(':', "%3A").replace(',', "%2C").replace("##[", "## [")
+}
+
+/// Rows as columns that line up.
+pub fn table(rows: &[Vec<String>]) -> Vec<String> {
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| one_line(cell).chars().count()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}  ", one_line(cell))).collect::<String>();
+    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+}

@@ -1,0 +1,79 @@
+//! What one run of mfd shares between its steps.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::cluster::Clusters;
+use crate::git::{GitProgram, Remote, url_of_remote};
+use crate::github::{GitHub, Publisher, Repository};
+use crate::host::signals::Signals;
+use crate::host::{Console, Journal, Runner};
+use crate::model::Problem;
+use crate::registry::Registries;
+
+pub struct Session {
+    pub console: Console,
+    pub runner: Runner,
+    pub journal: Journal,
+    pub signals: Signals,
+    pub clusters: Clusters,
+    pub registries: Registries,
+    pub github: Option<Arc<GitHub>>,
+    pub publisher: Option<Publisher>,
+    /// Tells this run's claims from all others.
+    pub run: String,
+    pub actor: String,
+    /// The flags that a command to paste must repeat, to find the same things.
+    pub repeated_flags: Vec<String>,
+}
+
+impl Session {
+    /// The remote for marks: the one given, else the workflow's repository, else the checkout's `origin`.
+    pub async fn remote(&self, given: Option<&str>) -> Result<Rc<dyn Remote>, Problem> {
+        let url = match (given, &self.runner.repository) {
+            (Some(given), _) if given.contains(['/', ':', '.']) => Some(given.to_owned()),
+            (Some(name), _) => url_of_remote(name).await.or(Some(name.to_owned())),
+            (None, Some(repository)) if self.github.is_some() => Some(format!("{}/{repository}", self.runner.server_url)),
+            (None, _) => url_of_remote("origin").await,
+        };
+        let help = "pass --git-url, run in a checkout that has an `origin`, or in a workflow set GITHUB_TOKEN";
+        let url = url.ok_or_else(|| Problem::invalid("there is no git remote to keep the marks on", help))?;
+        Ok(match self.github.clone().zip(repository_in(&url, &self.runner.server_url)) {
+            Some((github, name)) => Rc::new(Repository { github, name }),
+            None => Rc::new(GitProgram::new(&url, self.console.clone())),
+        })
+    }
+}
+
+/// `owner/name`, if the URL is that of a repository on the server.
+pub fn repository_in(url: &str, server_url: &str) -> Option<String> {
+    let server = url::Url::parse(server_url).ok()?;
+    let scp_form = url.split_once(':').filter(|(_, path)| !path.starts_with("//")).map(|(host, path)| format!("ssh://{host}/{path}"));
+    let url = url::Url::parse(scp_form.as_deref().unwrap_or(url)).ok()?;
+    let same_server = url.host_str()? == server.host_str()? && (url.scheme() == "ssh" || url.port() == server.port());
+    let name = url.path().trim_matches('/').trim_end_matches(".git");
+    (same_server && name.matches('/').count() == 1).then(|| name.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repository_is_recognised_in_every_form_of_url_and_on_no_other_host() {
+        let on_github = |url| repository_in(url, "https://github.com");
+        for url in [
+            "https://github.com/acme/shop",
+            "https://x:y@github.com/acme/shop.git",
+            "git@github.com:acme/shop.git",
+            "ssh://git@github.com/acme/shop",
+        ] {
+            assert_eq!(on_github(url).as_deref(), Some("acme/shop"), "{url}");
+        }
+        for url in
+            ["https://github.com.example/acme/shop", "https://gitlab.example/acme/shop", "/srv/git/shop.git", "https://github.com/acme"]
+        {
+            assert_eq!(on_github(url), None, "{url}");
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Whether a pod template carries the wanted version. The first source present decides.
+
+use super::objects::{Labels, Pod, Template};
+use crate::model::{Commit, Image, Snapshot, Want, some_of};
+
+pub const PAASTA_SHA: &str = "paasta.yelp.com/git_sha";
+pub const PAASTA_IMAGE_VERSION: &str = "paasta.yelp.com/image_version";
+pub const VERSION_LABEL: &str = "app.kubernetes.io/version";
+pub const VERSION_LABELS: [&str; 4] = [PAASTA_SHA, "yelp.com/paasta_git_sha", PAASTA_IMAGE_VERSION, VERSION_LABEL];
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Carries {
+    /// With the repositories that it was recognised in.
+    Ours(Vec<String>),
+    /// With what was found in its place.
+    Another(String),
+    /// Nothing on it looks like a version of this software.
+    Nothing(String),
+}
+
+pub(super) fn carries(template: &Template, want: &Want, snapshot: Option<&Snapshot>) -> Carries {
+    let by_image = || want.image.as_ref().and_then(|image| by_image(template, image));
+    let decided = match snapshot {
+        Some(snapshot) => Some(by_snapshot(template, snapshot)),
+        None if want.exact => by_image(),
+        None => by_paasta_labels(&template.labels, want)
+            .or_else(by_image)
+            .or_else(|| by_tag(template, want))
+            .or_else(|| by_version_label(&template.labels, want)),
+    };
+    decided.unwrap_or_else(|| Carries::Nothing(some_of(images(template).map(Image::as_str), 3)))
+}
+
+/// Whether a template, as it was noted down, runs the wanted version. `None` if it runs other software.
+pub fn runs(snapshot: &Snapshot, want: &Want) -> Option<bool> {
+    let template = Template { labels: snapshot.labels.clone(), images: snapshot.images.clone().into_iter().collect(), fingerprint: 0 };
+    match carries(&template, want, None) {
+        Carries::Ours(_) => Some(true),
+        Carries::Another(_) => Some(false),
+        Carries::Nothing(_) => None,
+    }
+}
+
+fn images(template: &Template) -> impl Iterator<Item = &Image> + Clone {
+    template.images.iter().map(|(_, image)| image)
+}
+
+fn by_snapshot(template: &Template, snapshot: &Snapshot) -> Carries {
+    let differs = template.images.iter().find(|(name, image)| snapshot.images.get(name).is_some_and(|wanted| wanted != image));
+    let shares_a_container = template.images.iter().any(|(name, _)| snapshot.images.contains_key(name));
+    let label = snapshot
+        .labels
+        .iter()
+        .find_map(|(key, wanted)| template.labels.get(key).filter(|found| *found != wanted).map(|found| format!("{key}={found}")));
+    match (differs, label) {
+        (Some((_, image)), _) => Carries::Another(image.to_string()),
+        (None, Some(label)) => Carries::Another(label),
+        (None, None) if shares_a_container => Carries::Ours(Vec::new()),
+        (None, None) => Carries::Another(some_of(images(template).map(Image::as_str), 3)),
+    }
+}
+
+fn by_image(template: &Template, wanted: &Image) -> Option<Carries> {
+    let repository = wanted.repository();
+    let mut siblings = images(template).filter(|image| image.repository() == repository).peekable();
+    siblings.peek()?;
+    Some(match siblings.find(|image| !wanted.is_met_by(image)) {
+        Some(other) => Carries::Another(other.to_string()),
+        None => Carries::Ours(vec![repository.clone()]),
+    })
+}
+
+fn by_paasta_labels(labels: &Labels, want: &Want) -> Option<Carries> {
+    let (sha, version) = (labels.get(PAASTA_SHA)?, want.version.as_ref()?);
+    let image_version = labels.get(PAASTA_IMAGE_VERSION);
+    if Commit::tokens(sha).any(|commit| want.is_commit(&commit)) && image_version == version.image_version.as_ref() {
+        return Some(Carries::Ours(Vec::new()));
+    }
+    Some(Carries::Another(format!("git_sha={sha}{}", image_version.map(|text| format!(", image_version={text}")).unwrap_or_default())))
+}
+
+fn by_tag(template: &Template, want: &Want) -> Option<Carries> {
+    let version = want.version.as_ref()?;
+    let is_ours = |image: &&Image| {
+        image.commits().any(|commit| want.is_commit(&commit))
+            && version.image_version.as_ref().is_none_or(|build| image.tag().is_some_and(|tag| tag.ends_with(build.as_str())))
+            && version.digest.as_deref().zip(image.digest()).is_none_or(|(wanted, found)| wanted == found)
+    };
+    let repositories: Vec<String> = images(template).filter(is_ours).map(Image::repository).collect();
+    // A sidecar from another repository may be tagged with a commit of its own.
+    let rival = images(template).find(|image| {
+        let kindred = repositories.contains(&image.repository());
+        !is_ours(image) && image.commits().any(|commit| kindred || (repositories.is_empty() && !commit.could_be_a_number()))
+    });
+    match rival {
+        Some(image) => Some(Carries::Another(image.to_string())),
+        None => (!repositories.is_empty()).then_some(Carries::Ours(repositories)),
+    }
+}
+
+fn by_version_label(labels: &Labels, want: &Want) -> Option<Carries> {
+    let label = labels.get(VERSION_LABEL)?;
+    if Commit::tokens(label).any(|commit| want.is_commit(&commit)) {
+        return Some(Carries::Ours(Vec::new()));
+    }
+    Commit::tokens(label).any(|commit| !commit.could_be_a_number()).then(|| Carries::Another(format!("{VERSION_LABEL}={label}")))
+}
+
+/// A short name for the version that a pod runs.
+pub(super) fn version_of(pod: &Pod) -> String {
+    let images = || pod.spec.containers.iter().map(|container| &container.image);
+    let labelled = |key| pod.metadata.label(key).and_then(|label| Commit::tokens(label).next());
+    let tagged = || images().flat_map(Image::commits).find(|commit| !commit.could_be_a_number());
+    match labelled(PAASTA_SHA).or_else(tagged).or_else(|| labelled(VERSION_LABEL)) {
+        Some(commit) => commit.short().to_owned(),
+        None => images().next().map(Image::label).unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Version;
+
+    fn answer(images: &[&str], labels: &[(&str, &str)], image: Option<&str>, exact: bool) -> &'static str {
+        let template = Template {
+            images: images.iter().map(|image| (String::new(), Image::new(*image))).collect(),
+            labels: labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+            fingerprint: 0,
+        };
+        let version = Commit::parse(&"abc1234".repeat(6)[..40]).map(Version::of);
+        match carries(&template, &Want { version, image: image.map(Image::new), exact, ..Want::default() }, None) {
+            Carries::Ours(_) => "ours",
+            Carries::Another(_) => "another",
+            Carries::Nothing(_) => "nothing",
+        }
+    }
+
+    #[test]
+    fn the_first_source_present_decides_for_or_against() {
+        assert_eq!(answer(&["shop:old"], &[(PAASTA_SHA, "abc1234")], Some("shop:new"), true), "another");
+        assert_eq!(answer(&["shop:abc1234"], &[(PAASTA_SHA, "fed9876")], Some("shop:abc1234"), false), "another");
+        assert_eq!(answer(&["shop:latest"], &[(PAASTA_SHA, "gitabc1234")], None, false), "ours");
+        assert_eq!(answer(&["shop:abc1234"], &[(PAASTA_SHA, "abc1234"), (PAASTA_IMAGE_VERSION, "2")], None, false), "another");
+        assert_eq!(answer(&["shop:abc1234-debug"], &[], Some("shop:abc1234"), false), "another");
+        assert_eq!(answer(&["shop:fed9876"], &[(VERSION_LABEL, "abc1234")], None, false), "another");
+        assert_eq!(answer(&["shop:20261225"], &[(VERSION_LABEL, "abc1234")], None, false), "ours");
+        assert_eq!(answer(&["redis:7"], &[(VERSION_LABEL, "7.2.4")], Some("shop:abc1234"), false), "nothing");
+    }
+
+    #[test]
+    fn every_container_of_the_repository_must_agree_and_sidecars_need_not() {
+        assert_eq!(answer(&["shop:abc1234", "shop:fed9876"], &[], None, false), "another");
+        assert_eq!(answer(&["shop:abc1234", "shop:1234567"], &[], None, false), "another");
+        assert_eq!(answer(&["shop:abc1234", "shop:old"], &[], Some("shop:abc1234"), false), "another");
+        assert_eq!(answer(&["envoy:fed9876", "shop:abc1234"], &[], None, false), "ours");
+    }
+}

@@ -1,0 +1,127 @@
+//! What a snapshot of a pod cannot tell: how it has behaved since the step began.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use super::Clock;
+use super::objects::{Pod, Running};
+use crate::model::{Cause, Moment};
+
+/// Since when something has held without a break.
+#[derive(Debug)]
+pub(super) struct Streak<T>(Option<(T, Moment)>);
+
+impl<T> Default for Streak<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: PartialEq> Streak<T> {
+    pub fn since(&mut self, state: Option<T>, now: Moment) -> Option<Moment> {
+        if self.0.as_ref().map(|(held, _)| held) != state.as_ref() {
+            self.0 = state.map(|state| (state, now));
+        }
+        self.0.as_ref().map(|(_, since)| *since)
+    }
+}
+
+#[derive(Debug, Default)]
+struct ContainerMemory {
+    name: String,
+    crashes: u32,
+    before_the_step: u32,
+    /// Those from before the step, and those that it has lived down.
+    forgiven: u32,
+    /// The run that is up, by its restart count, and when it will have been up for `settle`.
+    settles: Option<(u32, Moment)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct PodMemory {
+    containers: Vec<ContainerMemory>,
+    ready: Streak<u32>,
+    ready_since: Option<Moment>,
+    pub running: Streak<()>,
+    pub suspect: Streak<Cause>,
+    /// Older kubelets drop the reason from their back-off message.
+    pub pull_errors: HashMap<String, String>,
+}
+
+pub(super) struct Look {
+    pub clock: Clock,
+    pub settle: Duration,
+    /// The pod was there before this step.
+    pub first: bool,
+    /// Crashes are no longer forgotten once the rollout has been complete.
+    pub forgiving: bool,
+}
+
+impl PodMemory {
+    pub fn update(&mut self, pod: &Pod, look: &Look) {
+        // Before this look's crashes are counted: they came after the time spent ready.
+        if look.forgiving && self.ready_since.is_some_and(|since| look.clock.now.since(since) >= look.settle) {
+            self.forgive();
+        }
+        for container in pod.containers() {
+            self.update_container(container, look);
+        }
+        let restarts = pod.containers().map(|container| container.status.restart_count).sum();
+        self.ready_since = self.ready.since(pod.is_ready().then_some(restarts), look.clock.now);
+    }
+
+    fn update_container(&mut self, container: Running<'_>, look: &Look) {
+        let Running { spec, status, .. } = container;
+        let index = self.containers.iter().position(|known| known.name == spec.name).unwrap_or_else(|| {
+            let forgiven = if look.first { container.crashes() } else { 0 };
+            self.containers.push(ContainerMemory {
+                name: spec.name.clone(),
+                before_the_step: forgiven,
+                forgiven,
+                ..ContainerMemory::default()
+            });
+            self.containers.len() - 1
+        });
+        let memory = &mut self.containers[index];
+        memory.crashes = memory.crashes.max(container.crashes());
+        memory.settles = status.state.running.as_ref().map(|run| match memory.settles {
+            Some(known) if known.0 == status.restart_count => known,
+            _ => {
+                // A node's clock is trusted only for what happened before mfd looked. Its times have whole seconds.
+                let age = run.started_at.filter(|_| look.first).and_then(|start| look.clock.cluster.duration_since(start).try_into().ok());
+                let left = (look.settle + Duration::from_secs(1)).saturating_sub(age.unwrap_or_default()).min(look.settle);
+                (status.restart_count, if left.is_zero() { Moment::default() } else { look.clock.now + left })
+            }
+        });
+        if let Some(waiting) = status.state.waiting.as_ref().filter(|waiting| waiting.reason == "ErrImagePull") {
+            self.pull_errors.insert(spec.name.clone(), waiting.message.clone());
+        }
+    }
+
+    pub fn forgive(&mut self) {
+        self.containers.iter_mut().for_each(|container| container.forgiven = container.crashes);
+    }
+
+    pub fn crashes_of(&self, container: &str) -> u32 {
+        self.containers.iter().find(|known| known.name == container).map_or(0, |known| known.crashes - known.forgiven)
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.containers.iter().any(|known| known.crashes > known.before_the_step)
+    }
+
+    pub fn crashes(&self) -> u32 {
+        self.containers.iter().map(|known| known.crashes - known.forgiven).max().unwrap_or(0)
+    }
+
+    /// When a ready pod counts as available. Being ready says nothing about a container with no probe,
+    /// and little about one that has just crashed.
+    pub fn available_at(&self, pod: &Pod, settle: Duration) -> Option<Moment> {
+        let ready_since = self.ready_since?;
+        let mut at = if self.crashes() > 0 && !settle.is_zero() { ready_since + settle } else { Moment::default() };
+        for container in pod.containers().filter(|container| !container.runs_once && container.spec.readiness_probe.is_none()) {
+            at = at.max(self.containers.iter().find(|known| known.name == container.spec.name)?.settles?.1);
+        }
+        Some(at)
+    }
+}

@@ -1,0 +1,188 @@
+//! Why one pod is not serving, and whether that looks fatal.
+
+use super::memory::PodMemory;
+use super::objects::{Endpoint, Pod, Probe, Running, StateDetail};
+use super::shelf::Surroundings;
+use crate::model::{Cause, LogSource, clip};
+
+/// How registries and runtimes say that an image does not exist, as opposed to being out of reach.
+const NO_SUCH_IMAGE: [&str; 5] = ["not found", "manifest unknown", "name unknown", "does not exist", "no matching manifest"];
+const MOST_DETAIL_BYTES: usize = 600;
+const FATAL_CRASHES: u32 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Gravity {
+    /// It never fails a rollout early.
+    Passing,
+    /// It starts the `fail_after` clock, but is not enough by itself.
+    Suspect,
+    /// It fails the rollout if it lasts.
+    Fatal,
+    Incurable,
+}
+
+#[derive(Debug)]
+pub(super) struct Trouble {
+    pub cause: Cause,
+    pub gravity: Gravity,
+    /// Says nothing particular to one pod, so that pods can be grouped by it.
+    pub detail: String,
+    pub log: Option<LogSource>,
+}
+
+impl Trouble {
+    fn new(cause: Cause, gravity: Gravity, detail: impl AsRef<str>) -> Self {
+        Self { cause, gravity, detail: clip(detail.as_ref(), MOST_DETAIL_BYTES), log: None }
+    }
+
+    fn with_log(self, pod: &Pod, container: Running<'_>, previous: bool) -> Self {
+        Self { log: Some(LogSource { pod: pod.metadata.name.clone(), container: container.spec.name.clone(), previous }), ..self }
+    }
+
+    pub fn is_crash(&self) -> bool {
+        matches!(self.cause, Cause::CrashLoop | Cause::OutOfMemory)
+    }
+}
+
+pub(super) fn diagnose(pod: &Pod, memory: &PodMemory, around: &Surroundings<'_>) -> Option<Trouble> {
+    let of_container = |container| cannot_start(container, memory).or_else(|| crashed(pod, container, memory));
+    let worst = pod.containers().filter_map(of_container).min_by_key(|trouble| std::cmp::Reverse(trouble.gravity));
+    if worst.is_some() || pod.is_ready() {
+        return worst;
+    }
+    unscheduled(pod).or_else(|| cannot_be_set_up(pod, around)).or_else(|| not_ready(pod))
+}
+
+/// The kubelet has the pod and has started nothing. Only events say why.
+pub(super) fn is_being_set_up(pod: &Pod) -> bool {
+    let is_creating = |waiting: &StateDetail| matches!(waiting.reason.as_str(), "ContainerCreating" | "PodInitializing");
+    let mut containers = pod.containers().peekable();
+    containers.peek().is_some() && containers.all(|container| container.status.state.waiting.as_deref().is_some_and(is_creating))
+}
+
+fn name(container: Running<'_>) -> String {
+    format!("{}container {}", if container.is_init { "init " } else { "" }, container.spec.name)
+}
+
+fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
+    let waiting = container.status.state.waiting.as_ref()?;
+    let fatal_if = |fatal| if fatal { Gravity::Fatal } else { Gravity::Passing };
+    let says = |message: &str| format!("{} cannot start: {message}", name(container));
+    Some(match waiting.reason.as_str() {
+        "InvalidImageName" => Trouble::new(Cause::ImagePull, Gravity::Incurable, says(&waiting.message)),
+        "ErrImageNeverPull" => Trouble::new(Cause::ImagePull, Gravity::Fatal, says(&waiting.message)),
+        "ErrImagePull" | "ImagePullBackOff" | "ImageInspectError" | "RegistryUnavailable" => {
+            let kept = waiting.message.split_once("ErrImagePull: ").map(|(_, error)| error);
+            let error = kept.or(memory.pull_errors.get(&container.spec.name).map(String::as_str)).unwrap_or(&waiting.message);
+            let missing = NO_SUCH_IMAGE.iter().any(|phrase| error.to_lowercase().contains(phrase));
+            // Runtimes wrap the registry's answer in layers that each repeat the image's name.
+            let answer = error.rsplit_once("\": ").map_or(error, |(_, answer)| answer);
+            let answer = answer.strip_prefix(&format!("{}: ", container.spec.image)).unwrap_or(answer);
+            Trouble::new(Cause::ImagePull, fatal_if(missing), format!("{} cannot pull {}: {answer}", name(container), container.spec.image))
+        }
+        "CreateContainerConfigError" => {
+            let cache_lags = ["failed to sync", "timed out"].iter().any(|phrase| waiting.message.contains(phrase));
+            Trouble::new(Cause::ConfigError, fatal_if(!cache_lags), says(&waiting.message))
+        }
+        "CreateContainerError" => {
+            Trouble::new(Cause::ConfigError, fatal_if(waiting.message.contains("no command specified")), says(&waiting.message))
+        }
+        _ => return None,
+    })
+}
+
+fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
+    let status = container.status;
+    let crashes = memory.crashes_of(&container.spec.name);
+    let is_down = container.crashes() > status.restart_count;
+    let has_succeeded = container.runs_once && status.state.terminated.is_some() && !is_down;
+    if has_succeeded || (crashes == 0 && !is_down) {
+        return None;
+    }
+    let gravity = match crashes {
+        0 => Gravity::Passing,
+        FATAL_CRASHES.. => Gravity::Fatal,
+        _ => Gravity::Suspect,
+    };
+    let name = name(container);
+    let (cause, detail) = match status.state.terminated.as_ref().or(status.last_state.terminated.as_ref()) {
+        Some(end) if end.reason == "OOMKilled" => {
+            let limit = container.spec.resources.limits.memory.as_ref();
+            let limit = limit.map_or("it has no memory limit".to_owned(), |limit| format!("its memory limit is {limit}"));
+            (Cause::OutOfMemory, format!("{name} runs out of memory (OOMKilled): {limit}"))
+        }
+        Some(end) if matches!(end.reason.as_str(), "StartError" | "ContainerCannotRun") => {
+            (Cause::CrashLoop, format!("{name} cannot run: {}", end.message))
+        }
+        Some(end) => (Cause::CrashLoop, format!("{name} exits with code {}{}", end.exit_code, meaning(end.exit_code))),
+        None => (Cause::CrashLoop, format!("{name} restarts")),
+    };
+    Some(Trouble::new(cause, gravity, detail).with_log(pod, container, status.state.running.is_some()))
+}
+
+fn meaning(exit_code: i32) -> &'static str {
+    match exit_code {
+        0 => ", and should keep running",
+        126 => " (not executable)",
+        127 => " (command not found)",
+        137 => " (SIGKILL: a failed liveness probe, or memory)",
+        139 => " (segmentation fault)",
+        143 => " (SIGTERM: often a failed liveness probe)",
+        _ => "",
+    }
+}
+
+fn unscheduled(pod: &Pod) -> Option<Trouble> {
+    let condition = pod.status.conditions.when_false("PodScheduled")?;
+    let reason = condition.message.split(" preemption:").next().unwrap_or_default();
+    Some(Trouble::new(Cause::Unschedulable, Gravity::Passing, format!("no node takes the pod: {reason}")))
+}
+
+fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<Trouble> {
+    // Pulling begins only after the volumes are mounted, so it outdates their failures.
+    if !is_being_set_up(pod) || around.last_event(&pod.metadata.uid, &["Pulling", "Pulled"]).is_some() {
+        return None;
+    }
+    let event = around.last_event(&pod.metadata.uid, &["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"])?;
+    let message = event.message.to_lowercase();
+    // Every new namespace lacks kube-root-ca.crt for a moment.
+    let names_config = ["secret \"", "configmap \""].iter().any(|phrase| message.contains(phrase)) && !message.contains("kube-root-ca.crt");
+    Some(if (names_config && message.contains("not found")) || message.contains("references non-existent") {
+        Trouble::new(Cause::ConfigError, Gravity::Fatal, &event.message)
+    } else if event.reason == "FailedCreatePodSandBox" {
+        Trouble::new(Cause::NotReady, Gravity::Passing, "the node cannot create the pod's sandbox")
+    } else {
+        Trouble::new(Cause::VolumeError, Gravity::Passing, &event.message)
+    })
+}
+
+fn not_ready(pod: &Pod) -> Option<Trouble> {
+    let passing = |detail: String| Trouble::new(Cause::NotReady, Gravity::Passing, detail);
+    if let Some(container) = pod.containers().find(|container| container.status.state.running.is_some() && !container.status.ready) {
+        let state = match &container.spec.readiness_probe {
+            _ if container.is_init && container.runs_once => "has not finished".to_owned(),
+            _ if container.status.started == Some(false) => "has not passed its startup probe".to_owned(),
+            Some(probe) => format!("has not passed its readiness probe ({})", describe(probe)),
+            None => "is not ready".to_owned(),
+        };
+        return Some(passing(format!("{} {state}", name(container))).with_log(pod, container, false));
+    }
+    if pod.status.phase != "Running" {
+        return Some(passing(if pod.spec.node_name.is_some() { "the pod is starting" } else { "the pod is not scheduled yet" }.to_owned()));
+    }
+    let gate = pod.spec.readiness_gates.iter().find(|gate| pod.status.conditions.when_true(&gate.condition_type).is_none());
+    Some(passing(match gate {
+        Some(gate) => format!("the readiness gate {} is not true", gate.condition_type),
+        None => "the pod is not ready although its containers are: its node may be lost".to_owned(),
+    }))
+}
+
+fn describe(probe: &Probe) -> String {
+    let port = |endpoint: &Endpoint| endpoint.port.as_str().map_or_else(|| endpoint.port.to_string(), str::to_owned);
+    match (&probe.http_get, &probe.tcp_socket, &probe.grpc) {
+        (Some(http), ..) => format!("GET {} on port {}", http.path.split('?').next().unwrap_or_default(), port(http)),
+        (_, Some(tcp), _) => format!("TCP port {}", port(tcp)),
+        (.., Some(grpc)) => format!("gRPC port {}", port(grpc)),
+        _ => "a command".to_owned(),
+    }
+}
