@@ -1,1 +1,17 @@
+//! Tests of the binary. Those that need the lab are ignored unless scripts/test runs them.
+#![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+mod support;
+
+mod action;
+mod credentials;
+mod errors;
+mod github;
+mod guards;
+mod kinds;
+mod marks;
+mod pipeline;
+mod registry;
+mod rollback;
+mod under_act;
+mod waiting;

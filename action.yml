@@ -1,0 +1,173 @@
+name: mfd
+description: Mark a commit for deployment, wait until Kubernetes really serves it, and roll back if it does not
+branding:
+  icon: check-circle
+  color: green
+
+# Each input is the flag of the same name. Defaults live in mfd, so that deploy.yaml can override them.
+inputs:
+  command:
+    description: "What to run: deploy (the default), wait, mark, rollback, hold, unhold, plan, validate, status, history and others"
+  step:
+    description: Only this step, or this parallel block; several may be listed
+  from:
+    description: Start at this step
+  dry-run:
+    description: Run every check and say what would happen, but change nothing
+  pause-ok:
+    description: Exit 0, not 3, at a manual gate
+  force:
+    description: Override the guards
+  commit:
+    description: "The commit, whole or abbreviated [default: the one that the workflow runs for]"
+  image-version:
+    description: Which build of the commit
+  digest:
+    description: The image's digest, which the mark keeps
+  image:
+    description: The exact image, in place of deploy.yaml's
+  config:
+    description: "The pipeline's file [default: deploy.yaml]"
+  service:
+    description: The service's name
+  git-url:
+    description: "The remote that keeps the marks [default: the workflow's repository, else origin]"
+  tag-prefix:
+    description: What every tag's name starts with
+  var:
+    description: "Values for {NAME} in deploy.yaml, as one NAME=VALUE a line"
+  context:
+    description: "A kube context; several may be listed [default: the current one]"
+  namespace:
+    description: "The namespace [default: the context's]"
+  workloads:
+    description: Workloads, in place of the step's targets
+  selector:
+    description: A label selector, in place of the step's targets
+  kinds:
+    description: "The kinds that the selector applies to [default: deployment, statefulset, daemonset, rollout]"
+  mark:
+    description: Push a deploy tag
+  apply:
+    description: What mfd itself changes in the cluster
+  wait-for-deployment:
+    description: Wait until the version is serving
+  timeout:
+    description: How long to wait
+  warn:
+    description: Warn at this percentage of the timeout
+  runbook:
+    description: A link for the warning about a stuck rollout
+  arrival-timeout:
+    description: How long the version may take to reach the workload's template; 0 for no limit
+  healthcheck-timeout:
+    description: How long the new pods may run without being ready; 0 for no limit
+  blind-timeout:
+    description: How long a cluster may stay out of reach
+  settle:
+    description: How long a container with no readiness probe must stay up
+  fail-after:
+    description: How long a fatal-looking cause must last
+  bounce-margin-factor:
+    description: The share of the desired pods that must be available
+  require-pods:
+    description: Fail a workload that has no replicas
+  pod-logs:
+    description: Put the last log lines of failing containers in reports
+  time-before-first-diagnosis:
+    description: When to print the first diagnosis of a slow rollout
+  diagnosis-interval:
+    description: The time between diagnoses
+  polling-interval:
+    description: The time between reads for a role that may not watch
+  auto-rollback:
+    description: Restore the last good version after a failure, a timeout or a cancel
+  auto-certify-delay:
+    description: How long to keep watching after the rollout
+  auto-rollback-delay:
+    description: The countdown before a rollback that an alarm or an operator could still avert
+  auto-abandon-delay:
+    description: How long an operator has to go forward again after a rollback
+  verify-image-exists:
+    description: Refuse the step unless the registry has the image
+  follow-ref:
+    description: A ref to keep at the marked commit, for Argo CD or Flux to track
+  keep-marks:
+    description: Delete all but this many marks after a step; 0 keeps all
+  github-deployment:
+    description: Record the step as a GitHub Deployment
+  environment:
+    description: The GitHub environment of that Deployment
+  environment-url:
+    description: Where the deployed service can be reached
+  result-file:
+    description: Write the result as JSON to this file
+  verbose:
+    description: Print every request
+  kubeconfig:
+    description: "A kubeconfig's path, or its content, plain or in base64 [default: KUBECONFIG, then ~/.kube/config, then the pod's account]"
+  oidc-audience:
+    description: Send the job's OIDC token, for this audience, to clusters whose user has no credentials
+  aws-role-arn:
+    description: "For EKS: the role to assume with the job's OIDC token"
+  gcp-workload-identity-provider:
+    description: "For GKE: the workload identity provider's full name"
+  gcp-service-account:
+    description: "For GKE: a service account to act as"
+  azure-client-id:
+    description: "For AKS: the application that trusts the job's OIDC token"
+  azure-tenant-id:
+    description: "For AKS: that application's tenant"
+  github-token:
+    description: The token for GitHub's API
+    default: ${{ github.token }}
+  app-id:
+    description: A GitHub App to act as, in place of the token
+  app-key:
+    description: "That App's private key, in PEM [default: MFD_APP_KEY]"
+  registry-username:
+    description: "The user for the image registry [default: the Docker config's]"
+  registry-password:
+    description: "That user's password [default: MFD_REGISTRY_PASSWORD]"
+  ca-file:
+    description: More CA certificates to trust, in PEM
+  deploy-group:
+    description: "The deploy group, for the commands that take one; `step` means the same"
+  current:
+    description: Wait for the template that is there now, whatever its version
+  all-deploy-groups:
+    description: Every deploy group
+  previous:
+    description: Go back to the last good version before the marked one
+  hold:
+    description: Also put the groups on hold
+  reason:
+    description: Why; every refused run shows it
+  sha-only:
+    description: Print the commit alone, even if the mark has an image version
+  json:
+    description: Print JSON
+  limit:
+    description: "The most marks to list for each group [default: 20]"
+
+outputs:
+  outcome:
+    description: How the run ended, such as deployed, rolled-back or paused
+  cause:
+    description: Why it did not succeed, such as crash-loop
+  tag:
+    description: The last mark of the step that failed, else of the last step that ran
+  previous-commit:
+    description: The last good commit when that step began
+  previous-image:
+    description: The last good image when that step began
+  next-step:
+    description: The first step behind a manual gate
+  result:
+    description: The whole result, as JSON
+
+runs:
+  using: docker
+  image: Dockerfile
+  entrypoint: /usr/local/bin/mfd-action
+  post-entrypoint: /usr/local/bin/mfd-action-post

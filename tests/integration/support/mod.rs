@@ -1,0 +1,35 @@
+pub mod github;
+pub mod issuer;
+pub mod lab;
+mod process;
+mod project;
+pub mod proxy;
+pub mod server;
+
+use std::time::{Duration, Instant};
+
+pub use process::Mfd;
+pub use project::Project;
+
+/// Only a hang reaches this. No test asserts how long something takes.
+pub const PATIENCE: Duration = Duration::from_secs(240);
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+#[track_caller]
+pub fn output_of(command: &mut std::process::Command, input: &str) -> String {
+    use std::io::Write;
+    use std::process::Stdio;
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
