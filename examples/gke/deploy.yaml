@@ -1,0 +1,10 @@
+# The target names no context, so it uses the one that the workflow has just written.
+service: shop
+image: ghcr.io/acme/shop:{sha}
+defaults:
+  apply: image
+  auto_rollback: true
+pipeline:
+  - step: prod
+    targets:
+      - {namespace: shop, workloads: [deployment/web]}
