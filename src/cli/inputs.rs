@@ -24,8 +24,8 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
     let name = inputs.get("command").map_or(DEFAULT_COMMAND, String::as_str);
     let commands = || cli.get_subcommands().filter(|command| !["action", "help", "completions"].contains(&command.get_name()));
     let command = commands().find(|command| command.get_name() == name || command.get_all_aliases().any(|alias| alias == name));
-    let command = command
-        .ok_or_else(|| Problem::invalid(format!("there is no command `{name}`"), did_you_mean(name, commands().map(Command::get_name))))?;
+    let names = || commands().flat_map(Command::get_name_and_visible_aliases);
+    let command = command.ok_or_else(|| Problem::invalid(format!("there is no command `{name}`"), did_you_mean(name, names())))?;
 
     let mut words = vec!["mfd".to_owned(), command.get_name().to_owned()];
     for (input, value) in inputs.iter().filter(|(input, _)| *input != "command") {

@@ -96,6 +96,11 @@ impl<'a> Narrator<'a> {
                 self.said.insert(subject, state);
             }
         }
+        for Suggestion { purpose, command } in advice::free(views) {
+            if self.said.insert(command.clone(), String::new()).is_none() {
+                self.say(format!("{purpose}: {command}"));
+            }
+        }
         let (ready, desired) = progress::pods(views);
         self.bar.set_length(desired.into());
         self.bar.set_position(ready.into());

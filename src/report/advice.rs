@@ -68,19 +68,26 @@ impl Again<'_> {
     }
 }
 
-/// For the workloads that are still awaited: how to look at them, and how to free them.
-pub fn inspect(targets: &[TargetView]) -> Vec<Suggestion> {
+fn awaited(targets: &[TargetView]) -> impl Iterator<Item = (&TargetView, &WorkloadView)> {
     let seen = targets.iter().filter(|target| !matches!(target.verdict, Verdict::Blind | Verdict::Unknown));
-    let awaited = seen.flat_map(|target| target.awaited().map(move |workload| (target, workload)));
-    awaited.take(MOST_WORKLOADS).flat_map(|(target, workload)| inspect_one(target, workload)).collect()
+    seen.flat_map(|target| target.awaited().map(move |workload| (target, &**workload)))
+}
+
+/// For the workloads that cannot go on until pods are deleted.
+pub fn free(targets: &[TargetView]) -> impl Iterator<Item = Suggestion> {
+    awaited(targets).filter(|(_, workload)| !workload.blocking_pods.is_empty()).take(MOST_WORKLOADS).map(|(target, workload)| {
+        let pods: Vec<&str> = workload.blocking_pods.iter().take(5).map(String::as_str).collect();
+        kubectl("Free it", target, &[&["delete", "pod"], &pods[..]].concat())
+    })
+}
+
+/// For the workloads that are still awaited: how to free them, and how to look at them.
+pub fn inspect(targets: &[TargetView]) -> Vec<Suggestion> {
+    free(targets).chain(awaited(targets).take(MOST_WORKLOADS).flat_map(|(target, workload)| inspect_one(target, workload))).collect()
 }
 
 fn inspect_one(target: &TargetView, workload: &WorkloadView) -> Vec<Suggestion> {
     let mut suggestions = Vec::new();
-    if !workload.blocking_pods.is_empty() {
-        let pods: Vec<&str> = workload.blocking_pods.iter().take(5).map(String::as_str).collect();
-        suggestions.push(kubectl("Free it", target, &[&["delete", "pod"], &pods[..]].concat()));
-    }
     if let Some(log) = workload.findings.iter().find_map(|finding| finding.log.as_ref()) {
         let previous: &[&str] = if log.previous { &["--previous"] } else { &[] };
         suggestions.push(kubectl("Read the log", target, &[&["logs", &log.pod, "-c", &log.container], previous].concat()));

@@ -96,7 +96,8 @@ fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory) -> Option<Trou
     let crashes = memory.crashes_of(&container.spec.name);
     let is_down = container.crashes() > status.restart_count;
     let has_succeeded = container.runs_once && status.state.terminated.is_some() && !is_down;
-    if has_succeeded || (crashes == 0 && !is_down) {
+    let was_looping = !status.ready && status.restart_count >= FATAL_CRASHES;
+    if has_succeeded || (crashes == 0 && !is_down && !was_looping) {
         return None;
     }
     let gravity = match crashes {

@@ -68,6 +68,15 @@ fn a_missing_optional_permission_is_one_warning_that_names_it() {
 }
 
 #[test]
+fn a_ruleset_against_claims_leaves_plain_marks() {
+    let project = Project::with(PIPELINE);
+    let (commit, github) = (project.commit(), project.github());
+    github.refuse_refs("refs/mfd/");
+    project.action("action", &github, &commit).run().ends(0, "marked").says("refuses refs/mfd/");
+    assert_eq!(project.marks("prod"), [commit]);
+}
+
+#[test]
 fn reports_that_hang_change_no_verdict() {
     let project = Project::with(PIPELINE);
     let (commit, github) = (project.commit(), project.github());
@@ -156,7 +165,7 @@ fn the_check_run_shows_progress_the_warning_and_the_diagnosis_while_the_step_wai
         github.check_runs().first().is_some_and(|check| check["status"] == "in_progress" && check["output"].to_string().contains(text))
     };
     until("the live report", || ["0/1 ready", "timeout has passed", "waiting for database"].iter().all(shows));
-    until("a poll of the marks that costs nothing", || github.requests().iter().filter(|(_, status)| *status == 304).count() > 2);
+    until("a poll of the marks that costs nothing", || github.requests().len() > github.quota_used() + 2);
     space.release(&commit);
     run.finish().ends(0, "deployed");
     assert_eq!(github.check_runs()[0]["conclusion"], "success");

@@ -122,7 +122,10 @@ impl Eks {
         (settings.signature_location, settings.expires_in) = (SignatureLocation::QueryParams, Some(Duration::from_secs(60)));
         let url = format!("{}?Action=GetCallerIdentity&Version=2011-06-15", self.regional_endpoint());
         let signed = self.sign(keys, time, settings, ("GET", &url), ("x-k8s-aws-id", &self.cluster), "")?;
-        let url = signed.params().iter().fold(url.clone(), |url, (name, value)| format!("{url}&{name}={}", encode(value)));
+        let mut params = signed.params().to_vec();
+        // Last, where botocore has it.
+        params.sort_by_key(|(name, _)| *name == "X-Amz-Signature");
+        let url = params.iter().fold(url.clone(), |url, (name, value)| format!("{url}&{name}={}", encode(value)));
         Ok(format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(url)).into())
     }
 
@@ -143,5 +146,32 @@ impl Eks {
             Ok(sign(request, &params.into())?.into_parts().0)
         };
         signed().map_err(|error| ApiError::Credentials(format!("cannot sign the request to {STS}: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The URLs are from botocore 1.45.8's `generate_presigned_url`, for the same key and time.
+    #[test]
+    fn a_token_holds_the_url_that_botocore_presigns() {
+        const FRONT: &str = "https://sts.eu-west-1.amazonaws.com/?Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Algorithm=AWS4-HMAC-SHA256\
+            &X-Amz-Credential=AKIDEXAMPLE%2F20261225%2Feu-west-1%2Fsts%2Faws4_request&X-Amz-Date=20261225T100000Z&X-Amz-Expires=60\
+            &X-Amz-SignedHeaders=host%3Bx-k8s-aws-id";
+        let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_192_800);
+        for (session, rest) in [
+            (None, "X-Amz-Signature=700cb76daa5989b002410ab5e7b3c764f2acb40e0bc6c477fecea27bab22cefb"),
+            (
+                Some("session/token+with=signs".to_owned()),
+                "X-Amz-Security-Token=session%2Ftoken%2Bwith%3Dsigns&X-Amz-Signature=463e4bb547950e02a54842906c6ddfe15116c9f2d56c5739456bb9da9b06211d",
+            ),
+        ] {
+            let keys = Credentials::new("AKIDEXAMPLE", "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY", session, None, "test");
+            let eks = Eks { cluster: "shop".into(), region: "eu-west-1".into(), keys: Keys::Fixed(keys.clone()), role: None };
+            let token = eks.presign(&keys, time).unwrap();
+            let url = BASE64_URL_SAFE_NO_PAD.decode(token.expose().strip_prefix("k8s-aws-v1.").unwrap()).unwrap();
+            assert_eq!(String::from_utf8(url).unwrap(), format!("{FRONT}&{rest}"));
+        }
     }
 }

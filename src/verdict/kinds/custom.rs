@@ -26,7 +26,7 @@ impl TryFrom<Value> for Custom {
 
     fn try_from(body: Value) -> serde_json::Result<Self> {
         let listed = body["status"]["conditions"].as_array().into_iter().flatten();
-        let conditions = Conditions(listed.filter_map(|condition| Condition::deserialize(condition).ok()).collect());
+        let conditions = Conditions(listed.map(read_condition).collect());
         let own = Template::from_value(&body["spec"]["template"]).ok().filter(|template| !template.images.is_empty());
         let containers = Vec::from_iter(body["spec"]["image"].as_str().map(|image| json!({"image": image})));
         let template = match own {
@@ -34,6 +34,19 @@ impl TryFrom<Value> for Custom {
             None => Template::from_value(&json!({"metadata": {"labels": body["metadata"]["labels"]}, "spec": {"containers": containers}}))?,
         };
         Ok(Self { metadata: Meta::deserialize(&body["metadata"])?, conditions, template, body })
+    }
+}
+
+/// Nothing holds a custom resource to the usual types.
+fn read_condition(condition: &Value) -> Condition {
+    let text = |key: &str| condition[key].as_str().unwrap_or_default().to_owned();
+    let status = condition["status"].as_bool().map_or_else(|| text("status"), |is_true| if is_true { "True" } else { "False" }.to_owned());
+    Condition {
+        kind: text("type"),
+        status,
+        reason: text("reason"),
+        message: text("message"),
+        observed_generation: condition["observedGeneration"].as_i64(),
     }
 }
 

@@ -43,6 +43,10 @@ impl Checks {
         Ok(Response::json(200, public(run)))
     }
 
+    pub fn get(&mut self, call: &Call) -> Answer {
+        Ok(Response::json(200, public(call.find("check_run_id", &mut self.runs)?)))
+    }
+
     pub fn list(&self, git: &Git, call: &Call) -> Answer {
         let commit = commits::require(git, call.argument("ref"))?;
         // By default GitHub shows only the latest run of each name.

@@ -72,6 +72,7 @@ impl Service {
             "apps/create-installation-access-token" => access.mint_token(call),
             "apps/get-repo-installation" => access.installation(),
             "checks/create" => checks.create(git, call),
+            "checks/get" => checks.get(call),
             "checks/list-for-ref" => checks.list(git, call),
             "checks/update" => checks.update(call),
             "git/create-ref" => refs.create(git, call, may_write_workflows),
