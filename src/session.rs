@@ -20,6 +20,8 @@ pub struct Session {
     pub registries: Registries,
     pub github: Option<Arc<GitHub>>,
     pub publisher: Option<Publisher>,
+    /// This is the post step, which starts nothing new.
+    pub resumes: bool,
     /// Tells this run's claims from all others.
     pub run: String,
     pub actor: String,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::try_join_all;
+use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use jiff::Timestamp;
@@ -56,10 +56,9 @@ pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<BTreeMap<S
 }
 
 async fn write_all(job: &Job<'_>, write: &Write<'_>, is_dry: bool) -> Result<Vec<Written>, Problem> {
-    // A failure in one cluster must not cut off a write to another, least of all in a rollback.
-    let results =
-        futures::future::join_all(job.sites.iter().map(async |site| Writer { job, site, write, is_dry }.write_site().await)).await;
-    let written: Vec<Written> = results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
+    // One failure must not cut off the other writes, least of all in a rollback.
+    let results = join_all(job.sites.iter().map(async |site| Writer { job, site, write, is_dry }.write_site().await)).await;
+    let written: Vec<Written> = results.into_iter().flatten().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect();
     if written.is_empty() {
         let repository = write.want.image.as_ref().map(|image| image.repository()).unwrap_or_default();
         return Err(Problem::invalid(
@@ -72,12 +71,12 @@ async fn write_all(job: &Job<'_>, write: &Write<'_>, is_dry: bool) -> Result<Vec
 }
 
 impl Writer<'_> {
-    async fn write_site(&self) -> Result<Vec<Written>, Problem> {
-        let kinds = self.site.resources.iter().map(async |(resource, names)| {
-            let objects = self.read_all(resource, names).await?;
-            stream::iter(objects).map(|object| self.write_one(resource, object)).buffered(AT_ONCE).try_collect::<Vec<_>>().await
+    async fn write_site(&self) -> Vec<Result<Option<Written>, Problem>> {
+        let kinds = self.site.resources.iter().map(async |(resource, names)| match self.read_all(resource, names).await {
+            Ok(objects) => stream::iter(objects).map(|object| self.write_one(resource, object)).buffered(AT_ONCE).collect().await,
+            Err(problem) => vec![Err(problem)],
         });
-        Ok(try_join_all(kinds).await?.into_iter().flatten().flatten().collect())
+        join_all(kinds).await.into_iter().flatten().collect()
     }
 
     async fn get(&self, path: &str, what: &str) -> Result<Value, Problem> {

@@ -124,6 +124,7 @@ impl Globals {
             registries: Registries { http, console: console.clone(), login, github_token: token },
             actor: runner.actor.clone().or_else(|| env("SUDO_USER")).or_else(|| env("USER")).unwrap_or_else(|| "unknown".to_owned()),
             repeated_flags: repeated(given),
+            resumes: phase == Phase::Post,
             console,
             runner,
             journal,

@@ -80,13 +80,18 @@ impl Access {
         }
         match given {
             // What is neither a file nor readable content may still be a mangled secret.
-            Some(value) if merged.is_none() && (value.expose().len() > 200 || value.expose().contains(char::is_whitespace)) => {
+            Some(value) if merged.is_none() && !looks_like_a_path(value.expose()) => {
                 Err(missing("the kubeconfig is neither a file nor a kubeconfig's content, plain or in base64"))
             }
             Some(value) if merged.is_none() => Err(missing(&format!("the kubeconfig {} does not exist", value.expose()))),
             _ => Ok(merged),
         }
     }
+}
+
+fn looks_like_a_path(value: &str) -> bool {
+    let has_the_form = value.starts_with(['/', '.', '~']) || [".yaml", ".yml", "config"].iter().any(|ending| value.ends_with(ending));
+    has_the_form && value.len() <= 200 && !value.contains('\n')
 }
 
 fn content(value: &str) -> Option<String> {

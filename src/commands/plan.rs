@@ -26,10 +26,7 @@ impl PrintPlan {
         let mut stages: Vec<Value> = Vec::new();
         for stage in &plan.stages {
             let steps: Vec<&Step> = stage.steps.iter().filter(|step| !step.is_skipped()).collect();
-            let jobs: Vec<Value> = steps
-                .iter()
-                .map(|step| json!({"step": step.name(), "environment": step.environment.as_deref().unwrap_or(step.name())}))
-                .collect();
+            let jobs: Vec<Value> = steps.iter().map(|step| json!({"step": step.name(), "environment": step.environment})).collect();
             let steps: Vec<Value> = steps.iter().map(|step| describe(step, &want)).collect();
             // GitHub fails a job whose matrix is empty, so a stage with nothing to run leaves only its gate.
             match stages.last_mut() {

@@ -78,15 +78,15 @@ impl Rollback {
         }
 
         let mut wants = BTreeMap::new();
-        for ledger in &ledgers {
+        for ledger in ledgers.iter().filter(|_| !session.resumes) {
             wants.insert(
                 ledger.group.name.clone(),
                 Want { version: Some(self.choose(ledger, asked.version.as_ref()).await?), ..asked.clone() },
             );
         }
         // First, so that no deploy can slip in behind the rollback.
-        for ledger in ledgers.iter().filter(|_| self.hold) {
-            hold::put(session, ledger, "put on hold by a rollback").await?;
+        for step in steps().filter(|_| self.hold && !session.resumes) {
+            hold::put(session, &project.ledger(&project.remote().await?, step), "put on hold by a rollback").await?;
         }
         Ok(Order { plan, want: asked, wants, remote, purpose: Purpose::Rollback, steps_are_named: true, force: self.force, dry_run: false }
             .into())

@@ -201,7 +201,16 @@ impl DeployFile {
         let mut variables = variables.clone();
         variables.set("step", name);
         let targets = targets::read(settings.node("targets"), &request.target, &variables)?;
-        Draft { group, place, settings, variables, image: self.root.get("image"), manner: request.manner }.finish(targets)
+        Draft {
+            group,
+            place,
+            settings,
+            variables,
+            image: self.root.get("image"),
+            manner: request.manner,
+            is_asked_for: !request.steps.only.is_empty(),
+        }
+        .finish(targets)
     }
 }
 

@@ -76,8 +76,8 @@ pub struct Step {
     pub diagnosis_interval: Duration,
     pub pod_logs: bool,
     pub runbook: Option<String>,
-    /// The GitHub environment to record a Deployment in.
-    pub environment: Option<String>,
+    pub records_deployment: bool,
+    pub environment: String,
     pub environment_url: Option<String>,
 }
 

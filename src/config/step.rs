@@ -29,6 +29,8 @@ pub(super) struct Draft<'a> {
     pub variables: Variables,
     pub image: Option<&'a Node>,
     pub manner: Manner,
+    /// By its name, so that a command for one group takes it even if the pipeline skips it.
+    pub is_asked_for: bool,
 }
 
 pub(super) fn is_build_step(name: &str) -> bool {
@@ -36,12 +38,9 @@ pub(super) fn is_build_step(name: &str) -> bool {
 }
 
 impl Draft<'_> {
-    pub fn is_pipeline_step(&self) -> bool {
-        matches!(self.manner, Manner::Pipeline | Manner::Inspect)
-    }
-
     pub fn finish(self, targets: Vec<Target>) -> Result<Step, Problem> {
         let Self { settings, variables, manner, .. } = &self;
+        let may_skip = *manner == Manner::Pipeline || !self.is_asked_for;
         let is_paasta = *manner == Manner::Mark;
         let duration = |key, seconds| Ok::<_, Problem>(settings.get(key, Node::duration)?.unwrap_or(Duration::from_secs(seconds)));
         let limit = |key, seconds| Ok::<_, Problem>(Some(duration(key, seconds)?).filter(|span| !span.is_zero()));
@@ -55,12 +54,12 @@ impl Draft<'_> {
             _ => Apply::None,
         };
         let marks = settings.is_on("mark", true)?;
-        let records_deployment = settings.is_on("github_deployment", marks || apply != Apply::None)?;
+
         let step = Step {
             place: self.place.clone(),
-            disabled: self.is_pipeline_step() && settings.is_on("disabled", false)?,
-            is_build: self.is_pipeline_step() && is_build_step(&self.group.name) && targets.is_empty(),
-            ignore_failure: self.is_pipeline_step() && settings.is_on("ignore_failure", false)?,
+            disabled: may_skip && settings.is_on("disabled", false)?,
+            is_build: may_skip && is_build_step(&self.group.name) && targets.is_empty(),
+            ignore_failure: matches!(manner, Manner::Pipeline | Manner::Inspect) && settings.is_on("ignore_failure", false)?,
             marks,
             follow_ref: text("follow_ref")?,
             keep_marks: settings.get("keep_marks", Node::count)?.filter(|keep| *keep > 0).map(|keep| keep as usize),
@@ -92,7 +91,8 @@ impl Draft<'_> {
             diagnosis_interval: duration("diagnosis_interval", 60)?.max(Duration::from_secs(1)),
             pod_logs: settings.is_on("pod_logs", true)?,
             runbook: text("runbook")?,
-            environment: Some(text("environment")?.unwrap_or_else(|| self.group.name.clone())).filter(|_| records_deployment),
+            records_deployment: settings.is_on("github_deployment", marks || apply != Apply::None)?,
+            environment: text("environment")?.unwrap_or_else(|| self.group.name.clone()),
             environment_url: text("environment_url")?,
             group: self.group.clone(),
             variables: variables.clone(),

@@ -201,9 +201,8 @@ fn open_page(session: &Session, order: &Order, step: &Step, first: Status) -> Op
     let commit =
         order.want_of(step).commit().filter(|commit| is_this_repository && commit.is_whole()).or(session.runner.commit.as_ref())?;
     let name = ["mfd:"].into_iter().chain(order.plan.service.as_deref()).chain([step.name()]).collect::<Vec<_>>().join(" ");
-    let is_production =
-        order.plan.production.as_ref().map_or(step.environment.as_deref() == Some("production"), |production| *production == step.group);
-    let environment = step.environment.clone().filter(|_| order.purpose != Purpose::Wait);
+    let is_production = order.plan.production.as_ref().map_or(step.environment == "production", |production| *production == step.group);
+    let environment = Some(step.environment.clone()).filter(|_| step.records_deployment && order.purpose != Purpose::Wait);
     let (environment_url, is_transient) = (step.environment_url.clone(), !step.marks);
     let publication = Publication {
         step: step.name().to_owned(),

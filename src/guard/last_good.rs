@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
-use crate::mark::{History, Standing};
+use crate::mark::{History, Mark, Standing};
 use crate::model::{Commit, Image, Snapshot, Target, TargetView, Verdict, Version, Want};
 use crate::verdict::runs;
 
@@ -35,7 +35,14 @@ pub(super) async fn find(job: &Job<'_>, history: &History, views: &[TargetView])
     if history.last_good(None, now).is_some_and(|good| Some(&good.version) == ours && history.standing(good, now) == Standing::Verified) {
         return None;
     }
-    Some(LastGood { want: want_of(job, &history.last_good(ours, now)?.version)?, is_marked: true })
+    // Nobody has vouched for a mark that was never waited for, so one that is visibly unwell is the last choice.
+    let is_unwell = |mark: &&Mark| {
+        let want = Want { version: Some(mark.version.clone()), ..Want::default() };
+        let mut unready = views.iter().flat_map(TargetView::awaited).filter_map(|workload| workload.template.as_ref());
+        history.standing(mark, now) == Standing::NotWaitedFor && unready.any(|template| runs(template, &want) == Some(true))
+    };
+    let good = history.good_marks(ours, now).take(MOST_CANDIDATES).min_by_key(is_unwell)?;
+    Some(LastGood { want: want_of(job, &good.version)?, is_marked: true })
 }
 
 fn want_of(job: &Job<'_>, version: &Version) -> Option<Want> {

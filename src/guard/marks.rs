@@ -11,7 +11,7 @@ pub async fn vet(job: &Job<'_>, history: &History) -> Result<(), Problem> {
     if job.order.purpose != Purpose::Deploy {
         return Ok(());
     }
-    if history.newest().is_some_and(|newest| newest.version == *version) {
+    if history.newest().is_some_and(|newest| newest.version == *version) && !history.is_rolled_back(version) {
         job.warn(format!("{version} is already marked, and is marked again"));
         return Ok(());
     }
@@ -30,14 +30,16 @@ async fn refusal(job: &Job<'_>, ledger: &Ledger, version: &Version, history: &Hi
         let by = ledger.hold().await?.map(|hold| format!(", put there by {} at {:.0}: {}", hold.actor, hold.since, hold.reason));
         return refuse(Cause::OnHold, format!("{group} is on hold{}", by.unwrap_or_default()));
     }
-    let Some(marked) = history.newest().map(|newest| &newest.version.commit).filter(|marked| *marked != commit) else { return Ok(None) };
-    if let Some(tag) = history.rollback_of(commit) {
+    let marked = history.newest().map(|newest| &newest.version.commit).filter(|marked| *marked != commit);
+    // Another build of the marked commit is a new version.
+    if let Some(tag) = history.rollback_of(commit).filter(|_| marked.is_some() || history.is_rolled_back(version)) {
         let message = format!("{} was rolled back from {group} before ({})", commit.short(), tag.tag);
         if job.step.refuses_rolled_back {
             return refuse(Cause::RolledBackBefore, message);
         }
         job.warn(message);
     }
+    let Some(marked) = marked else { return Ok(None) };
     let comparison = ledger
         .remote
         .compare(marked, commit)

@@ -111,9 +111,13 @@ impl History {
         }
     }
 
-    /// The newest good mark of any version but `other_than`.
+    /// Newest first, of any version but `other_than`.
+    pub fn good_marks<'a>(&'a self, other_than: Option<&Version>, now: Timestamp) -> impl Iterator<Item = &'a Mark> {
+        self.marks.iter().filter(move |mark| Some(&mark.version) != other_than && self.standing(mark, now).is_good())
+    }
+
     pub fn last_good(&self, other_than: Option<&Version>, now: Timestamp) -> Option<&Mark> {
-        self.marks.iter().find(|mark| Some(&mark.version) != other_than && self.standing(mark, now).is_good())
+        self.good_marks(other_than, now).next()
     }
 
     /// Whether some run is still trying a version that no run has vouched for.

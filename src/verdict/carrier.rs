@@ -33,7 +33,8 @@ pub(super) fn carries(template: &Template, want: &Want, snapshot: Option<&Snapsh
 
 /// Whether a template, as it was noted down, runs the wanted version. `None` if it runs other software.
 pub fn runs(snapshot: &Snapshot, want: &Want) -> Option<bool> {
-    let template = Template { labels: snapshot.labels.clone(), images: snapshot.images.clone().into_iter().collect(), fingerprint: 0 };
+    let template =
+        Template { labels: snapshot.labels.clone(), images: snapshot.images.clone().into_iter().collect(), ..Template::default() };
     match carries(&template, want, None) {
         Carries::Ours(_) => Some(true),
         Carries::Another(_) => Some(false),
@@ -83,19 +84,25 @@ fn by_tag(template: &Template, want: &Want) -> Option<Carries> {
     let version = want.version.as_ref()?;
     let is_ours = |image: &&Image| {
         image.commits().any(|commit| want.is_commit(&commit))
-            && version.image_version.as_ref().is_none_or(|build| image.tag().is_some_and(|tag| tag.ends_with(build.as_str())))
+            && version.image_version.as_ref().is_none_or(|build| image.tag().is_some_and(|tag| holds_token(tag, build)))
             && version.digest.as_deref().zip(image.digest()).is_none_or(|(wanted, found)| wanted == found)
     };
     let repositories: Vec<String> = images(template).filter(is_ours).map(Image::repository).collect();
-    // A sidecar from another repository may be tagged with a commit of its own.
+    // A sidecar from another repository may be tagged with a commit of its own, but an init container alone is not the service.
+    let is_served = images(template).take(template.images.len() - template.init_containers).any(|image| is_ours(&image));
     let rival = images(template).find(|image| {
         let kindred = repositories.contains(&image.repository());
-        !is_ours(image) && image.commits().any(|commit| kindred || (repositories.is_empty() && !commit.could_be_a_number()))
+        !is_ours(image) && image.commits().any(|commit| kindred || (!is_served && !commit.could_be_a_number()))
     });
     match rival {
         Some(image) => Some(Carries::Another(image.to_string())),
         None => (!repositories.is_empty()).then_some(Carries::Ours(repositories)),
     }
+}
+
+fn holds_token(text: &str, token: &str) -> bool {
+    let is_word = |c: char| c.is_ascii_alphanumeric();
+    text.match_indices(token).any(|(at, _)| !text[..at].ends_with(is_word) && !text[at + token.len()..].starts_with(is_word))
 }
 
 fn by_version_label(labels: &Labels, want: &Want) -> Option<Carries> {
@@ -126,6 +133,7 @@ mod tests {
         let template = Template {
             images: images.iter().map(|image| (String::new(), Image::new(*image))).collect(),
             labels: labels.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+            init_containers: images.iter().filter(|image| image.starts_with("init")).count(),
             fingerprint: 0,
         };
         let version = Commit::parse(&"abc1234".repeat(6)[..40]).map(Version::of);
@@ -154,5 +162,11 @@ mod tests {
         assert_eq!(answer(&["shop:abc1234", "shop:1234567"], &[], None, false), "another");
         assert_eq!(answer(&["shop:abc1234", "shop:old"], &[], Some("shop:abc1234"), false), "another");
         assert_eq!(answer(&["envoy:fed9876", "shop:abc1234"], &[], None, false), "ours");
+        assert_eq!(answer(&["shop:fed9876", "init:abc1234"], &[], None, false), "another");
+    }
+
+    #[test]
+    fn an_image_version_is_a_whole_token_of_the_tag() {
+        assert!(holds_token("abc1234-2-amd64", "2") && !holds_token("abc1234-12", "2"));
     }
 }

@@ -116,7 +116,9 @@ pub struct Requirement {
 #[derive(Debug, Default)]
 pub struct Template {
     pub labels: Labels,
+    /// Init containers last.
     pub images: Vec<(String, Image)>,
+    pub init_containers: usize,
     /// Equal for a workload's template and its controller's copy of it.
     pub fingerprint: u64,
 }
@@ -133,7 +135,8 @@ impl Template {
         let containers = ["containers", "initContainers"].into_iter().filter_map(|list| value["spec"][list].as_array()).flatten();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let images = containers.map(|container| (text(&container["name"]), Image::new(text(&container["image"])))).collect();
-        Ok(Self { labels, images, fingerprint: hasher.finish() })
+        let init_containers = value["spec"]["initContainers"].as_array().map_or(0, Vec::len);
+        Ok(Self { labels, images, init_containers, fingerprint: hasher.finish() })
     }
 
     pub fn snapshot(&self) -> Snapshot {
@@ -312,7 +315,12 @@ impl Pod {
         let images: Vec<_> = containers.map(|container| (container.name.clone(), container.image.clone())).collect();
         let mut hasher = DefaultHasher::new();
         images.iter().for_each(|(_, image)| image.as_str().hash(&mut hasher));
-        Template { labels: self.metadata.labels.clone(), images, fingerprint: hasher.finish() }
+        Template {
+            labels: self.metadata.labels.clone(),
+            images,
+            init_containers: self.spec.init_containers.len(),
+            fingerprint: hasher.finish(),
+        }
     }
 }
 

@@ -267,6 +267,13 @@ impl Tracker {
         view.desired = reading.desired;
 
         let want = &self.assignment.want;
+        let names_a_digest = |template: &Template| template.images.iter().any(|(_, image)| image.digest().is_some());
+        if entry.is_carrier
+            && want.version.as_ref().is_some_and(|version| version.digest.is_some())
+            && !template.is_some_and(names_a_digest)
+        {
+            view.notes.push("its image names no digest, so the commit was verified and not the build".to_owned());
+        }
         let was_written = self.assignment.written && want.snapshots.contains_key(&self.key(name));
         entry.timers = match found {
             Some(found) if template.is_some() && (*arrived || was_written) => {

@@ -174,7 +174,7 @@ fn a_missing_or_broken_kubeconfig_gets_the_ways_out_and_is_never_quoted() {
     action("").says("no kubeconfig was found").says("cannot see the runner's ~/.kube");
     action("/home/runner/.kube/config").says("does not exist");
     action("clusters:\n- cluster: {server: x}\nusers:\n- user: {token: very-secret-token\n").says("line").never_says("very-secret-token");
-    action("token: very-secret-token").never_says("very-secret-token");
+    action("very-secret-token").never_says("very-secret-token");
 }
 
 #[test]

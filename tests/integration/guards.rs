@@ -2,7 +2,7 @@
 
 use crate::support::Project;
 
-const PIPELINE: &str = "service: shop\npipeline:\n  - {step: prod, wait_for_deployment: false}\n";
+const PIPELINE: &str = "service: shop\npipeline:\n  - step: itest\n  - {step: prod, wait_for_deployment: false}\n";
 
 fn deployed(project: &Project) -> String {
     let commit = project.commit();
