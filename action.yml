@@ -28,6 +28,8 @@ inputs:
     description: The exact image, in place of deploy.yaml's
   config:
     description: "The pipeline's file [default: deploy.yaml]"
+  soa-dir:
+    description: "A folder of PaaSTA's soa-configs [default: /nail/etc/services, if it has the service]"
   service:
     description: The service's name
   git-url:
@@ -102,6 +104,8 @@ inputs:
     description: Where the deployed service can be reached
   result-file:
     description: Write the result as JSON to this file
+  audit-log:
+    description: Append a line of JSON for each mark, rollback and control to this file
   verbose:
     description: Print every request
   kubeconfig:
@@ -129,6 +133,16 @@ inputs:
     description: "The user for the image registry [default: the Docker config's]"
   registry-password:
     description: "That user's password [default: MFD_REGISTRY_PASSWORD]"
+  ldap-url:
+    description: The directory to check allowed_push_groups against, in place of GitHub teams
+  ldap-bind-dn:
+    description: The account that reads the directory
+  ldap-password:
+    description: "That account's password [default: MFD_LDAP_PASSWORD]"
+  ldap-search-base:
+    description: Where the directory keeps its users
+  ldap-group-base:
+    description: Where the directory keeps its groups
   ca-file:
     description: More CA certificates to trust, in PEM
   deploy-group:

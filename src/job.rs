@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use crate::cluster::{Patience, Site, Watches};
 use crate::config::{Plan, Step};
 use crate::git::{Ledger, Remote};
+use crate::mark::Stops;
 use crate::model::{Criteria, Problem, Want};
 use crate::report::advice::Again;
 use crate::report::{Report, StepReport};
@@ -29,6 +30,9 @@ pub struct Order {
     /// In place of `want`, by step.
     pub wants: BTreeMap<String, Want>,
     pub remote: Option<Rc<dyn Remote>>,
+    pub stops: Stops,
+    /// What keeps the run from passing, although its steps are taken.
+    pub objections: Vec<Problem>,
     pub purpose: Purpose,
     /// The steps come from a file or a flag, so another run can name them.
     pub steps_are_named: bool,
@@ -37,6 +41,11 @@ pub struct Order {
 }
 
 impl Order {
+    pub fn new(plan: Plan, want: Want, remote: Option<Rc<dyn Remote>>, purpose: Purpose) -> Self {
+        let (wants, stops, objections) = Default::default();
+        Self { plan, want, wants, remote, stops, objections, purpose, steps_are_named: true, force: false, dry_run: false }
+    }
+
     pub fn want_of(&self, step: &Step) -> &Want {
         self.wants.get(step.name()).unwrap_or(&self.want)
     }
@@ -56,6 +65,7 @@ impl Order {
             commit: self.plan.steps().find_map(|step| self.want_of(step).commit()).cloned(),
             repository_url: on_github.map(|remote| format!("{}/{}", session.runner.server_url, remote.name())),
             dry_run: self.dry_run,
+            problems: self.objections.clone(),
             steps,
             ..Report::default()
         }
@@ -86,7 +96,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn watch(&self, want: &Want, written: bool, criteria: &Criteria) -> Watches {
-        Watches::start(self.sites.iter().map(|site| (site.cluster.clone(), site.assignment(want, written, criteria))), self.patience())
+        let stopped = self.step.stopped(&self.order.stops, want);
+        Watches::start(
+            self.sites.iter().map(|site| (site.cluster.clone(), site.assignment(want, written, criteria, stopped.clone()))),
+            self.patience(),
+        )
     }
 
     pub fn again(&self) -> Again<'_> {

@@ -17,8 +17,10 @@ mod cluster;
 mod git;
 mod github;
 mod host;
+mod ldap;
 mod net;
 mod registry;
+mod telemetry;
 
 // Doing.
 mod apply;

@@ -8,8 +8,10 @@ use crate::git::{GitProgram, Remote, url_of_remote};
 use crate::github::{GitHub, Publisher, Repository};
 use crate::host::signals::Signals;
 use crate::host::{Console, Journal, Runner};
+use crate::ldap::Directory;
 use crate::model::Problem;
 use crate::registry::Registries;
+use crate::telemetry::{Audit, Metrics};
 
 pub struct Session {
     pub console: Console,
@@ -18,6 +20,9 @@ pub struct Session {
     pub signals: Signals,
     pub clusters: Clusters,
     pub registries: Registries,
+    pub directory: Directory,
+    pub audit: Audit,
+    pub metrics: Metrics,
     pub github: Option<Arc<GitHub>>,
     pub publisher: Option<Publisher>,
     /// This is the post step, which starts nothing new.

@@ -9,20 +9,38 @@ use crate::commands::{Command, Phase};
 use crate::github::{Credential, GitHub, Publisher};
 use crate::host::signals::Signals;
 use crate::host::{Console, Journal, Runner, env, random_token};
+use crate::ldap::Directory;
 use crate::model::{Problem, Secret};
 use crate::net::{Http, split_credentials};
 use crate::registry::{Login, Registries};
 use crate::session::{Session, repository_in};
+use crate::telemetry::{Audit, Metrics};
 
 /// The flags that say where things are, by their ids.
-const REPEATED: [&str; 12] =
-    ["config", "service", "tag_prefix", "git_url", "var", "context", "namespace", "workloads", "named", "selector", "kinds", "apply"];
+const REPEATED: [&str; 13] = [
+    "config",
+    "soa_dir",
+    "service",
+    "tag_prefix",
+    "git_url",
+    "var",
+    "context",
+    "namespace",
+    "workloads",
+    "named",
+    "selector",
+    "kinds",
+    "apply",
+];
 
 #[derive(Debug, Args)]
 pub struct Globals {
     /// Write the result as JSON to this file
     #[arg(long, global = true, value_name = "FILE", help_heading = "Output")]
     pub result_file: Option<PathBuf>,
+    /// Append a line of JSON for each mark, rollback and control to this file
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Output")]
+    audit_log: Option<PathBuf>,
     /// Print every request
     #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Output")]
     verbose: u8,
@@ -69,6 +87,21 @@ struct Credentials {
     /// That user's password [default: MFD_REGISTRY_PASSWORD]
     #[arg(long, global = true, value_name = "PASSWORD")]
     registry_password: Option<Secret>,
+    /// The directory to check allowed_push_groups against, in place of GitHub teams
+    #[arg(long, global = true, value_name = "URL")]
+    ldap_url: Option<String>,
+    /// The account that reads the directory
+    #[arg(long, global = true, value_name = "DN")]
+    ldap_bind_dn: Option<String>,
+    /// That account's password [default: MFD_LDAP_PASSWORD]
+    #[arg(long, global = true, value_name = "PASSWORD")]
+    ldap_password: Option<Secret>,
+    /// Where the directory keeps its users
+    #[arg(long, global = true, value_name = "DN")]
+    ldap_search_base: Option<String>,
+    /// Where the directory keeps its groups
+    #[arg(long, global = true, value_name = "DN")]
+    ldap_group_base: Option<String>,
     /// More CA certificates to trust, in PEM
     #[arg(long, global = true, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -117,12 +150,27 @@ impl Globals {
             azure_client_id: flags.azure_client_id.clone(),
             azure_tenant_id: flags.azure_tenant_id.clone(),
         };
+        let directory = Directory {
+            url: flags.ldap_url.clone(),
+            bind_dn: flags.ldap_bind_dn.clone(),
+            password: secret(&flags.ldap_password, "MFD_LDAP_PASSWORD"),
+            search_base: flags.ldap_search_base.clone(),
+            group_base: flags.ldap_group_base.clone(),
+        };
+        let actor = runner
+            .actor
+            .clone()
+            .or_else(|| ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(env))
+            .unwrap_or_else(|| "unknown".to_owned());
         Ok(Session {
             signals: Signals::listen()
                 .map_err(|error| Problem::invalid(format!("cannot listen for signals: {error}"), "raise the limit on open files"))?,
             clusters: Clusters::new(Access { kubeconfig: flags.kubeconfig.clone(), identity }, http.clone(), console.clone()),
             registries: Registries { http, console: console.clone(), login, github_token: token },
-            actor: runner.actor.clone().or_else(|| env("SUDO_USER")).or_else(|| env("USER")).unwrap_or_else(|| "unknown".to_owned()),
+            audit: Audit::open(self.audit_log.as_deref(), &actor, console.clone())?,
+            metrics: Metrics::from_env(console.clone()),
+            directory,
+            actor,
             repeated_flags: repeated(given),
             resumes: phase == Phase::Post,
             console,

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ pub struct Site {
     pub resources: Vec<(Resource, Vec<String>)>,
     pub selector: Option<String>,
     pub rules: StatusRules,
+    margin: Option<f64>,
 }
 
 impl Site {
@@ -46,15 +47,22 @@ impl Site {
             }
         };
         let namespace = target.namespace.clone().unwrap_or_else(|| cluster.default_namespace.clone());
-        Ok(Self { cluster, namespace, resources: resources.into_iter().collect(), selector, rules: target.rules.clone() })
+        Ok(Self {
+            cluster,
+            namespace,
+            resources: resources.into_iter().collect(),
+            selector,
+            rules: target.rules.clone(),
+            margin: target.margin,
+        })
     }
 
     pub fn key(&self, workload: &str) -> String {
         Target::key(&self.cluster.context, &self.namespace, workload)
     }
 
-    pub fn assignment(&self, want: &Want, written: bool, criteria: &Criteria) -> Assignment {
-        let Self { cluster, namespace, resources, selector, rules } = self.clone();
+    pub fn assignment(&self, want: &Want, written: bool, criteria: &Criteria, stopped: BTreeSet<String>) -> Assignment {
+        let Self { cluster, namespace, resources, selector, rules, margin } = self.clone();
         Assignment {
             context: cluster.context.clone(),
             namespace,
@@ -63,7 +71,8 @@ impl Site {
             rules,
             want: want.clone(),
             written,
-            criteria: criteria.clone(),
+            criteria: Criteria { margin: margin.unwrap_or(criteria.margin), ..criteria.clone() },
+            stopped,
         }
     }
 }

@@ -61,6 +61,7 @@ pub fn deliver_problem(console: &Console, problem: Problem) -> u8 {
 pub(super) async fn report(session: &Session, mut report: Report, result_file: Option<&Path>) -> Outcome {
     report.warnings = session.console.warnings();
     write(&session.console, &report, result_file);
+    session.metrics.flush().await;
     // After a signal an action has only seconds, and its post step completes the check runs.
     let Some(publisher) = session.publisher.as_ref().filter(|_| !(session.journal.is_kept && session.signals.has_come())) else {
         return report.outcome();

@@ -14,6 +14,9 @@ pub struct ProjectFlags {
     /// The pipeline's file [default: deploy.yaml]
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// A folder of PaaSTA's soa-configs [default: /nail/etc/services, if it has the service]
+    #[arg(short = 'd', short_alias = 'y', long, value_name = "FOLDER")]
+    pub soa_dir: Option<PathBuf>,
     /// The service's name
     #[arg(short, long, value_name = "NAME")]
     pub service: Option<String>,
@@ -45,12 +48,15 @@ pub struct VersionFlags {
     pub image: Option<String>,
 }
 
+pub fn parse_commit(text: &str) -> Result<Commit, Problem> {
+    let not_one =
+        || Problem::invalid(format!("`{text}` is not a commit: give its hex digits"), "for a branch or a tag, pass $(git rev-parse NAME)");
+    Commit::abbreviated(text.trim()).ok_or_else(not_one)
+}
+
 impl VersionFlags {
     pub fn commit(&self) -> Result<Option<Commit>, Problem> {
-        let parse = |text: &String| {
-            Commit::try_from(text.clone()).map_err(|message| Problem::invalid(message, "for a branch or a tag, pass $(git rev-parse NAME)"))
-        };
-        self.commit.as_ref().map(parse).transpose()
+        self.commit.as_deref().map(parse_commit).transpose()
     }
 
     pub fn want(&self, commit: Option<Commit>) -> Result<Want, Problem> {

@@ -14,7 +14,7 @@ pub struct GetLatest {
     #[arg(short = 'l', visible_short_alias = 'i', long, alias = "step", value_name = "NAME")]
     deploy_group: String,
     /// Print the commit alone, even if the mark has an image version
-    #[arg(long, conflicts_with = "json")]
+    #[arg(long)]
     sha_only: bool,
     /// Print JSON
     #[arg(short, long)]
@@ -40,10 +40,10 @@ impl GetLatest {
         let version = newest.ok_or_else(none)?.version;
         let (sha, build) = (&version.commit, version.build());
         // To the letter as PaaSTA prints them.
-        session.console.data(match &build {
-            _ if self.json => format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build)),
-            Some(build) if !self.sha_only => format!("DeploymentVersion(sha={sha}, image_version={build})"),
-            _ => sha.to_string(),
+        session.console.data(match () {
+            _ if self.json && !self.sha_only => format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build)),
+            _ if self.sha_only => sha.to_string(),
+            _ => version.in_paastas_words(),
         });
         Ok(Work::Answered(json!({"sha": sha, "image_version": build})))
     }

@@ -11,6 +11,8 @@ mod mark;
 mod plan;
 mod project;
 mod rollback;
+mod rollback_status;
+mod soa_dir;
 mod status;
 mod validate;
 mod wait;
@@ -44,6 +46,8 @@ pub enum Command {
     Unhold(hold::LiftHold),
     /// Print the version that is marked for a group
     GetLatestDeployment(latest::GetLatest),
+    /// Exit 1 if a commit was rolled back from a group, and 0 if not
+    CheckRollbackStatus(rollback_status::CheckRollbackStatus),
     /// Show what is marked and what is running, for each group
     Status(status::Status),
     /// List a group's past marks
@@ -105,7 +109,10 @@ impl From<Problem> for Problems {
 impl Command {
     /// Its standard output is its answer, and nothing else may be there.
     pub fn prints_data(&self) -> bool {
-        matches!(self, Self::GetLatestDeployment(_) | Self::Status(_) | Self::History(_) | Self::Plan(_) | Self::Schema)
+        matches!(
+            self,
+            Self::GetLatestDeployment(_) | Self::CheckRollbackStatus(_) | Self::Status(_) | Self::History(_) | Self::Plan(_) | Self::Schema
+        )
     }
 
     async fn prepare(self, session: &Session) -> Result<Work, Problems> {
@@ -117,6 +124,7 @@ impl Command {
             Self::Hold(command) => command.run(session).await,
             Self::Unhold(command) => command.run(session).await,
             Self::GetLatestDeployment(command) => command.run(session).await,
+            Self::CheckRollbackStatus(command) => command.run(session).await,
             Self::Status(command) => command.run(session).await,
             Self::History(command) => command.run(session).await,
             Self::Plan(command) => command.run(session).await,

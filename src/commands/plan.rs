@@ -50,6 +50,6 @@ fn describe(step: &Step, want: &Want) -> Value {
         "step": step.name(), "tag_prefix": step.group.prefix, "mark": step.marks, "apply": step.apply, "wait_for_deployment": step.waits,
         "image": step.want(want).ok().and_then(|want| want.image), "timeout": step.timeout.as_secs_f64(), "warn": step.warn_percent,
         "auto_rollback": step.recovery.auto_rollback, "auto_certify_delay": step.recovery.certify_delay.as_secs_f64(),
-        "bounce_margin_factor": step.criteria.margin, "ignore_failure": step.ignore_failure, "targets": step.targets,
+        "bounce_margin_factor": step.criteria.margin, "ignore_failure": step.ignore_failure, "targets": step.targets, "instances": step.instances,
     })
 }

@@ -1,17 +1,20 @@
 //! The file and the remote that a command works on.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 use std::rc::Rc;
 
-use super::Problems;
 use super::flags::{ProjectFlags, RunFlags, VersionFlags};
+use super::{Problems, soa_dir};
+use crate::config::soa::SystemConfig;
 use crate::config::{DeployFile, Manner, Plan, Request, Step, Steps, Variables, yaml};
 use crate::git::{Ledger, Remote, head_of_checkout};
+use crate::guard;
 use crate::host::Runner;
 use crate::job::{Order, Purpose};
-use crate::model::{Problem, Want};
+use crate::mark::Stops;
+use crate::model::{Outcome, Problem, Want, some_of};
 use crate::report::annotation::{Annotation, Level};
 use crate::session::Session;
 
@@ -29,6 +32,7 @@ pub struct Project<'a> {
     session: &'a Session,
     pub file: DeployFile,
     pub request: Request,
+    system: SystemConfig,
     git_url: Option<String>,
 }
 
@@ -40,7 +44,15 @@ pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
 
 impl<'a> Project<'a> {
     pub fn open(session: &'a Session, flags: &ProjectFlags, file: File, manner: Manner, steps: Steps) -> Result<Self, Problems> {
-        let folder = flags.config.as_deref().map_or(Some(Path::new("")), |path| path.is_dir().then_some(path));
+        let service = flags.service.as_deref().map(|name| name.strip_prefix("services-").unwrap_or(name).to_owned());
+        let wants_soa = file != File::Unwanted && (flags.soa_dir.is_some() || flags.config.is_none());
+        let soa_folder = wants_soa.then(|| soa_dir::locate(flags.soa_dir.as_deref(), service.as_deref())).transpose()?.flatten();
+        let system = soa_folder.as_ref().map(|_| soa_dir::system_config()).transpose()?.unwrap_or_default();
+        let soa = soa_folder.as_ref().map(|(service, folder)| soa_dir::read(service, folder, &system)).transpose()?;
+        let file = if soa.is_some() && manner != Manner::Pipeline { File::Optional } else { file };
+
+        let usual_folder = soa_folder.as_ref().map_or(Path::new(""), |(_, folder)| folder);
+        let folder = flags.config.as_deref().map_or(Some(usual_folder), |path| path.is_dir().then_some(path));
         let found = folder.and_then(|folder| USUAL_NAMES.into_iter().map(|name| folder.join(name)).find(|path| path.exists()));
         let path = found.filter(|_| file != File::Unwanted || flags.config.is_some()).or(flags.config.clone());
         let help = if Runner::is_own_step() {
@@ -56,16 +68,17 @@ impl<'a> Project<'a> {
             None if file == File::Required => return Err(Problem::invalid("there is no deploy.yaml here", help).into()),
             None => DeployFile::default(),
         };
-        let service = flags.service.as_deref().map(|name| name.strip_prefix("services-").unwrap_or(name).to_owned());
+        let service = soa.as_ref().map(|soa| soa.service.clone()).or(service);
         let request = Request {
             manner,
             steps,
             service,
             tag_prefix: flags.tag_prefix.clone(),
             variables: Variables::parse(&flags.var)?,
+            soa,
             ..Request::default()
         };
-        Ok(Self { session, file, request, git_url: flags.git_url.clone() })
+        Ok(Self { session, file, request, system, git_url: flags.git_url.clone() })
     }
 
     pub fn for_run(session: &'a Session, flags: &RunFlags, file: File, manner: Manner, steps: Steps) -> Result<Self, Problems> {
@@ -100,7 +113,51 @@ impl<'a> Project<'a> {
     }
 
     pub async fn remote(&self) -> Result<Rc<dyn Remote>, Problem> {
-        self.session.remote(self.git_url.as_deref()).await
+        let of_service = match self.request.soa.as_ref().filter(|_| self.git_url.is_none()).and_then(|soa| soa.git_url.as_ref()) {
+            Some(None) => {
+                return Err(Problem::new(
+                    Outcome::Refused,
+                    "the service's git_url is null, so it has no deployments",
+                    "set git_url in service.yaml, or pass --git-url",
+                ));
+            }
+            url => url.and_then(Option::as_ref),
+        };
+        self.session.remote(self.git_url.as_ref().or(of_service).map(String::as_str)).await
+    }
+
+    /// With soa-configs: what is wrong with a group that no instance uses.
+    pub fn unused(&self, step: &Step) -> Option<Problem> {
+        let soa = self.request.soa.as_ref().filter(|soa| step.targets.is_empty() && !soa.groups().contains(step.name()))?;
+        let help = format!("the groups in use are: {}", some_of(soa.groups(), 30));
+        Some(Problem::new(Outcome::Refused, format!("no instance of {} uses the deploy group {}", soa.service, step.name()), help))
+    }
+
+    /// What every run settles before its steps: who may mark, and which instances are stopped.
+    pub async fn admit(&self, mut order: Order) -> Result<Order, Problem> {
+        if let Some(groups) = order.plan.push_groups.as_ref().filter(|_| order.purpose != Purpose::Wait && !self.session.resumes) {
+            guard::check_push_groups(self.session, groups, &self.system).await?;
+        }
+        let clusters: BTreeSet<&str> = order
+            .plan
+            .steps()
+            .filter(|step| step.waits)
+            .flat_map(|step| &step.instances)
+            .map(|instance| instance.cluster.as_str())
+            .collect();
+        if let Some(remote) = order.remote.as_ref().filter(|_| !clusters.is_empty()) {
+            match remote.list(&clusters.into_iter().flat_map(Stops::prefixes).collect::<Vec<_>>()).await {
+                Ok(refs) => order.stops = Stops::read(&refs),
+                Err(fault) => {
+                    self.session.console.warn(fault.problem("read the stop tags, so stopped instances are waited for too").message)
+                }
+            }
+        }
+        for step in order.plan.stages.iter_mut().flat_map(|stage| &mut stage.steps).filter(|step| !step.instances.is_empty()) {
+            step.waits &= step.stopped(&order.stops, order.wants.get(step.name()).unwrap_or(&order.want)).len() < step.instances.len();
+        }
+        self.tell_notices();
+        Ok(order)
     }
 
     /// The version that the flags name, else the workflow's, else the checkout's.
@@ -134,7 +191,17 @@ impl<'a> Project<'a> {
             self.request.version = Some(version.clone());
             plan = self.plan()?;
         }
-        self.tell_notices();
-        Ok(Order { plan, want, wants: BTreeMap::new(), remote, purpose, steps_are_named: true, force, dry_run: false })
+        if let Some(commit) = want.commit().filter(|commit| commit.as_str().len() < 7) {
+            return Err(Problem::invalid(format!("`{commit}` is too short to tell a commit by"), "give 7 or more digits"));
+        }
+        for unused in
+            plan.steps().filter(|step| !step.is_skipped() && self.request.manner != Manner::Inspect).filter_map(|step| self.unused(step))
+        {
+            if purpose == Purpose::Wait {
+                return Err(unused);
+            }
+            self.session.console.warn(format!("{}; it is marked all the same\n{}", unused.message, unused.help));
+        }
+        self.admit(Order { force, ..Order::new(plan, want, remote, purpose) }).await
     }
 }

@@ -1,6 +1,5 @@
-use std::collections::BTreeMap;
-
 use clap::Args;
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -11,7 +10,7 @@ use crate::config::{Manner, Steps};
 use crate::git::Ledger;
 use crate::guard::CLAIM_DEPTH;
 use crate::job::{Order, Purpose};
-use crate::mark::History;
+use crate::mark::{Group, History};
 use crate::model::{Outcome, Problem, Version, Want};
 use crate::session::Session;
 
@@ -48,11 +47,12 @@ impl Rollback {
         }
         let file = if groups.only.is_empty() { File::Required } else { File::Optional };
         let mut project = Project::for_run(session, &self.run, file, Manner::Rollback, groups)?;
+        let is_paasta = project.request.soa.is_some();
         let has_targets = project.file.exists() || project.request.target.names_workloads();
         let overrides = &mut project.request.overrides;
         overrides.set("auto_rollback", "false");
         overrides.set_default("auto_certify_delay", "0");
-        if !has_targets {
+        if is_paasta || !has_targets {
             overrides.set_default("wait_for_deployment", "false");
         }
         if has_version && !self.previous && asked.version.is_none() {
@@ -63,6 +63,12 @@ impl Rollback {
         let mut plan = project.plan()?;
         // Going back is urgent, and was asked for by a person.
         plan.stages.iter_mut().for_each(|stage| stage.gated = false);
+        let unused: Vec<Problem> = plan.steps().filter_map(|step| project.unused(step)).collect();
+        plan.stages.iter_mut().for_each(|stage| stage.steps.retain(|step| project.unused(step).is_none()));
+        if plan.steps().next().is_none() && !unused.is_empty() {
+            return Err(Problems(unused));
+        }
+        unused.iter().for_each(|problem| session.console.warn(format!("{}, so it is skipped", problem.message)));
         let remote = if plan.steps().any(|step| step.marks) { Some(project.remote().await?) } else { None };
         let steps = || plan.steps().filter(|step| !step.is_skipped());
         let ledgers: Vec<Ledger> =
@@ -77,24 +83,35 @@ impl Rollback {
             .into());
         }
 
-        let mut wants = BTreeMap::new();
-        for ledger in ledgers.iter().filter(|_| !session.resumes) {
-            wants.insert(
-                ledger.group.name.clone(),
-                Want { version: Some(self.choose(ledger, asked.version.as_ref()).await?), ..asked.clone() },
-            );
+        let mut order = Order { force: self.force, ..Order::new(plan.clone(), asked.clone(), remote, Purpose::Rollback) };
+        // As in PaaSTA, a version will do that was marked for any of the groups.
+        let histories = try_join_all(ledgers.iter().filter(|_| !session.resumes).map(with_legacy_marks)).await?;
+        for (ledger, history) in ledgers.iter().zip(&histories) {
+            let (group, version) =
+                (&ledger.group.name, self.choose(ledger, [history].into_iter().chain(&histories), asked.version.as_ref()).await?);
+            if is_paasta && history.newest().is_some_and(|newest| newest.version == version) {
+                let message = format!("{version} is already the marked version of {group}, so nothing is rolled back there");
+                order.objections.push(Problem::new(Outcome::Refused, message, format!("choose another from mfd rollback -l {group}")));
+            }
+            order.wants.insert(group.clone(), Want { version: Some(version), ..asked.clone() });
         }
+        let order = project.admit(order).await?;
         // First, so that no deploy can slip in behind the rollback.
         for step in steps().filter(|_| self.hold && !session.resumes) {
             hold::put(session, &project.ledger(&project.remote().await?, step), "put on hold by a rollback").await?;
         }
-        Ok(Order { plan, want: asked, wants, remote, purpose: Purpose::Rollback, steps_are_named: true, force: self.force, dry_run: false }
-            .into())
+        Ok(order.into())
     }
 
-    async fn choose(&self, ledger: &Ledger, asked: Option<&Version>) -> Result<Version, Problem> {
-        let (group, mut history) = (&ledger.group.name, ledger.history().await?);
+    async fn choose(
+        &self,
+        ledger: &Ledger,
+        mut histories: impl Iterator<Item = &History>,
+        asked: Option<&Version>,
+    ) -> Result<Version, Problem> {
+        let group = &ledger.group.name;
         let Some(asked) = asked else {
+            let mut history = ledger.history().await?;
             ledger.read_claims(&mut history, CLAIM_DEPTH, false).await?;
             let good = history.last_good(history.newest().map(|newest| &newest.version), Timestamp::now());
             let none = || {
@@ -106,7 +123,7 @@ impl Rollback {
             };
             return good.map(|good| good.version.clone()).ok_or_else(none);
         };
-        if let Some(marked) = marked_as(&history, asked) {
+        if let Some(marked) = histories.find_map(|history| marked_as(history, asked)) {
             return Ok(marked.clone());
         } else if !self.force {
             return Err(Problem::new(
@@ -122,6 +139,17 @@ impl Rollback {
         })?;
         Ok(Version { commit, ..asked.clone() })
     }
+}
+
+/// PaaSTA once doubled its prefix. Such tags count as history, and never as the newest mark.
+async fn with_legacy_marks(ledger: &Ledger) -> Result<History, Problem> {
+    let mut history = ledger.tags().await?;
+    if ledger.group.prefix == Group::PAASTA_PREFIX && !history.marks.is_empty() {
+        history
+            .marks
+            .extend(ledger.for_group(Group { prefix: Group::PAASTA_PREFIX.repeat(2), ..ledger.group.clone() }).tags().await?.marks);
+    }
+    Ok(history)
 }
 
 /// The tags supply whatever part of the version was left out. A build that was rolled back is the last choice.

@@ -5,7 +5,7 @@ use super::flags::ProjectFlags;
 use super::project::{File, Project};
 use super::{Problems, Work};
 use crate::config::{Manner, Steps};
-use crate::model::{Commit, Version, Want, count};
+use crate::model::{Version, Want, count};
 use crate::session::Session;
 
 #[derive(Debug, Args)]
@@ -18,14 +18,11 @@ impl Validate {
     pub fn run(self, session: &Session) -> Result<Work, Problems> {
         let mut project = Project::open(session, &self.project, File::Required, Manner::Pipeline, Steps::default())?;
         // PaaSTA's files have no targets: those come from soa-configs.
-        if !project.file.has_own_keys() {
+        if !project.file.has_own_keys() && project.request.soa.is_none() {
             project.request.manner = Manner::Inspect;
         }
-        let version = Commit::parse(&"0".repeat(40)).map(|commit| Version {
-            commit,
-            image_version: Some("0".to_owned()),
-            digest: project.file.uses("digest").then(|| format!("sha256:{}", "0".repeat(64))),
-        });
+        let stand_in = Version::stand_in();
+        let version = Some(Version { digest: stand_in.digest.clone().filter(|_| project.file.uses("digest")), ..stand_in });
         (project.request.variables, project.request.version) = (project.request.variables.lenient(), version.clone());
         let plan = project.plan()?;
         for step in plan.steps().filter(|step| !step.is_skipped()) {
@@ -37,6 +34,11 @@ impl Validate {
                     step.place.as_ref(),
                     format!("step {} has no targets, so it can wait only with --soa-dir or --workloads", step.name()),
                 );
+            }
+        }
+        if let Some(soa) = project.request.soa.as_ref().filter(|_| project.file.exists()) {
+            for group in soa.groups().into_iter().filter(|group| plan.steps().all(|step| step.name() != *group)) {
+                session.console.warn(format!("instances use the deploy group {group}, which the pipeline never marks"));
             }
         }
         project.tell_notices();

@@ -29,8 +29,8 @@ impl Wait {
     pub async fn prepare(mut self, session: &Session) -> Result<Work, Problems> {
         self.run.target.workloads.append(&mut self.named);
         let has_group = self.deploy_group.is_some();
-        if self.run.project.config.is_some() && !has_group {
-            return Err(Problem::invalid("--config is given, but no step of it", "pass --deploy-group").into());
+        if (self.run.project.config.is_some() || self.run.project.soa_dir.is_some()) && !has_group {
+            return Err(Problem::invalid("a pipeline is given, but no step of it", "pass --deploy-group").into());
         }
         let steps = Steps { only: vec![self.deploy_group.clone().unwrap_or_else(|| "wait".to_owned())], from: None };
         let mut project =

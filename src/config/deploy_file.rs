@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use super::check::Checked;
 use super::settings::Settings;
+use super::soa::Soa;
 use super::step::Draft;
 use super::yaml::{self, Node};
 use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, targets};
@@ -48,6 +49,7 @@ pub struct Request {
     pub variables: Variables,
     pub overrides: Overrides,
     pub target: TargetFlags,
+    pub soa: Option<Soa>,
 }
 
 /// A step of the file, before its settings are read.
@@ -70,9 +72,6 @@ impl DeployFile {
         let root = yaml::parse(file, bytes).map_err(|problem| vec![problem])?;
         let mut checked = Checked::default();
         checked.mapping(&root, &[keys::TOP]);
-        if checked.errors.is_empty() && root.get("pipeline").is_none_or(|pipeline| pipeline.items().is_empty()) {
-            checked.errors.push(root.problem("the file has no steps", "add `pipeline:` with at least one `- step: NAME`"));
-        }
         if checked.errors.is_empty() { Ok(Self { root, notices: checked.notices }) } else { Err(checked.errors) }
     }
 
@@ -91,6 +90,11 @@ impl DeployFile {
 
     pub fn plan(&self, request: &Request) -> Result<Plan, Problem> {
         request.overrides.check()?;
+        // PaaSTA's commands for one group need no pipeline.
+        let needs_steps = self.exists() && (request.soa.is_none() || request.manner == Manner::Pipeline);
+        if needs_steps && self.root.get("pipeline").is_none_or(|pipeline| pipeline.items().is_empty()) {
+            return Err(self.root.problem("the file has no steps", "add `pipeline:` with at least one `- step: NAME`"));
+        }
         let mut variables = request.version.as_ref().map_or(request.variables.clone(), |version| request.variables.with_version(version));
         let named = self.root.get("service").map(|node| variables.render(node)).transpose()?;
         let service = request.service.clone().or(named.clone());
@@ -112,10 +116,16 @@ impl DeployFile {
         }
 
         let mut stages = BTreeMap::<usize, Stage>::new();
-        for (listed, is_selected) in self.select(self.list(&variables, &request.steps)?, &request.steps)? {
+        for (listed, is_selected) in self.select(self.with_soa_groups(self.list(&variables, &request.steps)?, request), &request.steps)? {
             let settings = Settings {
                 overrides: &request.overrides,
-                layers: listed.layers.iter().copied().chain(self.root.get("defaults")).collect(),
+                layers: listed
+                    .layers
+                    .iter()
+                    .copied()
+                    .chain(self.root.get("defaults"))
+                    .chain(request.soa.as_ref().map(|soa| &soa.defaults))
+                    .collect(),
             };
             let gated = settings.is_on("trigger_next_step_manually", false)?;
             if is_selected {
@@ -126,7 +136,16 @@ impl DeployFile {
             stages.entry(listed.stage).or_insert(Stage { steps: Vec::new(), gated: false }).gated |= gated;
         }
         let production = self.root.get("production_deploy_group").map(|node| variables.render(node)).transpose()?;
-        Ok(Plan { service, production: production.map(|name| Group { prefix, name }), stages: without_empty(stages.into_values()) })
+        // A group's name may hold spaces.
+        let names = |list: &Node| list.items().iter().map(|name| name.text().map(str::to_owned)).collect::<Result<Vec<_>, _>>();
+        let push_groups =
+            self.root.get("allowed_push_groups").map(names).transpose()?.or_else(|| request.soa.as_ref()?.default_push_groups.clone());
+        Ok(Plan {
+            service,
+            push_groups,
+            production: production.map(|name| Group { prefix, name }),
+            stages: without_empty(stages.into_values()),
+        })
     }
 
     /// A step whose name needs a variable is passed over when other steps are asked for by name.
@@ -159,6 +178,20 @@ impl DeployFile {
         }
         let all_found = !wanted.only.is_empty() && wanted.only.iter().all(|name| listed.iter().any(|step| step.is_called(name)));
         unnamed.filter(|_| !all_found).map_or(Ok(listed), Err)
+    }
+
+    /// With soa-configs, a command for groups takes any group, in the pipeline or not. All of them are those that instances use.
+    fn with_soa_groups<'a>(&self, mut listed: Vec<Listed<'a>>, request: &Request) -> Vec<Listed<'a>> {
+        let Some(soa) = request.soa.as_ref().filter(|_| request.manner != Manner::Pipeline) else { return listed };
+        let used = soa.groups();
+        let takes_all = request.steps.only.is_empty() && (request.manner == Manner::Rollback || !self.exists());
+        listed.retain(|step| !takes_all || used.contains(step.name.as_str()));
+        for name in request.steps.only.iter().map(String::as_str).chain(used.into_iter().filter(|_| takes_all)) {
+            if !listed.iter().any(|step| step.is_called(name)) {
+                listed.push(Listed { name: name.to_owned(), stage: MOST_STEPS, block_name: None, layers: Vec::new() });
+            }
+        }
+        listed
     }
 
     fn select<'a>(&self, listed: Vec<Listed<'a>>, wanted: &Steps) -> Result<Vec<(Listed<'a>, bool)>, Problem> {
@@ -200,17 +233,15 @@ impl DeployFile {
         }
         let mut variables = variables.clone();
         variables.set("step", name);
-        let targets = targets::read(settings.node("targets"), &request.target, &variables)?;
-        Draft {
-            group,
-            place,
-            settings,
-            variables,
-            image: self.root.get("image"),
-            manner: request.manner,
-            is_asked_for: !request.steps.only.is_empty(),
+        let mut targets = targets::read(settings.node("targets"), &request.target, &variables)?;
+        let soa = request.soa.as_ref();
+        let instances = soa.filter(|_| targets.is_empty()).map(|soa| soa.long_running(name, self.root.get("clusters"))).transpose()?;
+        if let Some((soa, instances)) = soa.zip(instances.as_ref()) {
+            let flagged = settings.flag("bounce_margin_factor").map(Node::share).transpose()?;
+            targets = soa.targets(instances, flagged, settings.get("bounce_margin_factor", Node::share)?);
         }
-        .finish(targets)
+        let (image, is_asked_for) = (self.root.get("image").or(soa.and_then(|soa| soa.image.as_ref())), !request.steps.only.is_empty());
+        Draft { group, place, settings, variables, image, manner: request.manner, instances, is_asked_for }.finish(targets)
     }
 }
 

@@ -1,7 +1,6 @@
 //! Every key of deploy.yaml, once. The checks, the JSON Schema and the flags are all made from these tables.
 
 #[derive(Debug, Clone, Copy)]
-#[allow(dead_code)]
 pub enum Type {
     Boolean,
     Duration,
@@ -61,11 +60,12 @@ pub const TOP: &[Key] = &[
     key("image", Type::Text, "The image of a commit, with variables."),
     key("tag_prefix", Type::Text, "What every tag's name starts with."),
     key("production_deploy_group", Type::Text, "The step whose version the list of commits going out starts from."),
+    key("allowed_push_groups", Type::Words, "The GitHub teams or LDAP groups whose members may mark."),
+    key("clusters", Type::Named(&Type::Mapping(CLUSTER)), "The kube context of each cluster of the soa-configs."),
     key("defaults", Type::Defaults, "Step keys that apply to every step."),
     key("pipeline", Type::Steps, "The steps, in order."),
     inert("slack_channels"),
     inert("slack_notify"),
-    inert("allowed_push_groups"),
     inert("allow_no_verify_deploy"),
     inert("default_deploy_strategy"),
 ];
@@ -100,6 +100,13 @@ pub const STEP: &[Key] = &[
     flag("auto_certify_delay", Type::Duration, "How long to keep watching after the rollout."),
     flag("auto_rollback_delay", Type::Duration, "The countdown before a rollback that an alarm or an operator could still avert."),
     flag("auto_abandon_delay", Type::Duration, "How long an operator has to go forward again after a rollback."),
+    key("enable_crashloop_auto_rollback", Type::Boolean, "Roll back after a crash loop, even without auto_rollback."),
+    key("min_restarts_for_crashloop_rollback", Type::Count, "With that key: the crashes that make a crash loop."),
+    key(
+        "crashloop_rollback_percentage_threshold",
+        Type::Number,
+        "With that key: the share of the new pods that must be in one, from 0 to 1.",
+    ),
     flag("verify_image_exists", Type::Boolean, "Refuse the step unless the registry has the image."),
     flag("follow_ref", Type::Text, "A ref to keep at the marked commit, for Argo CD or Flux to track."),
     flag("keep_marks", Type::Count, "Delete all but this many marks after a step; 0 keeps all."),
@@ -112,9 +119,6 @@ pub const STEP: &[Key] = &[
     inert("notify_after_auto_rollback"),
     inert("notify_after_abort"),
     inert("notify_after_wait"),
-    inert("enable_crashloop_auto_rollback"),
-    inert("min_restarts_for_crashloop_rollback"),
-    inert("crashloop_rollback_percentage_threshold"),
     inert("alertmanager_rollback"),
     inert("alertmanager_rollback_dry_run"),
     inert("alertmanager_poll_interval_s"),
@@ -139,6 +143,8 @@ pub const TARGET: &[Key] = &[
     key("ready_when", Type::Mappings(STATUS_RULE), "A custom resource is ready when all of these hold."),
     key("failed_when", Type::Mappings(STATUS_RULE), "A custom resource has failed when one of these holds."),
 ];
+
+pub const CLUSTER: &[Key] = &[key("context", Type::Text, "The kube context.")];
 
 pub const STATUS_RULE: &[Key] = &[
     key("path", Type::Text, "A JSONPath into the resource."),

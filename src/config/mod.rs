@@ -6,6 +6,7 @@ pub mod keys;
 mod plan;
 pub mod schema;
 mod settings;
+pub mod soa;
 mod step;
 mod targets;
 mod variables;

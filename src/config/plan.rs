@@ -1,10 +1,12 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use super::Variables;
+use super::soa::Instance;
 use super::yaml::Node;
-use crate::mark::Group;
+use crate::mark::{Group, Stops};
 use crate::model::{Criteria, Image, Place, Problem, Target, Version, Want};
 
 /// The steps that a run will take, with every default, flag and variable resolved.
@@ -12,6 +14,8 @@ use crate::model::{Criteria, Image, Place, Problem, Target, Version, Want};
 pub struct Plan {
     pub service: Option<String>,
     pub production: Option<Group>,
+    /// Only members of these may mark.
+    pub push_groups: Option<Vec<String>>,
     pub stages: Vec<Stage>,
 }
 
@@ -39,9 +43,17 @@ pub enum Apply {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Recovery {
     pub auto_rollback: bool,
+    /// Roll back after a crash loop, even without `auto_rollback`.
+    pub on_crash_loop: bool,
     pub certify_delay: Duration,
     pub rollback_delay: Duration,
     pub abandon_delay: Duration,
+}
+
+impl Recovery {
+    pub fn may_roll_back(self) -> bool {
+        self.auto_rollback || self.on_crash_loop
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -65,6 +77,8 @@ pub struct Step {
 
     pub waits: bool,
     pub targets: Vec<Target>,
+    /// With soa-configs: what the targets stand for.
+    pub instances: Vec<Instance>,
     pub criteria: Criteria,
     pub timeout: Duration,
     pub warn_percent: f64,
@@ -92,6 +106,14 @@ impl Step {
 
     pub fn applies(&self) -> bool {
         self.apply != Apply::None
+    }
+
+    /// The keys of the workloads that have a stop tag on this version.
+    pub fn stopped(&self, stops: &Stops, want: &Want) -> BTreeSet<String> {
+        let is_stopped = |instance: &&Instance| {
+            !instance.is_cassandra && want.commit().is_some_and(|commit| stops.is_stopped(&instance.branch(), commit))
+        };
+        self.instances.iter().filter(is_stopped).filter_map(Instance::key).collect()
     }
 
     /// What this step deploys for a version: the given image, else its own template's.

@@ -45,6 +45,10 @@ impl<'a> Settings<'a> {
         self.node(name).map(read).transpose()
     }
 
+    pub fn flag(&self, name: &str) -> Option<&'a Node> {
+        self.overrides.0.get(name)
+    }
+
     pub fn is_on(&self, name: &str, default: bool) -> Result<bool, Problem> {
         Ok(self.get(name, Node::boolean)?.unwrap_or(default))
     }

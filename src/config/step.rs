@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::settings::Settings;
+use super::soa::Instance;
 use super::yaml::Node;
 use super::{Apply, Recovery, Step, Variables};
 use crate::mark::{Group, is_ref_name};
@@ -29,6 +30,8 @@ pub(super) struct Draft<'a> {
     pub variables: Variables,
     pub image: Option<&'a Node>,
     pub manner: Manner,
+    /// With soa-configs, the step's long-running instances.
+    pub instances: Option<Vec<Instance>>,
     /// By its name, so that a command for one group takes it even if the pipeline skips it.
     pub is_asked_for: bool,
 }
@@ -37,17 +40,28 @@ pub(super) fn is_build_step(name: &str) -> bool {
     BUILD_STEPS.contains(&name) || name.starts_with("command-")
 }
 
+fn crash_loop_rule(settings: &Settings<'_>) -> Result<(u32, f64), Problem> {
+    let share = settings.get("crashloop_rollback_percentage_threshold", |node| {
+        node.number().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or_else(|| node.is_not("from 0 to 1", "write 50% as 0.5"))
+    });
+    Ok((settings.get("min_restarts_for_crashloop_rollback", Node::count)?.unwrap_or(2).max(1), share?.unwrap_or(1.0)))
+}
+
 impl Draft<'_> {
     pub fn finish(self, targets: Vec<Target>) -> Result<Step, Problem> {
         let Self { settings, variables, manner, .. } = &self;
         let may_skip = *manner == Manner::Pipeline || !self.is_asked_for;
-        let is_paasta = *manner == Manner::Mark;
+        let is_paasta = *manner == Manner::Mark || self.instances.is_some();
         let duration = |key, seconds| Ok::<_, Problem>(settings.get(key, Node::duration)?.unwrap_or(Duration::from_secs(seconds)));
         let limit = |key, seconds| Ok::<_, Problem>(Some(duration(key, seconds)?).filter(|span| !span.is_zero()));
         let text = |key| Ok::<_, Problem>(settings.get(key, |node| variables.render(node))?.filter(|text| !text.is_empty()));
         let usual = Criteria::default();
 
-        let waits = settings.is_on("wait_for_deployment", true)?;
+        // In soa-configs, a group with no long-running instance is only marked.
+        let waits = settings.is_on("wait_for_deployment", true)? && !(self.instances.is_some() && targets.is_empty());
+        let on_crash_loop = settings.is_on("enable_crashloop_auto_rollback", false)? && waits;
+        let (fatal_crashes, crashing_share) =
+            if on_crash_loop { crash_loop_rule(settings)? } else { (usual.fatal_crashes, usual.crashing_share) };
         let auto_rollback = settings.is_on("auto_rollback", false)? && waits;
         let apply = match settings.get("apply", Node::text)? {
             Some("image") => Apply::Image,
@@ -69,20 +83,31 @@ impl Draft<'_> {
             refuses_rolled_back: !is_paasta,
             waits,
             targets,
+            instances: self.instances.clone().unwrap_or_default(),
             criteria: Criteria {
                 margin: settings.get("bounce_margin_factor", Node::share)?.unwrap_or(usual.margin),
                 settle: duration("settle", usual.settle.as_secs())?,
                 fail_after: duration("fail_after", usual.fail_after.as_secs())?,
+                fatal_crashes,
+                crashing_share,
                 require_pods: settings.is_on("require_pods", usual.require_pods)?,
                 arrival_timeout: limit("arrival_timeout", usual.arrival_timeout.filter(|_| !is_paasta).unwrap_or_default().as_secs())?,
                 healthcheck_timeout: limit("healthcheck_timeout", 0)?,
             },
-            timeout: duration("timeout", if is_paasta { 3 * 3600 } else { 1800 })?,
+            timeout: duration(
+                "timeout",
+                match (is_paasta, manner) {
+                    (true, Manner::Wait) => 3600,
+                    (true, _) => 3 * 3600,
+                    (false, _) => 1800,
+                },
+            )?,
             warn_percent: settings.get("warn", Node::percent)?.unwrap_or(17.0),
             blind_timeout: duration("blind_timeout", 300)?,
             polling_interval: duration("polling_interval", 2)?.max(Duration::from_millis(200)),
             recovery: Recovery {
                 auto_rollback,
+                on_crash_loop: on_crash_loop && matches!(manner, Manner::Pipeline | Manner::Mark),
                 certify_delay: duration("auto_certify_delay", if is_paasta && auto_rollback { 600 } else { 0 })?,
                 rollback_delay: duration("auto_rollback_delay", 30)?,
                 abandon_delay: duration("auto_abandon_delay", 600)?,

@@ -72,6 +72,7 @@ impl TargetFlags {
             namespace: self.namespace.clone(),
             selection: selection.clone(),
             rules: rules.clone(),
+            margin: None,
             place: place.cloned(),
         };
         Ok(contexts.into_iter().map(target).collect())

@@ -44,17 +44,14 @@ impl Variables {
             variables.values.remove(name);
             variables.values.extend(value.map(|value| (name.to_owned(), value.to_owned())));
         }
+        // For the image names of soa-configs.
+        variables.set("_image_version_suffix", version.image_version.as_ref().map(|text| format!("-{text}")).unwrap_or_default());
         variables
     }
 
     /// Leaves the version's variables to be filled in later.
     pub(super) fn with_any_version(&self) -> Self {
-        let digest = Some(format!("sha256:{}", "0".repeat(64)));
-        let mut variables = self.clone();
-        for (name, value) in OF_THE_VERSION.into_iter().zip([Some("0".repeat(40)), Some("0".repeat(7)), digest, Some("0".to_owned())]) {
-            variables.values.extend(value.map(|value| (name.to_owned(), value)));
-        }
-        variables
+        self.with_version(&Version::stand_in())
     }
 
     pub fn render(&self, node: &Node) -> Result<String, Problem> {

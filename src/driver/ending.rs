@@ -24,7 +24,11 @@ pub(super) fn describe(report: &mut StepReport, ending: &Ending, context: &Conte
             job.want,
             count(report.targets.iter().map(|target| target.workloads.len()).sum::<usize>(), "workload")
         ),
-        None => format!("{} is {}, and was not waited for", job.want, if context.is_marked { "marked" } else { "applied" }),
+        None => format!(
+            "{} is {}, and was not waited for",
+            job.want,
+            if context.is_marked || !job.step.applies() { "marked" } else { "applied" }
+        ),
     };
     report.cause = trouble.as_ref().and_then(|trouble| trouble.cause);
     report.help = setback.iter().chain(trouble).find_map(|trouble| trouble.help.clone());

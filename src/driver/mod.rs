@@ -1,5 +1,6 @@
 //! Carries out the machine's effects for one step, and tells it what came of them.
 
+mod bookkeeper;
 mod ending;
 mod narrator;
 mod record;
@@ -8,6 +9,7 @@ mod writes;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use bookkeeper::Bookkeeper;
 use futures::future::{LocalBoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -47,6 +49,7 @@ struct Driver<'a> {
     recorder: &'a Recorder<'a>,
     machine: Machine,
     narrator: Narrator<'a>,
+    bookkeeper: Bookkeeper<'a>,
     report: StepReport,
     last_good: Option<LastGood>,
     leg: Leg,
@@ -109,6 +112,7 @@ impl<'a> Driver<'a> {
             recorder,
             machine,
             narrator: Narrator::new(job),
+            bookkeeper: Bookkeeper::new(job),
             report,
             last_good,
             leg: Leg::Forward,
@@ -238,7 +242,13 @@ impl<'a> Driver<'a> {
     fn tell(&mut self, news: News) -> Option<Ending> {
         match &news {
             News::Serving => self.recorder.update(|record| record.is_serving = true),
-            News::RollingBack(trouble) => self.recorder.update(|record| record.trouble = Some(trouble.clone())),
+            News::RollingBack(trouble) => {
+                // A rollback that the main step began is in the books already.
+                if let Some(good) = self.last_good.as_ref().filter(|_| !self.recorder.is_rolling_back()) {
+                    self.bookkeeper.rolling_back(trouble, &good.want);
+                }
+                self.recorder.update(|record| record.trouble = Some(trouble.clone()));
+            }
             _ => {}
         }
         self.narrator.tell(&news, &self.views, self.last_good.as_ref());
@@ -247,6 +257,9 @@ impl<'a> Driver<'a> {
 
     fn on_view(&mut self, target: usize, view: TargetView) -> Vec<Event> {
         let event = Event::Seen(target, (&view).into());
+        if self.leg == Leg::Forward {
+            self.bookkeeper.saw(&view, clock::now().since(self.began));
+        }
         self.views[target] = view;
         self.narrator.progress(&self.views);
         vec![event]
@@ -255,13 +268,15 @@ impl<'a> Driver<'a> {
     fn on_done(&mut self, done: Done) -> Vec<Event> {
         let stopped = |problem: Problem| vec![Event::Stopped(Trouble::from(problem))];
         match done {
-            Done::Marked(Ok(Marked { mark, follower })) => {
-                if let Some(mark) = mark {
+            Done::Marked(Ok(Marked { mark, bad, follower })) => {
+                if let Some(mark) = mark.filter(|mark| Some(mark) != self.mark.as_ref()) {
+                    self.bookkeeper.marked(&mark.version);
                     self.narrator.note(format!("marked {} as {}", mark.version, mark.tag));
                     (self.stamp, self.report.tag, self.mark) = (mark.stamp.clone(), Some(mark.tag.clone()), Some(mark));
                 }
                 if self.leg == Leg::Forward {
                     self.written.0 = self.stamp.clone();
+                    bad.inspect(|bad| self.bookkeeper.replaced(bad));
                 }
                 follower.map_or_else(stopped, |()| vec![Event::Marked])
             }
@@ -299,6 +314,7 @@ impl<'a> Driver<'a> {
         self.report.seconds = (clock::now().since(self.began).as_secs_f64() * 1000.0).round() / 1000.0;
         self.report.targets = std::mem::take(&mut self.views);
         self.recorder.update(|record| record.outcome = Some(ending.outcome));
+        self.bookkeeper.ended(ending.outcome, clock::now().since(self.began), self.last_good.as_ref().map(|good| &good.want));
         let context = ending::Context {
             job: self.job,
             last_good: self.last_good.as_ref(),

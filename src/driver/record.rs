@@ -65,6 +65,10 @@ impl<'a> Recorder<'a> {
         self.record.borrow().run.clone()
     }
 
+    pub(super) fn is_rolling_back(&self) -> bool {
+        self.record.borrow().trouble.is_some()
+    }
+
     pub(super) fn is_serving(&self) -> bool {
         self.record.borrow().is_serving
     }

@@ -21,13 +21,15 @@ const MOST_PRUNED: usize = 20;
 
 pub(super) struct Marked {
     pub mark: Option<Mark>,
+    /// The version that was tagged as rolled back.
+    pub bad: Option<Version>,
     /// Whether `follow_ref` was moved to it.
     pub follower: Result<(), Problem>,
 }
 
 /// `own` is the step's latest mark, which a change of course must directly follow.
 pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want: Want, own: Option<Mark>) -> Result<Marked, Problem> {
-    let unmarked = Marked { mark: None, follower: Ok(()) };
+    let unmarked = Marked { mark: None, bad: None, follower: Ok(()) };
     if leg == Leg::Forward {
         recorder.try_update(|record| (record.is_serving, record.trouble) = (false, None))?;
     }
@@ -69,11 +71,11 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
         }
         (Leg::Forward, _) => None,
     };
-    if let Some(bad) = bad {
+    if let Some(bad) = &bad {
         let stamp = mark.as_ref().map(|mark| mark.stamp.clone()).or(own.map(|own| own.stamp)).or(Stamp::next(Timestamp::now(), None));
-        job.or_warn(ledger.tag_rolled_back(&bad, stamp.unwrap_or_else(Stamp::origin)).await);
+        job.or_warn(ledger.tag_rolled_back(bad, stamp.unwrap_or_else(Stamp::origin)).await);
     }
-    Ok(Marked { mark, follower })
+    Ok(Marked { mark, bad, follower })
 }
 
 async fn push(
@@ -166,7 +168,7 @@ pub(super) async fn changes(job: &Job<'_>, history: History) -> Changes {
         let ledger = job.ledger.as_ref().filter(|_| job.order.purpose == Purpose::Deploy)?;
         let production = job.order.plan.production.clone().filter(|production| *production != ledger.group);
         let of_production = match production {
-            Some(group) => Ledger::new(ledger.remote.clone(), group, job.session.console.clone()).tags().await.ok()?,
+            Some(group) => ledger.for_group(group).tags().await.ok()?,
             None => History::default(),
         };
         let base = &of_production.newest().or(history.newest())?.version.commit;

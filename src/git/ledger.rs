@@ -44,6 +44,11 @@ impl Ledger {
         Self { remote, group, console, is_plain: Cell::new(false), claims: RefCell::default() }
     }
 
+    /// Another group's ledger on the same remote.
+    pub fn for_group(&self, group: Group) -> Self {
+        Self::new(self.remote.clone(), group, self.console.clone())
+    }
+
     async fn listing(&self, prefixes: &[String]) -> Result<History, Problem> {
         let refs = self.remote.list(prefixes).await.map_err(|fault| fault.problem(format!("list the marks on {}", self.remote.name())))?;
         Ok(History::read(&self.group, &refs))

@@ -116,6 +116,11 @@ impl GitHub {
         })
     }
 
+    /// The owner of the repository that the run is for.
+    pub fn owner(&self) -> Option<&str> {
+        Some(self.home.split_once('/')?.0)
+    }
+
     /// A workflow's own token, as opposed to a person's or an App's.
     fn has_workflow_token(&self) -> bool {
         matches!(&self.credential, Credential::Token(token) if token.expose().starts_with("ghs_"))

@@ -2,11 +2,13 @@
 
 mod last_good;
 mod marks;
+mod push_groups;
 
 use futures::future::OptionFuture;
 use jiff::Timestamp;
 pub use last_good::LastGood;
 pub use marks::vet;
+pub use push_groups::check_push_groups;
 
 use crate::apply;
 use crate::job::{Job, Purpose};
@@ -50,7 +52,7 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
     };
     let (history, (), (views, rehearsal)) = futures::try_join!(history, verify_image(job), cluster)?;
     let last_good = last_good::find(job, &history, &views).await;
-    if job.step.recovery.auto_rollback {
+    if job.step.recovery.may_roll_back() {
         warn_of_weak_rollback(job, last_good.as_ref()).await;
     }
     Ok(Survey { history, last_good, awaited_mark: None, rehearsal })
@@ -73,7 +75,7 @@ pub async fn look(job: &Job<'_>) -> Result<Vec<TargetView>, Problem> {
     // A version whose pods have only just started may yet prove to be the one to go back to.
     let settled = tokio::time::Instant::now() + criteria.settle + std::time::Duration::from_secs(3);
     let is_settling = |view: &TargetView| {
-        job.step.recovery.auto_rollback && view.verdict == Verdict::Waiting && view.awaited().all(|workload| workload.settling)
+        job.step.recovery.may_roll_back() && view.verdict == Verdict::Waiting && view.awaited().all(|workload| workload.settling)
     };
     while views.iter().any(|view| view.as_ref().is_none_or(is_settling)) {
         let (index, view) = tokio::select! {
@@ -93,7 +95,8 @@ pub async fn look(job: &Job<'_>) -> Result<Vec<TargetView>, Problem> {
 
 async fn warn_of_weak_rollback(job: &Job<'_>, last_good: Option<&LastGood>) {
     let Some(good) = last_good else { return job.warn("there is no earlier good version, so auto_rollback has nothing to go back to") };
-    if !job.step.applies() && job.step.follow_ref.is_none() {
+    // With soa-configs, PaaSTA follows the marks.
+    if !job.step.applies() && job.step.follow_ref.is_none() && job.step.instances.is_empty() {
         job.warn("with `apply: none`, a rollback only moves the tag: it restores the cluster only if something follows the marks");
     }
     if let Some((ledger, commit)) = job.ledger.as_ref().zip(good.want.commit())

@@ -208,7 +208,9 @@ impl Machine {
     }
 
     fn would_roll_back(&self) -> bool {
-        self.rules.recovery.auto_rollback && self.rules.has_last_good
+        let is_crash_loop =
+            self.trouble.as_ref().is_some_and(|trouble| matches!(trouble.cause, Some(Cause::CrashLoop | Cause::OutOfMemory)));
+        self.rules.has_last_good && (self.rules.recovery.auto_rollback || (self.rules.recovery.on_crash_loop && is_crash_loop))
     }
 
     /// The rollout that is under way will not complete.

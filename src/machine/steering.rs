@@ -98,7 +98,7 @@ impl Machine {
             (Abandon, is_going_back || self.phase == Phase::Deciding),
             (Snooze, self.countdown().is_some()),
             (EnableAutoRollback, can_go_back && !self.rules.recovery.auto_rollback),
-            (DisableAutoRollback, can_go_back && self.rules.recovery.auto_rollback),
+            (DisableAutoRollback, can_go_back && self.rules.recovery.may_roll_back()),
         ];
         offers.into_iter().filter_map(|(control, is_offered)| is_offered.then_some(control)).collect()
     }
@@ -114,7 +114,7 @@ impl Machine {
             Control::Rollback => self.leave_course(by_hand("an operator asked for a rollback")),
             Control::Forward => {
                 // The operator has overruled whatever caused the rollback.
-                self.rules.recovery.auto_rollback = false;
+                (self.rules.recovery.auto_rollback, self.rules.recovery.on_crash_loop) = (false, false);
                 self.rollback_is_declined = true;
                 self.begin(Leg::Forward);
             }
@@ -147,6 +147,7 @@ impl Machine {
 
     fn set_auto_rollback(&mut self, is_on: bool) {
         self.rules.recovery.auto_rollback = is_on;
+        self.rules.recovery.on_crash_loop &= is_on;
         self.rollback_is_declined = !is_on;
         if !is_on {
             self.stop_rollback_countdown();

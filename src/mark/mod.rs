@@ -5,8 +5,10 @@ mod history;
 mod name;
 mod note;
 mod stamp;
+mod stops;
 
 pub use history::{History, Standing};
 pub use name::{Group, Mark, Record, is_ref_name};
 pub use note::{Claim, Hold, decode, encode};
 pub use stamp::Stamp;
+pub use stops::Stops;

@@ -58,6 +58,7 @@ causes! {
     DivergedCommit "diverged-commit" "Start a new run from the branch, or pass --force."
     RolledBackBefore "rolled-back-before" "Deploy a commit with the fix, or pass --force."
     OnHold "on-hold" "Lift the hold with mfd unhold, or pass --force."
+    NotAllowed "not-allowed" "Ask a member of one of the allowed_push_groups to run it."
     ImageMissing "image-missing" "Build and push the image before this step."
 }
 

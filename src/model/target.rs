@@ -166,6 +166,9 @@ pub struct Target {
     pub selection: Selection,
     #[serde(skip)]
     pub rules: StatusRules,
+    /// In place of the step's.
+    #[serde(rename = "bounce_margin_factor", skip_serializing_if = "Option::is_none")]
+    pub margin: Option<f64>,
     #[serde(skip)]
     pub place: Option<Place>,
 }
@@ -189,6 +192,9 @@ pub struct Criteria {
     pub margin: f64,
     pub settle: Duration,
     pub fail_after: Duration,
+    /// How many crashes make a pod look doomed, and what share of our pods must look so.
+    pub fatal_crashes: u32,
+    pub crashing_share: f64,
     pub require_pods: bool,
     pub arrival_timeout: Option<Duration>,
     pub healthcheck_timeout: Option<Duration>,
@@ -200,6 +206,8 @@ impl Default for Criteria {
             margin: 1.0,
             settle: Duration::from_secs(10),
             fail_after: Duration::from_secs(30),
+            fatal_crashes: 3,
+            crashing_share: 1.0,
             require_pods: false,
             arrival_timeout: Some(Duration::from_secs(600)),
             healthcheck_timeout: None,

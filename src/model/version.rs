@@ -13,6 +13,11 @@ impl Commit {
         hex.then(|| Self(text.to_ascii_lowercase()))
     }
 
+    /// Also takes 4 to 6 digits, as PaaSTA does. Those are too few to match on, so a remote must complete them.
+    pub fn abbreviated(text: &str) -> Option<Self> {
+        Self::parse(&format!("{text:0<7}")).filter(|_| text.len() >= 4).map(|_| Self(text.to_ascii_lowercase()))
+    }
+
     /// Every token of an image tag or a label that could be a commit. `git describe` puts a `g` before it.
     pub fn tokens(text: &str) -> impl Iterator<Item = Self> {
         text.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|token| {
@@ -26,7 +31,7 @@ impl Commit {
     }
 
     pub fn short(&self) -> &str {
-        &self.0[..7]
+        self.0.get(..7).unwrap_or(&self.0)
     }
 
     pub fn is_whole(&self) -> bool {
@@ -72,6 +77,11 @@ impl Version {
         Self { commit, image_version: None, digest: None }
     }
 
+    /// For checking a template before there is a version.
+    pub fn stand_in() -> Self {
+        Self { commit: Commit("0".repeat(40)), image_version: Some("0".to_owned()), digest: Some(format!("sha256:{}", "0".repeat(64))) }
+    }
+
     /// The inverse of [`Self::build`].
     pub fn with_build(commit: Commit, build: Option<&str>) -> Self {
         let (front, last) = match build.and_then(|build| build.rsplit_once('+')) {
@@ -87,6 +97,11 @@ impl Version {
     pub fn build(&self) -> Option<String> {
         let digest = self.digest.as_ref().map(|digest| digest.replace(':', "-"));
         self.image_version.clone().into_iter().chain(digest).reduce(|front, last| format!("{front}+{last}"))
+    }
+
+    pub fn in_paastas_words(&self) -> String {
+        self.build()
+            .map_or_else(|| self.commit.to_string(), |build| format!("DeploymentVersion(sha={}, image_version={build})", self.commit))
     }
 
     pub fn is_digest(text: &str) -> bool {

@@ -113,7 +113,8 @@ impl Judge {
         let is_task = reading.goal == Goal::Condition;
         let failed_runs = reading.ended.iter().filter(|pod| is_task && pod.status.phase == "Failed");
         let pods = reading.ours.iter().chain(failed_runs);
-        let troubles = pods.filter_map(|pod| Some((*pod, diagnose(pod, self.pods.get(&pod.metadata.uid)?, case.around)?)));
+        let troubles = pods
+            .filter_map(|pod| Some((*pod, diagnose(pod, self.pods.get(&pod.metadata.uid)?, case.around, case.criteria.fatal_crashes)?)));
         // A task's pods need not become ready, and its crashes are its own retries.
         let troubles = troubles.filter(|(pod, trouble)| !(is_task && trouble.cause == Cause::NotReady && pod.is_finished()));
         let retried = |(pod, trouble): (&'a Pod, Trouble)| match trouble.cause {
@@ -161,16 +162,20 @@ impl Judge {
     /// The pods fail the rollout when all of them look doomed, `fail_after` after the first sign.
     fn doom(&mut self, case: &Case<'_, '_>, troubles: &[(&Pod, Trouble)]) -> Option<Ending> {
         let by_uid: HashMap<&str, &Trouble> = troubles.iter().map(|(pod, trouble)| (pod.metadata.uid.as_str(), trouble)).collect();
-        let (mut first_sign, mut all_doomed, mut incurable) = (None::<Moment>, true, false);
+        let (mut first_sign, mut doomed, mut crashing, mut incurable) = (None::<Moment>, 0, 0, false);
         for pod in &case.reading.ours {
             let trouble = by_uid.get(pod.metadata.uid.as_str()).filter(|trouble| trouble.gravity >= Gravity::Suspect);
             let class = trouble.map(|trouble| if trouble.is_crash() { Cause::CrashLoop } else { trouble.cause });
             let since = self.pods.get_mut(&pod.metadata.uid)?.suspect.since(class, case.clock.now);
             first_sign = first_sign.into_iter().chain(since).min();
             // A pod that is up again may be the run that lasts.
-            all_doomed &= trouble.is_some_and(|trouble| trouble.gravity >= Gravity::Fatal) && (self.certifying || !pod.is_ready());
+            let is_doomed = trouble.is_some_and(|trouble| trouble.gravity >= Gravity::Fatal) && (self.certifying || !pod.is_ready());
+            doomed += u32::from(is_doomed);
+            crashing += u32::from(is_doomed && class == Some(Cause::CrashLoop));
             incurable |= trouble.is_some_and(|trouble| trouble.gravity == Gravity::Incurable);
         }
+        let all = case.reading.ours.len() as u32;
+        let all_doomed = doomed == all || crashing >= share_of(case.criteria.crashing_share, all).max(1);
         let at = if incurable { Moment::default() } else { first_sign.filter(|_| all_doomed)? + case.criteria.fail_after };
         case.reading.observed.then_some(Ending { at, verdict: Verdict::Failed, because: None })
     }
@@ -227,12 +232,16 @@ impl Judge {
     }
 }
 
+/// Rounded up. The allowance keeps 0.95 × 20 from becoming 20.
+fn share_of(share: f64, total: u32) -> u32 {
+    (share * f64::from(total) - 1e-9).ceil() as u32
+}
+
 /// How many of our pods must be available, and whether old ones may still run beside them.
 fn bar(case: &Case<'_, '_>, notes: &mut Vec<String>) -> (u32, bool) {
     let desired = case.reading.desired;
     let at_least_one = |needed: u32| needed.max(1).min(desired);
-    // The allowance keeps 0.95 × 20 from rounding up to 20.
-    let share = |share: f64| at_least_one((share * f64::from(desired) - 1e-9).ceil() as u32);
+    let share = |share: f64| at_least_one(share_of(share, desired));
     let full = (share(case.criteria.margin), false);
     let Some(required) = case.meta.annotations.required_rollout.as_deref() else { return full };
     let percent = required.strip_suffix('%').and_then(|number| number.parse::<u8>().ok()).filter(|percent| *percent <= 100);

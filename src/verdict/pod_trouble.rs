@@ -8,7 +8,6 @@ use crate::model::{Cause, LogSource, clip};
 /// How registries and runtimes say that an image does not exist, as opposed to being out of reach.
 const NO_SUCH_IMAGE: [&str; 5] = ["not found", "manifest unknown", "name unknown", "does not exist", "no matching manifest"];
 const MOST_DETAIL_BYTES: usize = 600;
-const FATAL_CRASHES: u32 = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gravity {
@@ -44,8 +43,8 @@ impl Trouble {
     }
 }
 
-pub(super) fn diagnose(pod: &Pod, memory: &PodMemory, around: &Surroundings<'_>) -> Option<Trouble> {
-    let of_container = |container| cannot_start(container, memory).or_else(|| crashed(pod, container, memory));
+pub(super) fn diagnose(pod: &Pod, memory: &PodMemory, around: &Surroundings<'_>, fatal_crashes: u32) -> Option<Trouble> {
+    let of_container = |container| cannot_start(container, memory).or_else(|| crashed(pod, container, memory, fatal_crashes));
     let worst = pod.containers().filter_map(of_container).min_by_key(|trouble| std::cmp::Reverse(trouble.gravity));
     if worst.is_some() || pod.is_ready() {
         return worst;
@@ -91,18 +90,18 @@ fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
     })
 }
 
-fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
+fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes: u32) -> Option<Trouble> {
     let status = container.status;
     let crashes = memory.crashes_of(&container.spec.name);
     let is_down = container.crashes() > status.restart_count;
     let has_succeeded = container.runs_once && status.state.terminated.is_some() && !is_down;
-    let was_looping = !status.ready && status.restart_count >= FATAL_CRASHES;
+    let was_looping = !status.ready && status.restart_count >= fatal_crashes;
     if has_succeeded || (crashes == 0 && !is_down && !was_looping) {
         return None;
     }
     let gravity = match crashes {
         0 => Gravity::Passing,
-        FATAL_CRASHES.. => Gravity::Fatal,
+        _ if crashes >= fatal_crashes => Gravity::Fatal,
         _ => Gravity::Suspect,
     };
     let name = name(container);

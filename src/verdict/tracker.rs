@@ -30,6 +30,8 @@ pub struct Assignment {
     /// mfd has put the version on the workloads itself, so it cannot be still on its way.
     pub written: bool,
     pub criteria: Criteria,
+    /// The workloads that are meant to run nothing of this version.
+    pub stopped: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -230,6 +232,12 @@ impl Tracker {
 
     fn judge_entry(&mut self, name: &str, entry: &mut Entry, clock: Clock) {
         let mut view = WorkloadView { name: name.to_owned(), ..WorkloadView::default() };
+        if self.assignment.stopped.contains(&self.key(name)) {
+            let message = "it is stopped, so it is not waited for".to_owned();
+            (entry.is_carrier, entry.timers.passes) = (true, Some(Moment::default()));
+            entry.view = Arc::new(WorkloadView { verdict: Verdict::Ready, notes: vec![message.clone()], message, ..view });
+            return;
+        }
         let Some(workload) = entry.workload.as_deref().filter(|workload| workload.meta().deletion_timestamp.is_none()) else {
             if entry.workload.is_none() && entry.view.verdict == Verdict::Ready && name.starts_with("job/") {
                 return;

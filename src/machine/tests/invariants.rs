@@ -32,6 +32,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
         |(applies, waits, targets, auto_rollback, has_last_good, has_operator, certify)| {
             let recovery = Recovery {
                 auto_rollback: auto_rollback && waits,
+                on_crash_loop: applies && waits,
                 certify_delay: seconds(certify),
                 rollback_delay: seconds(30),
                 abandon_delay: seconds(60),

@@ -14,7 +14,13 @@ const fn seconds(seconds: u64) -> Duration {
 }
 
 fn rules() -> Rules {
-    let recovery = Recovery { auto_rollback: true, certify_delay: seconds(0), rollback_delay: seconds(30), abandon_delay: seconds(600) };
+    let recovery = Recovery {
+        auto_rollback: true,
+        on_crash_loop: false,
+        certify_delay: seconds(0),
+        rollback_delay: seconds(30),
+        abandon_delay: seconds(600),
+    };
     Rules {
         applies: true,
         waits: true,

@@ -108,3 +108,11 @@ fn each_control_acts_where_paastas_does_and_nowhere_else() {
     );
     assert_eq!(Sim::new(Rules { has_last_good: false, ..rules() }).machine.controls(), []);
 }
+
+#[test]
+fn crashloop_rollback_is_for_crash_loops_alone() {
+    let mut rules = rules();
+    (rules.recovery.auto_rollback, rules.recovery.on_crash_loop) = (false, true);
+    assert_eq!(Sim::new(rules.clone()).see(Failed).see(Ready).state(), "rolled-back/crash-loop");
+    assert_eq!(Sim::new(rules).pass(600).state(), "timed-out/not-ready");
+}

@@ -322,3 +322,14 @@ fn under_a_selector_a_sibling_must_catch_up_and_somebody_must_carry_the_version(
     assert_eq!(with_sibling(NEW, "127.0.0.1:5000/healthy:latest"), "waiting/never-arrived");
     assert_eq!(with_sibling("ccccccc3", "redis:7"), "waiting/never-arrived");
 }
+
+#[test]
+fn paastas_crashloop_keys_move_the_count_and_the_share() {
+    for (crashes, share, verdict) in [(2, 0.5, "failed/crash-loop"), (3, 0.5, "waiting/crash-loop"), (2, 0.6, "waiting/crash-loop")] {
+        let mut scene = Scene::web("healthy");
+        (scene.assignment.criteria.fatal_crashes, scene.assignment.criteria.crashing_share) = (crashes, share);
+        let one = one_new_pod(&scene);
+        set_health(&mut scene, one, 1, false);
+        assert_eq!(scene.from_the_start().at(30), verdict);
+    }
+}

@@ -54,6 +54,7 @@ impl Scene {
             want: want(NEW),
             written: false,
             criteria: Criteria::default(),
+            stopped: Default::default(),
         };
         Self {
             start: starts.max().unwrap_or_default(),
