@@ -1,4 +1,4 @@
-# The least that mfd needs in a namespace. Bind one of the two Roles to the identity that the workflow uses.
+# The least that mfd needs in a namespace. Bind one of the Roles to the identity that the workflow uses.
 # Leave out the kinds that you do not deploy. Without `watch`, mfd polls.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -47,6 +47,25 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods, events]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+---
+# Secrets hold the release records. Add each further kind that your manifests have.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mfd-apply-manifests
+rules:
+  - apiGroups: [""]
+    resources: [secrets, configmaps, services, serviceaccounts, persistentvolumeclaims, pods]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [apps, batch, autoscaling]
+    resources: [deployments, statefulsets, daemonsets, jobs, cronjobs, horizontalpodautoscalers]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: ["", apps, discovery.k8s.io]
+    resources: [events, replicasets, controllerrevisions, endpointslices]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/log]

@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 
+use crate::apply::Applied;
 use crate::cluster::{Patience, Site, Watches};
+use crate::config::manifests::Source;
 use crate::config::{Plan, Step};
 use crate::git::{Ledger, Remote};
 use crate::mark::Stops;
@@ -30,6 +32,8 @@ pub struct Order {
     /// In place of `want`, by step.
     pub wants: BTreeMap<String, Want>,
     pub remote: Option<Rc<dyn Remote>>,
+    /// The manifest files, by step.
+    pub sources: BTreeMap<String, Vec<Source>>,
     pub stops: Stops,
     /// What keeps the run from passing, although its steps are taken.
     pub objections: Vec<Problem>,
@@ -42,8 +46,8 @@ pub struct Order {
 
 impl Order {
     pub fn new(plan: Plan, want: Want, remote: Option<Rc<dyn Remote>>, purpose: Purpose) -> Self {
-        let (wants, stops, objections) = Default::default();
-        Self { plan, want, wants, remote, stops, objections, purpose, steps_are_named: true, force: false, dry_run: false }
+        let (wants, sources, stops, objections) = Default::default();
+        Self { plan, want, wants, remote, sources, stops, objections, purpose, steps_are_named: true, force: false, dry_run: false }
     }
 
     pub fn want_of(&self, step: &Step) -> &Want {
@@ -95,12 +99,15 @@ impl<'a> Job<'a> {
         Patience { blind: self.step.blind_timeout.min(self.step.timeout), polling_interval: self.step.polling_interval }
     }
 
-    pub fn watch(&self, want: &Want, written: bool, criteria: &Criteria) -> Watches {
-        let stopped = self.step.stopped(&self.order.stops, want);
-        Watches::start(
-            self.sites.iter().map(|site| (site.cluster.clone(), site.assignment(want, written, criteria, stopped.clone()))),
-            self.patience(),
-        )
+    /// A dry run may be the first request to a cluster.
+    pub fn write_patience(&self, is_dry: bool) -> std::time::Duration {
+        if is_dry { self.patience().at_first() } else { self.patience().blind }
+    }
+
+    pub fn watch(&self, want: &Want, applied: &Applied, written: bool, criteria: &Criteria) -> Watches {
+        let (stopped, want) = (self.step.stopped(&self.order.stops, want), applied.want(want));
+        let assign = |site: &Site| (site.cluster.clone(), applied.site(site).assignment(&want, written, criteria, stopped.clone()));
+        Watches::start(self.sites.iter().map(assign), self.patience())
     }
 
     pub fn again(&self) -> Again<'_> {

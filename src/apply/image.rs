@@ -1,7 +1,5 @@
 //! `apply: image`
 
-use std::collections::BTreeMap;
-
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
@@ -9,16 +7,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::image_patch::Patchable;
-use super::{Fence, Rehearsal, Write};
+use super::{AT_ONCE, Applied, Fence, MOST_CONFLICTS, Rehearsal, Write};
 use crate::cluster::{ApiError, Call, Site};
 use crate::job::Job;
 use crate::mark::Stamp;
 use crate::model::{Cause, Kind, Outcome, Problem, Resource, Snapshot, some_of};
 use crate::net::encode;
-
-/// A rollout changes its workload's status often, and each change spoils a patch that is on its way.
-const MOST_CONFLICTS: usize = 40;
-const AT_ONCE: usize = 8;
 
 struct Written {
     key: String,
@@ -42,17 +36,20 @@ pub(super) async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
             Some(format!("{key}, container {name}: {} → {new}", before.images.get(name).filter(|old| *old != new)?))
         })
     });
-    Ok(Rehearsal { diff: changes.collect(), newest_fence: written.iter().filter_map(|written| Some(written.fence.clone()?.time)).max() })
+    Ok(Rehearsal {
+        diff: changes.collect(),
+        newest_fence: written.iter().filter_map(|written| Some(written.fence.clone()?.time)).max(),
+        ..Rehearsal::default()
+    })
 }
 
-pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<BTreeMap<String, Snapshot>, Problem> {
-    let written = write_all(job, write, false).await.map_err(|problem| match problem.outcome {
-        Outcome::Invalid | Outcome::Refused => {
-            Problem { outcome: Outcome::Failed, cause: problem.cause.or(Some(Cause::ApplyRejected)), ..problem }
-        }
-        _ => problem,
-    })?;
-    Ok(written.into_iter().map(|written| (written.key, written.after)).collect())
+pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Problem> {
+    let written = write_all(job, write, false).await?;
+    Ok(Applied {
+        objects: written.len(),
+        snapshots: written.into_iter().map(|written| (written.key, written.after)).collect(),
+        ..Applied::default()
+    })
 }
 
 async fn write_all(job: &Job<'_>, write: &Write<'_>, is_dry: bool) -> Result<Vec<Written>, Problem> {
@@ -81,17 +78,13 @@ impl Writer<'_> {
 
     async fn get(&self, path: &str, what: &str) -> Result<Value, Problem> {
         let Site { cluster, namespace, .. } = self.site;
-        cluster.json(&Call::get(path), self.patience()).await.map_err(|error| match error.is(404) {
+        cluster.json(&Call::get(path), self.job.write_patience(self.is_dry)).await.map_err(|error| match error.is(404) {
             true => Problem::invalid(
                 format!("{what} does not exist in {}/{namespace}", cluster.context),
                 "`apply: image` changes workloads that exist: create it, or correct its name",
             ),
             false => error.problem(cluster, format!("get {what}")),
         })
-    }
-
-    fn patience(&self) -> std::time::Duration {
-        if self.is_dry { self.job.patience().at_first() } else { self.job.patience().blind }
     }
 
     async fn read(&self, resource: &Resource, name: &str) -> Result<Value, Problem> {
@@ -133,7 +126,10 @@ impl Writer<'_> {
                 return Ok(Some(Written { key, before, after: wanted, fence }));
             }
             let patch = patchable.patch(&wanted, &self.write.fence);
-            match cluster.json(&Call::with_body(Method::PATCH, &path, "application/json-patch+json", &patch), self.patience()).await {
+            match cluster
+                .json(&Call::with_body(Method::PATCH, &path, "application/json-patch+json", &patch), self.job.write_patience(self.is_dry))
+                .await
+            {
                 Ok(stored) => {
                     let after = Patchable::new(&stored, resource.kind).map(|stored| stored.snapshot(&wanted)).unwrap_or(wanted);
                     return Ok(Some(Written { key, before, after, fence }));
@@ -183,7 +179,7 @@ impl Writer<'_> {
     fn refusal(&self, error: &ApiError, name: &str) -> Problem {
         let problem = error.problem(&self.site.cluster, format!("patch {name}"));
         match error {
-            ApiError::Status { code: 403, message } if message.contains("cannot patch") => Problem { outcome: Outcome::Refused, ..problem },
+            _ if error.is_role_denial() => Problem { outcome: Outcome::Refused, ..problem },
             ApiError::Status { code: 400 | 403 | 422, .. } => Problem::caused(Outcome::Refused, Cause::ApplyRejected, problem.message),
             _ => problem,
         }

@@ -46,6 +46,7 @@ impl<'a> Patchable<'a> {
         let images =
             self.containers().filter(|(_, name, _)| like.images.contains_key(*name)).map(|(_, name, image)| (name.to_owned(), image));
         Snapshot {
+            fingerprint: None,
             images: images.collect(),
             labels: like.labels.keys().filter_map(|key| Some((key.clone(), self.label(key)?.to_owned()))).collect(),
         }
@@ -57,7 +58,7 @@ impl<'a> Patchable<'a> {
         let own = self.containers().filter(|(.., found)| found.repository() == image.repository());
         let images = own.map(|(_, name, _)| (name.to_owned(), image.clone())).collect();
         let labels = VERSION_LABELS.into_iter().filter_map(|key| Some((key.to_owned(), self.wanted_label(key, want.version.as_ref())?)));
-        Some(Snapshot { images, labels: labels.collect() }).filter(|snapshot| !snapshot.images.is_empty())
+        Some(Snapshot { fingerprint: None, images, labels: labels.collect() }).filter(|snapshot| !snapshot.images.is_empty())
     }
 
     fn wanted_label(&self, key: &str, version: Option<&Version>) -> Option<String> {

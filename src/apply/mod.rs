@@ -3,20 +3,32 @@
 mod fence;
 mod image;
 mod image_patch;
+mod manifests;
 
 use std::collections::BTreeMap;
 
 pub use fence::Fence;
+pub use manifests::Stored;
 
+use crate::cluster::Site;
+use crate::config::Apply;
 use crate::job::Job;
 use crate::mark::Stamp;
-use crate::model::{Problem, Snapshot, Want};
+use crate::model::{Cause, Outcome, Problem, Resource, Snapshot, TargetView, Want};
+
+/// A rollout changes its workload's status often, and each change spoils a write that is on its way.
+const MOST_CONFLICTS: usize = 40;
+const AT_ONCE: usize = 8;
 
 /// What a dry run on the server showed.
 #[derive(Debug, Default)]
 pub struct Rehearsal {
     pub newest_fence: Option<Stamp>,
     pub diff: Vec<String>,
+    /// The release records to go back to, newest first.
+    pub good_releases: Vec<Stored>,
+    /// What will be waited for, as far as its kinds exist yet.
+    pub readable: Applied,
 }
 
 pub struct Write<'a> {
@@ -26,11 +38,83 @@ pub struct Write<'a> {
     pub undoes: Option<(Fence, &'a Want)>,
 }
 
-pub async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
-    image::rehearse(job).await
+/// What was written, and is therefore waited for.
+#[derive(Debug, Clone, Default)]
+pub struct Applied {
+    pub objects: usize,
+    /// The templates as they were stored, by workload.
+    pub snapshots: BTreeMap<String, Snapshot>,
+    /// For manifests: the names by kind, for each site.
+    awaited: BTreeMap<String, BTreeMap<Resource, Vec<String>>>,
 }
 
-/// Returns the templates as they were stored, which are what is then waited for.
-pub async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<BTreeMap<String, Snapshot>, Problem> {
-    image::apply(job, write).await
+impl Applied {
+    fn merge(mut self, other: Self) -> Self {
+        self.objects += other.objects;
+        self.snapshots.extend(other.snapshots);
+        self.awaited.extend(other.awaited);
+        self
+    }
+
+    /// A release holds other software too, so each object is held to its own template and not to a version.
+    pub fn want(&self, want: &Want) -> Want {
+        let snapshots = if self.snapshots.is_empty() { want.snapshots.clone() } else { self.snapshots.clone() };
+        Want { snapshots, ..if self.awaited.is_empty() { want.clone() } else { Want::default() } }
+    }
+
+    /// The site, with what was applied to it among its workloads.
+    pub fn site(&self, site: &Site) -> Site {
+        let mut site = site.clone();
+        if let Some(awaited) = self.awaited.get(&site.key("")) {
+            site.resources = awaited.clone().into_iter().collect();
+        }
+        site
+    }
+}
+
+pub struct Failure {
+    pub problem: Problem,
+    /// The task that failed, for its evidence.
+    pub view: Option<Box<TargetView>>,
+}
+
+impl From<Problem> for Failure {
+    /// Once something is written, a refusal is no longer a run that changed nothing.
+    fn from(problem: Problem) -> Self {
+        let problem = match problem.outcome {
+            Outcome::Invalid | Outcome::Refused => {
+                Problem { outcome: Outcome::Failed, cause: problem.cause.or(Some(Cause::ApplyRejected)), ..problem }
+            }
+            _ => problem,
+        };
+        Self { problem, view: None }
+    }
+}
+
+pub async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
+    match job.step.apply {
+        Apply::None => Ok(Rehearsal::default()),
+        Apply::Image => image::rehearse(job).await,
+        Apply::Manifests => manifests::rehearse(job).await,
+    }
+}
+
+pub async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Failure> {
+    match job.step.apply {
+        Apply::None => Ok(Applied::default()),
+        Apply::Image => Ok(image::apply(job, write).await?),
+        Apply::Manifests => manifests::apply(job, write).await,
+    }
+}
+
+/// Its failures are warnings: the release is serving either way.
+pub async fn finalize(job: &Job<'_>, fence: &Fence, is_forward: bool) {
+    if job.step.apply == Apply::Manifests {
+        manifests::finalize(job, fence, is_forward && job.step.waits && job.step.manifests.prune).await;
+    }
+}
+
+/// What an earlier run applied to the targets that name no workloads.
+pub async fn recorded(job: &Job<'_>) -> Result<Applied, Problem> {
+    manifests::recorded(job).await
 }

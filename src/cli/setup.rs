@@ -17,7 +17,7 @@ use crate::session::{Session, repository_in};
 use crate::telemetry::{Audit, Metrics};
 
 /// The flags that say where things are, by their ids.
-const REPEATED: [&str; 13] = [
+const REPEATED: [&str; 14] = [
     "config",
     "soa_dir",
     "service",
@@ -31,6 +31,7 @@ const REPEATED: [&str; 13] = [
     "selector",
     "kinds",
     "apply",
+    "manifests",
 ];
 
 #[derive(Debug, Args)]

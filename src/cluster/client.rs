@@ -38,11 +38,19 @@ impl ApiError {
     }
 
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable(_) | Self::Status { code: 408 | 410 | 429 | 500.., .. })
+        // Server-side apply answers 500 to an object that does not fit its schema.
+        let is_malformed =
+            matches!(self, Self::Status { code: 500, message } if message.starts_with("failed to create typed patch object"));
+        !is_malformed && matches!(self, Self::Unreachable(_) | Self::Status { code: 408 | 410 | 429 | 500.., .. })
     }
 
     pub fn is_about_access(&self) -> bool {
         matches!(self, Self::Credentials(_) | Self::Status { code: 401 | 403, .. })
+    }
+
+    /// The role lacks a verb. Admission and quotas answer 403 too.
+    pub fn is_role_denial(&self) -> bool {
+        matches!(self, Self::Status { code: 403, message } if message.contains(" is forbidden: User \"") && message.contains("\" cannot "))
     }
 
     pub fn cause(&self) -> Cause {

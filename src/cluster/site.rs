@@ -25,6 +25,7 @@ impl Site {
         let cluster = clusters.get(target.context.as_deref()).await?;
         let mut resources = BTreeMap::<Resource, Vec<String>>::new();
         let selector = match &target.selection {
+            Selection::Applied {} => None,
             Selection::Named { workloads } => {
                 for same_kind in workloads.chunk_by(|a, b| a.kind == b.kind) {
                     let names = same_kind.iter().map(|workload| workload.name.clone());

@@ -110,6 +110,14 @@ impl Watcher {
         let mut published = self.view.clone();
         loop {
             self.match_feeds();
+            // A release of ConfigMaps alone has nothing to watch, and is as it should be.
+            if self.feeds.is_empty() {
+                publish(TargetView { verdict: Verdict::Ready, confirmed: clock::now(), ..self.view.clone() });
+                match confirms.changed().await {
+                    Ok(()) => continue,
+                    Err(_) => return,
+                }
+            }
             let blind_until = self.worst_failure().map(|(_, _, until)| until).filter(|until| *until > clock::now());
             tokio::select! {
                 Some(first) = inbox.recv() => {

@@ -7,6 +7,7 @@ mod history;
 mod hold;
 mod init;
 mod latest;
+mod manifest_files;
 mod mark;
 mod plan;
 mod project;

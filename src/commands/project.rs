@@ -1,14 +1,15 @@
 //! The file and the remote that a command works on.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::flags::{ProjectFlags, RunFlags, VersionFlags};
-use super::{Problems, soa_dir};
+use super::{Problems, manifest_files, soa_dir};
 use crate::config::soa::SystemConfig;
-use crate::config::{DeployFile, Manner, Plan, Request, Step, Steps, Variables, yaml};
+use crate::config::{Apply, DeployFile, Manner, Plan, Request, Step, Steps, Variables, yaml};
 use crate::git::{Ledger, Remote, head_of_checkout};
 use crate::guard;
 use crate::host::Runner;
@@ -32,6 +33,8 @@ pub struct Project<'a> {
     session: &'a Session,
     pub file: DeployFile,
     pub request: Request,
+    /// The file's.
+    folder: PathBuf,
     system: SystemConfig,
     git_url: Option<String>,
 }
@@ -55,6 +58,7 @@ impl<'a> Project<'a> {
         let folder = flags.config.as_deref().map_or(Some(usual_folder), |path| path.is_dir().then_some(path));
         let found = folder.and_then(|folder| USUAL_NAMES.into_iter().map(|name| folder.join(name)).find(|path| path.exists()));
         let path = found.filter(|_| file != File::Unwanted || flags.config.is_some()).or(flags.config.clone());
+        let folder = path.as_deref().and_then(Path::parent).map(Path::to_owned).unwrap_or_default();
         let help = if Runner::is_own_step() {
             "run actions/checkout first, or set `config`; to only wait, set `command: wait`"
         } else {
@@ -78,7 +82,7 @@ impl<'a> Project<'a> {
             soa,
             ..Request::default()
         };
-        Ok(Self { session, file, request, system, git_url: flags.git_url.clone() })
+        Ok(Self { session, file, request, folder, system, git_url: flags.git_url.clone() })
     }
 
     pub fn for_run(session: &'a Session, flags: &RunFlags, file: File, manner: Manner, steps: Steps) -> Result<Self, Problems> {
@@ -155,6 +159,13 @@ impl<'a> Project<'a> {
         }
         for step in order.plan.stages.iter_mut().flat_map(|stage| &mut stage.steps).filter(|step| !step.instances.is_empty()) {
             step.waits &= step.stopped(&order.stops, order.wants.get(step.name()).unwrap_or(&order.want)).len() < step.instances.len();
+        }
+        let stdin = OnceCell::new();
+        let reads_files = |step: &&Step| {
+            step.apply == Apply::Manifests && !step.is_skipped() && order.purpose == Purpose::Deploy && !self.session.resumes
+        };
+        for step in order.plan.steps().filter(reads_files) {
+            order.sources.insert(step.name().to_owned(), manifest_files::read(&step.manifests.paths, &self.folder, &stdin)?);
         }
         self.tell_notices();
         Ok(order)

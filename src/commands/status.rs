@@ -7,11 +7,12 @@ use super::flags::ProjectFlags;
 use super::history::Row;
 use super::project::{File, Project};
 use super::{Problems, Work, answer_in_json};
-use crate::config::{Manner, Step, Steps};
+use crate::apply;
+use crate::config::{Apply, Manner, Step, Steps};
 use crate::guard;
 use crate::job::{Job, Order, Purpose};
 use crate::mark::Hold;
-use crate::model::{Problem, TargetView, Verdict, Want};
+use crate::model::{Cause, Problem, TargetView, Verdict, Want};
 use crate::report::{progress, text};
 use crate::session::Session;
 use crate::verdict::runs;
@@ -94,16 +95,22 @@ async fn status_of(session: &Session, order: &Order, step: &Step) -> Result<Grou
     }
     let marked = Want { version: status.marked.as_ref().map(|row| row.version.clone()), ..Want::default() };
     let want = step.want(&marked).unwrap_or(marked);
-    let looked_at = Step { waits: true, ..step.clone() };
-    match async { guard::look(&Job::new(session, order, &looked_at, want.clone()).await?).await }.await {
+    let looked_at = Step { waits: true, apply: Apply::None, ..step.clone() };
+    let look = async {
+        let job = Job::new(session, order, &looked_at, want.clone()).await?;
+        guard::look(&job, &apply::recorded(&job).await?).await
+    };
+    match look.await {
         Err(problem) => status.error = Some(problem.message),
         Ok(targets) => {
             let workloads = || targets.iter().flat_map(|target| &target.workloads);
             let carried: Vec<bool> = workloads().filter_map(|workload| runs(workload.template.as_ref()?, &want)).collect();
+            let is_release = step.apply == Apply::Manifests;
             status.state = match () {
                 () if targets.is_empty() => "no-targets",
                 () if want.version.is_none() => "unmarked",
-                () if carried.is_empty() || carried.contains(&false) => "out-of-sync",
+                () if !is_release && (carried.is_empty() || carried.contains(&false)) => "out-of-sync",
+                () if is_release && workloads().any(|workload| workload.cause == Some(Cause::NeverArrived)) => "out-of-sync",
                 () if workloads().all(|workload| workload.verdict == Verdict::Ready || workload.settling) => "in-sync",
                 () => "not-ready",
             };

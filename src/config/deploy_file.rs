@@ -4,6 +4,7 @@ use super::check::Checked;
 use super::settings::Settings;
 use super::soa::Soa;
 use super::step::Draft;
+use super::targets::Scope;
 use super::yaml::{self, Node};
 use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, targets};
 use crate::mark::{Group, is_ref_name};
@@ -233,7 +234,12 @@ impl DeployFile {
         }
         let mut variables = variables.clone();
         variables.set("step", name);
-        let mut targets = targets::read(settings.node("targets"), &request.target, &variables)?;
+        let scope = match (settings.get("apply", Node::text)?, settings.node("manifests")) {
+            (Some("manifests"), _) => Scope::Applied,
+            (None | Some("none"), Some(_)) => Scope::Recorded,
+            _ => Scope::Nothing,
+        };
+        let mut targets = targets::read(settings.node("targets"), &request.target, &variables, scope)?;
         let soa = request.soa.as_ref();
         let instances = soa.filter(|_| targets.is_empty()).map(|soa| soa.long_running(name, self.root.get("clusters"))).transpose()?;
         if let Some((soa, instances)) = soa.zip(instances.as_ref()) {

@@ -3,6 +3,7 @@
 mod check;
 mod deploy_file;
 pub mod keys;
+pub mod manifests;
 mod plan;
 pub mod schema;
 mod settings;

@@ -4,6 +4,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Variables;
+use super::manifests::ManifestSettings;
 use super::soa::Instance;
 use super::yaml::Node;
 use crate::mark::{Group, Stops};
@@ -38,6 +39,7 @@ pub struct Stage {
 pub enum Apply {
     None,
     Image,
+    Manifests,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -69,6 +71,7 @@ pub struct Step {
     pub follow_ref: Option<String>,
     pub keep_marks: Option<usize>,
     pub apply: Apply,
+    pub manifests: ManifestSettings,
     pub image: Option<Node>,
     pub variables: Variables,
     pub verify_image: bool,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::soa::Instance;
 use super::yaml::Node;
@@ -65,6 +66,7 @@ impl Draft<'_> {
         let auto_rollback = settings.is_on("auto_rollback", false)? && waits;
         let apply = match settings.get("apply", Node::text)? {
             Some("image") => Apply::Image,
+            Some("manifests") => Apply::Manifests,
             _ => Apply::None,
         };
         let marks = settings.is_on("mark", true)?;
@@ -78,6 +80,7 @@ impl Draft<'_> {
             follow_ref: text("follow_ref")?,
             keep_marks: settings.get("keep_marks", Node::count)?.filter(|keep| *keep > 0).map(|keep| keep as usize),
             apply,
+            manifests: ManifestSettings::read(settings, variables)?,
             image: settings.node("image").or(self.image).cloned(),
             verify_image: settings.is_on("verify_image_exists", false)?,
             refuses_rolled_back: !is_paasta,
@@ -141,6 +144,9 @@ impl Draft<'_> {
             return Ok(());
         }
         let problem = |what: &str, help: &str| Err(Problem::invalid(format!("step {} {what}", step.name()), help).at(step.place.as_ref()));
+        if step.apply == Apply::Manifests && step.manifests.paths.is_empty() && self.manner != Manner::Rollback {
+            return problem("has `apply: manifests` and no `manifests`", "name their files or folders, or - for standard input");
+        }
         match (step.targets.is_empty(), step.waits, step.applies()) {
             (true, _, true) => problem("has no target to apply to", "give it `targets`, or pass --workloads or --selector"),
             (true, true, _) if self.manner == Manner::Wait => {

@@ -12,6 +12,15 @@ pub struct TargetFlags {
     pub kinds: Vec<String>,
 }
 
+/// What a target that names no workloads stands for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    Nothing,
+    Applied,
+    /// The step has manifests, and this run does not apply them.
+    Recorded,
+}
+
 impl TargetFlags {
     pub fn names_workloads(&self) -> bool {
         !self.workloads.is_empty() || self.selector.is_some()
@@ -33,7 +42,17 @@ impl TargetFlags {
         })
     }
 
-    fn selection(&self) -> Result<Selection, Problem> {
+    fn selection(&self, scope: Scope) -> Result<Selection, Problem> {
+        match (scope, self.names_workloads()) {
+            (Scope::Applied | Scope::Recorded, false) => return Ok(Selection::Applied {}),
+            (Scope::Applied, true) => {
+                return Err(Problem::invalid(
+                    "a step with `apply: manifests` waits for what it applies",
+                    "give its target only a context and a namespace",
+                ));
+            }
+            _ => {}
+        }
         let mut workloads =
             self.workloads.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse).collect::<Result<Vec<_>, _>>()?;
         workloads.sort();
@@ -50,7 +69,7 @@ impl TargetFlags {
         }
     }
 
-    fn expand(&self, rules: &StatusRules, node: Option<&Node>) -> Result<Vec<Target>, Problem> {
+    fn expand(&self, scope: Scope, rules: &StatusRules, node: Option<&Node>) -> Result<Vec<Target>, Problem> {
         let place = node.and_then(|node| node.place.as_ref());
         if let Some(namespace) =
             self.namespace.as_ref().filter(|name| !Target::is_object_name(name) || name.len() > 63 || name.contains('.'))
@@ -61,7 +80,7 @@ impl TargetFlags {
             )
             .at(place));
         }
-        let selection = self.selection().map_err(|problem| problem.at(place))?;
+        let selection = self.selection(scope).map_err(|problem| problem.at(place))?;
         let mut contexts: Vec<_> =
             self.contexts.iter().flat_map(|text| split_words(text)).map(|context| Some(context.to_owned())).collect();
         if contexts.is_empty() {
@@ -79,9 +98,9 @@ impl TargetFlags {
     }
 }
 
-pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variables) -> Result<Vec<Target>, Problem> {
-    if flags.names_workloads() {
-        return flags.expand(&StatusRules::default(), None);
+pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variables, scope: Scope) -> Result<Vec<Target>, Problem> {
+    if flags.names_workloads() || (scope == Scope::Applied && list.is_none() && flags.namespace.is_some()) {
+        return flags.expand(scope, &StatusRules::default(), None);
     }
     let mut targets: Vec<Target> = Vec::new();
     for node in list.map(Node::items).unwrap_or_default() {
@@ -93,7 +112,11 @@ pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variabl
         let rules = |key| {
             node.get(key).map(Node::items).unwrap_or_default().iter().map(|rule| status_rule(rule, variables)).collect::<Result<_, _>>()
         };
-        targets.extend(written.expand(&StatusRules { ready_when: rules("ready_when")?, failed_when: rules("failed_when")? }, Some(node))?);
+        targets.extend(written.expand(
+            scope,
+            &StatusRules { ready_when: rules("ready_when")?, failed_when: rules("failed_when")? },
+            Some(node),
+        )?);
     }
     Ok(targets)
 }

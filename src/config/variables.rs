@@ -94,6 +94,12 @@ impl Variables {
     }
 }
 
+impl From<Variables> for BTreeMap<String, String> {
+    fn from(variables: Variables) -> Self {
+        variables.values
+    }
+}
+
 fn supplier(name: &str) -> Option<&'static str> {
     match name {
         "sha" | "short_sha" => Some("pass --commit"),

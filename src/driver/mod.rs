@@ -6,7 +6,7 @@ mod narrator;
 mod record;
 mod writes;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use bookkeeper::Bookkeeper;
@@ -18,14 +18,14 @@ pub use narrator::publish_ending;
 pub use record::{Record, Recorder};
 use writes::Marked;
 
-use crate::apply::{self, Fence, Write};
+use crate::apply::{self, Applied, Failure, Fence, Write};
 use crate::cluster::{Watches, evidence};
 use crate::guard::{LastGood, Survey};
 use crate::host::clock;
 use crate::job::{Job, Purpose};
 use crate::machine::{Effect, Ending, Event, Leg, Machine, News, Rules, Trouble};
 use crate::mark::{Mark, Stamp};
-use crate::model::{Evidence, Moment, Outcome, Problem, Snapshot, TargetView, Want};
+use crate::model::{Evidence, Moment, Outcome, Problem, TargetView, Want};
 use crate::report::{Changes, StepReport};
 
 /// GitHub ends a cancelled job after about 4 min 45 s, and the report must be out by then.
@@ -35,7 +35,7 @@ const BOOKKEEPING: Duration = Duration::from_secs(30);
 /// The answer of a background task.
 enum Done {
     Marked(Result<Marked, Problem>),
-    Applied(Result<BTreeMap<String, Snapshot>, Problem>),
+    Applied(Result<Applied, Failure>),
     Gathered(Vec<Evidence>, Option<String>),
     Finalized(Result<(), Problem>),
     Diagnosed(Vec<Evidence>),
@@ -55,6 +55,7 @@ struct Driver<'a> {
     leg: Leg,
     /// What the present leg waits for.
     want: Want,
+    applied: Applied,
     /// The newest mark that is this step's own.
     mark: Option<Mark>,
     stamp: Stamp,
@@ -76,6 +77,7 @@ pub async fn run(job: &Job<'_>, survey: Survey) -> StepReport {
     let recorder = Recorder::new(job, Record::new(job, survey.last_good.clone(), stamp.clone()));
     let (machine, effects) = Machine::start(rules(job, survey.last_good.is_some(), job.step.timeout), clock::now());
     let mut driver = Driver::new(job, &recorder, machine, survey.awaited_mark.clone(), stamp);
+    driver.applied = survey.recorded;
     driver.comparison = Some(writes::changes(job, survey.history).map(Done::Compared).boxed_local());
     driver.run(effects).await
 }
@@ -90,8 +92,18 @@ pub async fn resume(job: &Job<'_>, record: Record) -> StepReport {
     let (machine, effects) = Machine::resume_cancelled(rules, record.trouble.clone(), clock::now());
     let own = job.or_warn(own).flatten();
     let stamp = own.as_ref().map_or(record.stamp.clone(), |mark| mark.stamp.clone());
+    // The newest mark is the rollback's, if the main step got that far.
+    let claimed = record
+        .claims
+        .iter()
+        .rev()
+        .map(|(_, mark)| mark)
+        .find(|mark| Some(&mark.version) == job.want.version.as_ref() && mark.stamp <= stamp);
+    let forward = claimed.map_or(stamp.clone(), |mark| mark.stamp.clone());
     let recorder = Recorder::new(job, record);
-    Driver::new(job, &recorder, machine, own, stamp).run(effects).await
+    let mut driver = Driver::new(job, &recorder, machine, own, stamp);
+    driver.written.0 = forward;
+    driver.run(effects).await
 }
 
 fn rules(job: &Job<'_>, has_last_good: bool, timeout: Duration) -> Rules {
@@ -117,6 +129,7 @@ impl<'a> Driver<'a> {
             last_good,
             leg: Leg::Forward,
             want: job.want.clone(),
+            applied: Applied::default(),
             mark,
             written: (stamp.clone(), job.want.clone()),
             stamp,
@@ -179,13 +192,19 @@ impl<'a> Driver<'a> {
                 let (evidence, overtaken) = (self.gather(), writes::overtaken(job, self.mark.clone()));
                 futures::future::join(evidence, overtaken).map(|(evidence, overtaken)| Done::Gathered(evidence, overtaken)).boxed_local()
             }
-            Effect::Finalize(_) => {
+            Effect::Finalize(leg) => {
                 // A rollback that got no mark of its own must not vouch for the bad one.
-                let own = self
-                    .mark
-                    .clone()
-                    .filter(|mark| Some(&mark.version) == self.want.version.as_ref() || job.order.purpose == Purpose::Wait);
-                writes::finalize(job, own).map(Done::Finalized).boxed_local()
+                let has_own_time = leg == Leg::Forward || self.stamp != self.written.0;
+                let own = self.mark.clone().filter(|mark| {
+                    job.order.purpose == Purpose::Wait || (has_own_time && Some(&mark.version) == self.want.version.as_ref())
+                });
+                let fence = Some(Fence::new(&job.step.group, self.stamp.clone())).filter(|_| has_own_time);
+                let finalize = async move {
+                    writes::finalize(job, own).await?;
+                    OptionFuture::from(fence.as_ref().map(|fence| apply::finalize(job, fence, leg == Leg::Forward))).await;
+                    Ok(())
+                };
+                finalize.map(Done::Finalized).boxed_local()
             }
             Effect::Watch(_) => return self.watch(),
             Effect::Confirm => return self.watches.as_ref().map(Watches::confirm).and(None),
@@ -211,7 +230,7 @@ impl<'a> Driver<'a> {
             ..TargetView::default()
         };
         self.views = job.sites.iter().map(unseen).collect();
-        self.watches = Some(job.watch(&self.want, job.step.applies(), &job.step.criteria));
+        self.watches = Some(job.watch(&self.want, &self.applied, job.step.applies(), &job.step.criteria));
         self.next_diagnosis = Some(clock::now() + job.step.first_diagnosis);
         self.narrator.begin_waiting(&self.want, &self.views);
         self.poll_marks();
@@ -228,7 +247,9 @@ impl<'a> Driver<'a> {
     }
 
     fn gather(&self) -> impl Future<Output = Vec<Evidence>> + use<> {
-        let targets: Vec<_> = self.job.sites.iter().map(|site| site.cluster.clone()).zip(self.views.clone()).collect();
+        let cluster_of =
+            |view: &TargetView| self.job.sites.iter().map(|site| site.cluster.clone()).find(|cluster| cluster.context == view.context);
+        let targets: Vec<_> = self.views.iter().filter_map(|view| Some((cluster_of(view)?, view.clone()))).collect();
         let scope = evidence::Scope { age: clock::now().since(self.began), pod_logs: self.job.step.pod_logs };
         async move { evidence::gather(&targets, scope).await }
     }
@@ -280,16 +301,20 @@ impl<'a> Driver<'a> {
                 }
                 follower.map_or_else(stopped, |()| vec![Event::Marked])
             }
-            Done::Applied(Ok(snapshots)) => {
-                self.narrator.applied(&self.want, snapshots.len());
-                self.want.snapshots = snapshots;
+            Done::Applied(Ok(applied)) => {
+                self.narrator.applied(&self.want, applied.objects);
                 if self.leg == Leg::Forward {
-                    self.written.1 = self.want.clone();
+                    self.written.1.snapshots.clone_from(&applied.snapshots);
                 }
+                self.applied = applied;
                 vec![Event::Applied]
             }
+            Done::Applied(Err(Failure { problem, view })) => {
+                self.views = Vec::from_iter(view.map(|view| *view));
+                stopped(problem)
+            }
             Done::Finalized(Ok(())) => vec![Event::Finalized],
-            Done::Marked(Err(problem)) | Done::Applied(Err(problem)) | Done::Finalized(Err(problem)) => stopped(problem),
+            Done::Marked(Err(problem)) | Done::Finalized(Err(problem)) => stopped(problem),
             Done::Gathered(evidence, overtaken) => {
                 self.report.evidence.extend(evidence);
                 overtaken.map(Event::Overtaken).into_iter().chain([Event::Gathered]).collect()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 use tokio::sync::watch;
 
-use crate::config::Step;
+use crate::config::{Apply, Step};
 use crate::github::{Publication, Status};
 use crate::guard::LastGood;
 use crate::host::{clock, env};
@@ -72,9 +72,11 @@ impl<'a> Narrator<'a> {
         self.remember(what);
     }
 
-    pub fn applied(&mut self, want: &Want, workloads: usize) {
-        let what = want.image.as_ref().map_or_else(|| want.to_string(), ToString::to_string);
-        self.note(format!("applied {what} to {}", count(workloads, "workload")));
+    pub fn applied(&mut self, want: &Want, objects: usize) {
+        self.note(match want.image.as_ref().filter(|_| self.job.step.apply == Apply::Image) {
+            Some(image) => format!("applied {image} to {}", count(objects, "workload")),
+            None => format!("applied {}", count(objects, "object")),
+        });
     }
 
     pub fn begin_waiting(&mut self, want: &Want, views: &[TargetView]) {

@@ -65,7 +65,7 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
         None => Ok(()),
     };
     let bad = match (leg, job.order.purpose) {
-        (Leg::Back, _) => job.want.version.clone(),
+        (Leg::Back, _) => job.want.version.clone().filter(|bad| Some(bad) != want.version.as_ref()),
         (Leg::Forward, Purpose::Rollback) => {
             replaced.take().map(|replaced| replaced.version).filter(|bad| Some(bad) != want.version.as_ref())
         }

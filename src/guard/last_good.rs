@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::apply::Stored;
 use crate::job::Job;
 use crate::mark::{History, Mark, Standing};
 use crate::model::{Commit, Image, Snapshot, Target, TargetView, Verdict, Version, Want};
@@ -81,7 +82,7 @@ async fn serving(job: &Job<'_>, history: &History, views: &[TargetView]) -> Opti
     let image = images.first().copied().filter(|_| job.want.image.is_some()).cloned();
     let snapshots = if job.step.applies() { snapshots.clone() } else { BTreeMap::new() };
     Some(LastGood {
-        want: Want { version, exact: image.is_some() && job.step.applies(), image, alias: None, snapshots },
+        want: Want { version, exact: image.is_some() && job.step.applies(), image, snapshots, ..Want::default() },
         is_marked: marked.is_some(),
     })
 }
@@ -105,4 +106,15 @@ async fn unmarked_commit(job: &Job<'_>, snapshots: &BTreeMap<String, Snapshot>) 
         snapshots.values().all(|snapshot| runs(snapshot, &want) == Some(true))
     })?;
     job.ledger.as_ref()?.remote.resolve(&commit).await.ok()?
+}
+
+/// With manifests, only a release record can bring a version back whole.
+pub(super) fn of_releases(history: &History, good: &[Stored]) -> Option<LastGood> {
+    let heading = good
+        .iter()
+        .map(|record| &record.heading)
+        .find(|heading| !heading.version.as_ref().is_some_and(|version| history.is_rolled_back(version)))?;
+    let want =
+        Want { version: heading.version.clone(), image: heading.image.clone(), release: Some(heading.time.to_string()), ..Want::default() };
+    Some(LastGood { want, is_marked: true })
 }

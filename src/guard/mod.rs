@@ -4,13 +4,13 @@ mod last_good;
 mod marks;
 mod push_groups;
 
-use futures::future::OptionFuture;
 use jiff::Timestamp;
 pub use last_good::LastGood;
 pub use marks::vet;
 pub use push_groups::check_push_groups;
 
-use crate::apply;
+use crate::apply::{self, Applied};
+use crate::config::Apply;
 use crate::job::{Job, Purpose};
 use crate::mark::{History, Mark, Stamp};
 use crate::model::{Cause, Criteria, Outcome, Problem, TargetView, Verdict, Want};
@@ -25,6 +25,8 @@ pub struct Survey {
     pub last_good: Option<LastGood>,
     /// For a wait: the mark that it waits for.
     pub awaited_mark: Option<Mark>,
+    /// For a wait on a step with manifests: what its release holds.
+    pub recorded: Applied,
     pub rehearsal: apply::Rehearsal,
 }
 
@@ -37,7 +39,7 @@ impl Survey {
 
 pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
     if job.order.purpose == Purpose::Wait {
-        return Ok(Survey { awaited_mark: marks::awaited(job).await?, ..Survey::default() });
+        return Ok(Survey { awaited_mark: marks::awaited(job).await?, recorded: apply::recorded(job).await?, ..Survey::default() });
     }
     let history = async {
         let Some(ledger) = &job.ledger else { return Ok(History::default()) };
@@ -47,15 +49,25 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
         Ok(history)
     };
     let cluster = async {
-        let views = look(job).await?;
-        Ok((views, OptionFuture::from(job.step.applies().then(|| apply::rehearse(job))).await.transpose()?.unwrap_or_default()))
+        if !job.step.applies() && job.sites.iter().any(|site| site.resources.is_empty()) {
+            return Err(Problem::invalid(
+                format!("step {} has no workloads to wait for", job.step.name()),
+                "name some, or set `apply: manifests`",
+            )
+            .at(job.step.place.as_ref()));
+        }
+        let rehearsal = apply::rehearse(job).await?;
+        Ok((look(job, &rehearsal.readable).await?, rehearsal))
     };
     let (history, (), (views, rehearsal)) = futures::try_join!(history, verify_image(job), cluster)?;
-    let last_good = last_good::find(job, &history, &views).await;
+    let last_good = match job.step.apply {
+        Apply::Manifests => last_good::of_releases(&history, &rehearsal.good_releases),
+        _ => last_good::find(job, &history, &views).await,
+    };
     if job.step.recovery.may_roll_back() {
         warn_of_weak_rollback(job, last_good.as_ref()).await;
     }
-    Ok(Survey { history, last_good, awaited_mark: None, rehearsal })
+    Ok(Survey { history, last_good, rehearsal, ..Survey::default() })
 }
 
 async fn verify_image(job: &Job<'_>) -> Result<(), Problem> {
@@ -68,9 +80,9 @@ async fn verify_image(job: &Job<'_>) -> Result<(), Problem> {
 }
 
 /// Every target as it is now, read in the way that a wait would, so that missing access shows before the mark.
-pub async fn look(job: &Job<'_>) -> Result<Vec<TargetView>, Problem> {
+pub async fn look(job: &Job<'_>, applied: &Applied) -> Result<Vec<TargetView>, Problem> {
     let criteria = Criteria { arrival_timeout: None, healthcheck_timeout: None, require_pods: false, ..job.step.criteria.clone() };
-    let mut watches = job.watch(&Want::default(), false, &criteria);
+    let mut watches = job.watch(&Want::default(), applied, false, &criteria);
     let mut views: Vec<Option<TargetView>> = vec![None; job.sites.len()];
     // A version whose pods have only just started may yet prove to be the one to go back to.
     let settled = tokio::time::Instant::now() + criteria.settle + std::time::Duration::from_secs(3);

@@ -48,6 +48,11 @@ impl Console {
         }
     }
 
+    /// Hides a value in all that mfd writes, without passing it to the runner.
+    pub fn conceal(&self, secret: &Secret) {
+        lock(&self.0.masks).add(secret);
+    }
+
     pub fn hide(&self, text: &str) -> String {
         lock(&self.0.masks).hide(text)
     }

@@ -131,6 +131,8 @@ impl Serialize for WorkloadRef {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Selection {
+    /// Whatever the step's manifests hold.
+    Applied {},
     Named {
         workloads: Vec<WorkloadRef>,
     },

@@ -16,6 +16,8 @@ pub struct Want {
     pub exact: bool,
     /// What a rollback puts back, by [`super::Target::key`]. It outranks all of the above.
     pub snapshots: BTreeMap<String, Snapshot>,
+    /// The time of the release record that a rollback applies.
+    pub release: Option<String>,
 }
 
 /// The parts of a pod template that `apply: image` changes.
@@ -24,6 +26,9 @@ pub struct Snapshot {
     /// By container name.
     pub images: BTreeMap<String, Image>,
     pub labels: BTreeMap<String, String>,
+    /// Of the whole template, where mfd wrote all of it.
+    #[serde(skip)]
+    pub fingerprint: Option<u64>,
 }
 
 impl Want {

@@ -79,7 +79,9 @@ pub fn fleet(targets: &[TargetView]) -> Option<String> {
 pub fn awaited(targets: &[TargetView]) -> String {
     let late = workloads(targets).filter(|(_, workload)| workload.verdict != Verdict::Ready);
     let late = late.map(|(target, workload)| format!("{} ({})", name(targets, target, workload), workload.message));
-    let unseen = targets.iter().filter(|target| target.verdict == Verdict::Blind || target.workloads.is_empty());
+    let unseen = targets
+        .iter()
+        .filter(|target| target.verdict == Verdict::Blind || (target.workloads.is_empty() && target.verdict != Verdict::Ready));
     let unseen =
         unseen.map(|target| format!("{} ({})", target.place(), if target.message.is_empty() { "not seen yet" } else { &target.message }));
     some_of(unseen.chain(late), 5)

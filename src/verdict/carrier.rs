@@ -56,6 +56,9 @@ fn by_snapshot(template: &Template, snapshot: &Snapshot) -> Carries {
     match (differs, label) {
         (Some((_, image)), _) => Carries::Another(image.to_string()),
         (None, Some(label)) => Carries::Another(label),
+        (None, None) if snapshot.fingerprint.is_some_and(|written| written != template.fingerprint) => {
+            Carries::Another("another template".to_owned())
+        }
         (None, None) if shares_a_container => Carries::Ours(Vec::new()),
         (None, None) => Carries::Another(some_of(images(template).map(Image::as_str), 3)),
     }

@@ -142,6 +142,7 @@ impl Template {
     pub fn snapshot(&self) -> Snapshot {
         let labels = self.labels.iter().filter(|(key, _)| super::VERSION_LABELS.contains(&key.as_str()));
         Snapshot {
+            fingerprint: None,
             images: self.images.iter().cloned().collect(),
             labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
         }

@@ -9,6 +9,7 @@ mod errors;
 mod github;
 mod guards;
 mod kinds;
+mod manifests;
 mod marks;
 mod paasta;
 mod pipeline;

@@ -40,6 +40,10 @@ impl Space {
         space
     }
 
+    pub fn has(&self, what: &str) -> bool {
+        !self.kubectl(&format!("get {what} --ignore-not-found -o name")).is_empty()
+    }
+
     pub fn kubectl(&self, line: &str) -> String {
         output_of(Command::new("kubectl").args(["-n", &self.name]).args(line.split_whitespace()), "")
     }

@@ -42,6 +42,11 @@ impl Mfd {
         self
     }
 
+    pub fn stdin(self, text: &str) -> Self {
+        std::fs::write(self.files.path().join("stdin"), text).unwrap();
+        self
+    }
+
     pub fn input(self, name: &str, value: &str) -> Self {
         self.env(&format!("INPUT_{}", name.to_uppercase()), value)
     }
@@ -53,7 +58,13 @@ impl Mfd {
 
     pub fn spawn(mut self) -> Running {
         let file = |name| File::create(self.files.path().join(name)).unwrap();
-        let child = self.command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr")).spawn().unwrap();
+        let child = self
+            .command
+            .stdin(File::open(self.files.path().join("stdin")).map_or(Stdio::null(), Stdio::from))
+            .stdout(file("stdout"))
+            .stderr(file("stderr"))
+            .spawn()
+            .unwrap();
         Running { child, files: self.files }
     }
 

@@ -1,0 +1,282 @@
+//! The objects of one release for one namespace, each with where the API server keeps it and when it is applied.
+
+use std::collections::{BTreeMap, HashMap};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::Value;
+
+use super::writer::Writer;
+use super::{PROTECTED_NAMESPACES, is_restoring, record};
+use crate::apply::Applied;
+use crate::cluster::Site;
+use crate::config::manifests::{Ejson, Manifest};
+use crate::host::env;
+use crate::model::{Kind, Problem, Resource, Secret, Snapshot, Want};
+use crate::verdict::objects::Template;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Namespaces,
+    /// The record needs its namespace, and comes before all else.
+    Record,
+    Definitions,
+    Quotas,
+    Policies,
+    Config,
+    Claims,
+    Accounts,
+    Roles,
+    Bindings,
+    Secrets,
+    Tasks,
+    Rest,
+}
+
+impl Phase {
+    pub const ALL: [Self; 13] = [
+        Self::Namespaces,
+        Self::Record,
+        Self::Definitions,
+        Self::Quotas,
+        Self::Policies,
+        Self::Config,
+        Self::Claims,
+        Self::Accounts,
+        Self::Roles,
+        Self::Bindings,
+        Self::Secrets,
+        Self::Tasks,
+        Self::Rest,
+    ];
+
+    fn of(manifest: &Manifest) -> Self {
+        match manifest.kind() {
+            _ if manifest.is_task() => Self::Tasks,
+            kind if !manifest.is(kind) => Self::Rest,
+            "Namespace" => Self::Namespaces,
+            "CustomResourceDefinition" => Self::Definitions,
+            "ResourceQuota" | "LimitRange" | "PriorityClass" => Self::Quotas,
+            "NetworkPolicy" => Self::Policies,
+            "ConfigMap" => Self::Config,
+            "PersistentVolumeClaim" => Self::Claims,
+            "ServiceAccount" => Self::Accounts,
+            "Role" | "ClusterRole" => Self::Roles,
+            "RoleBinding" | "ClusterRoleBinding" => Self::Bindings,
+            "Secret" => Self::Secrets,
+            _ => Self::Rest,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Item {
+    pub manifest: Manifest,
+    pub resource: Resource,
+    pub phase: Phase,
+    /// Its definition is part of the release, and may be new or newer than the cluster's.
+    pub is_defined_here: bool,
+    pub is_served: bool,
+    /// A controller can report on it.
+    pub has_status: bool,
+}
+
+impl Item {
+    pub fn path(&self, namespace: &str) -> String {
+        format!("{}/{}", self.resource.path(namespace), self.manifest.name())
+    }
+
+    fn is_custom(&self) -> bool {
+        self.resource.kind == Kind::Custom && !self.manifest.is(self.manifest.kind())
+    }
+
+    /// Kubernetes' other kinds, such as a ConfigMap, are in effect once they are stored.
+    pub fn is_awaited(&self) -> bool {
+        self.manifest.annotation("mfd/wait") != Some("false")
+            && (self.resource.kind != Kind::Custom || (self.is_custom() && self.has_status))
+    }
+
+    pub fn cannot_be_judged(&self) -> bool {
+        self.is_custom() && !self.has_status && self.manifest.annotation("mfd/wait").is_none()
+    }
+}
+
+impl Applied {
+    fn add(&mut self, site: &Site, item: &Item, snapshot: Option<Snapshot>) {
+        self.objects += 1;
+        if item.is_awaited() {
+            let name = item.manifest.name();
+            self.awaited.entry(site.key("")).or_default().entry(item.resource.clone()).or_default().push(name.to_owned());
+            self.snapshots.extend(snapshot.map(|snapshot| (site.key(&format!("{}/{name}", item.resource.singular)), snapshot)));
+        }
+    }
+
+    /// What is waited for is the very template that the server stored.
+    pub(super) fn note(&mut self, site: &Site, item: &Item, stored: &Value) {
+        self.add(
+            site,
+            item,
+            template_of(item, stored).map(|template| Snapshot { fingerprint: Some(template.fingerprint), ..template.snapshot() }),
+        );
+    }
+
+    pub(super) fn note_unwritten(&mut self, site: &Site, item: &Item) {
+        self.add(site, item, template_of(item, &item.manifest.object).map(|template| template.snapshot()));
+    }
+
+    /// A release with nothing to wait for still replaces the site's own targets.
+    pub(super) fn covering(mut self, site: &Site) -> Self {
+        self.awaited.entry(site.key("")).or_default();
+        self
+    }
+}
+
+fn template_of(item: &Item, object: &Value) -> Option<Template> {
+    let template = object.pointer("/spec/jobTemplate/spec/template").or(object.pointer("/spec/template"))?;
+    Template::from_value(template).ok().filter(|template| item.resource.kind != Kind::Custom && !template.images.is_empty())
+}
+
+pub(super) struct Release {
+    pub items: Vec<Item>,
+    /// It comes from a record.
+    pub is_restored: bool,
+}
+
+impl Release {
+    pub async fn assemble(writer: &Writer<'_>, want: &Want) -> Result<Self, Problem> {
+        let (job, namespace) = (writer.job, &writer.site.namespace);
+        let is_restored = is_restoring(job, want);
+        if job.step.applies() && PROTECTED_NAMESPACES.contains(&namespace.as_str()) && !job.step.manifests.allow_protected_namespace {
+            let help = "give the target another namespace, or set allow_protected_namespace";
+            return Err(Problem::invalid(format!("{namespace} is a protected namespace"), help).at(job.step.place.as_ref()));
+        }
+        let manifests = if is_restored { record::objects_of(writer, want).await? } else { from_files(writer, want).await? };
+        manifests.iter().flat_map(secret_values).for_each(|value| job.session.console.conceal(&value));
+
+        let (mut items, mut served) = (Vec::<Item>::new(), HashMap::new());
+        for manifest in &manifests {
+            if let Some(twin) = items.iter().find(|item| item.manifest.id() == manifest.id()) {
+                let first = twin.manifest.place.as_ref().map(ToString::to_string).unwrap_or_default();
+                return Err(manifest.problem(format!("it is also defined at {first}"), "keep one of the two"));
+            }
+            let item = locate(writer, manifest, &manifests, &mut served).await?.ok_or_else(|| {
+                manifest.problem(
+                    format!("context {} has no kind {} in {}", writer.site.cluster.context, manifest.kind(), manifest.api_version()),
+                    "check `apiVersion` and `kind`, or add its CustomResourceDefinition",
+                )
+            })?;
+            if let Some(other) =
+                manifest.object["metadata"]["namespace"].as_str().filter(|other| item.resource.namespaced && other != namespace)
+            {
+                return Err(manifest.problem(
+                    format!("it is for namespace {other}, and the target is {namespace}"),
+                    "remove its `namespace`, or deploy it in a step of its own",
+                ));
+            }
+            items.push(item);
+        }
+        Ok(Self { items, is_restored })
+    }
+
+    pub fn holds(&self, manifest: &Manifest) -> bool {
+        self.items.iter().any(|item| item.manifest.id() == manifest.id())
+    }
+}
+
+/// `served` keeps each API version's list of resources.
+pub(super) async fn locate(
+    writer: &Writer<'_>,
+    manifest: &Manifest,
+    release: &[Manifest],
+    served: &mut HashMap<String, Value>,
+) -> Result<Option<Item>, Problem> {
+    let (group, kind) = (manifest.api_group(), manifest.kind());
+    let version = manifest.api_version().rsplit('/').next().unwrap_or_default();
+    let singular = if group.is_empty() { kind.to_lowercase() } else { format!("{}.{group}", kind.to_lowercase()) };
+    let known = Resource::known(&singular).filter(|known| known.group == group);
+    let resource = known
+        .map_or_else(|| Resource::new(Kind::Custom, group, version, &singular), |known| Resource { version: version.to_owned(), ..known });
+    if !served.contains_key(manifest.api_version()) {
+        served.insert(manifest.api_version().to_owned(), writer.get(&resource.root(), "the kinds").await?.unwrap_or_default());
+    }
+    let listed = served[manifest.api_version()]["resources"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let found = listed.iter().find(|found| found["kind"] == kind && found["name"].as_str().is_some_and(|name| !name.contains('/')));
+
+    let definitions = release.iter().filter(|other| other.is("CustomResourceDefinition")).map(|definition| &definition.object["spec"]);
+    let mut definitions = definitions.filter(|spec| spec["group"] == group && spec["names"]["kind"] == kind);
+    let defined = definitions.find_map(|spec| Some((spec, spec["versions"].as_array()?.iter().find(|listed| listed["name"] == version)?)));
+    let (plural, namespaced, has_status) = match (defined, found) {
+        (Some((spec, version)), _) => {
+            (&spec["names"]["plural"], spec["scope"] == "Namespaced", version["subresources"]["status"].is_object())
+        }
+        (None, Some(found)) => (
+            &found["name"],
+            found["namespaced"] == true,
+            listed.iter().any(|other| other["kind"] == kind && other["name"].as_str().is_some_and(|name| name.ends_with("/status"))),
+        ),
+        (None, None) => return Ok(None),
+    };
+    let resource = Resource { plural: plural.as_str().unwrap_or_default().to_owned(), namespaced, ..resource };
+    Ok(Some(Item {
+        manifest: manifest.clone(),
+        resource,
+        phase: Phase::of(manifest),
+        is_defined_here: defined.is_some(),
+        is_served: found.is_some(),
+        has_status,
+    }))
+}
+
+async fn from_files(writer: &Writer<'_>, want: &Want) -> Result<Vec<Manifest>, Problem> {
+    let (step, site) = (writer.job.step, writer.site);
+    let mut variables: BTreeMap<String, String> =
+        want.version.as_ref().map_or(step.variables.clone(), |version| step.variables.with_version(version)).into();
+    variables.extend(want.image.as_ref().map(|image| ("image".to_owned(), image.to_string())));
+    for (name, value) in [("namespace", &site.namespace), ("context", &site.cluster.context)] {
+        variables.entry(name.to_owned()).or_insert_with(|| value.clone());
+    }
+    let mut manifests = Vec::new();
+    for source in writer.job.order.sources.get(step.name()).into_iter().flatten() {
+        if source.is_ejson() {
+            let file = Ejson::parse(source)?;
+            manifests.extend(file.secrets(&private_key(writer, &file).await?)?);
+        } else {
+            manifests.extend(source.manifests(&variables)?);
+        }
+    }
+    // An empty release would prune everything, and is most often a generator that failed.
+    if manifests.is_empty() {
+        return Err(Problem::invalid(
+            format!("the manifests of step {} hold no object", step.name()),
+            "check `manifests`, or what was piped in",
+        )
+        .at(step.place.as_ref()));
+    }
+    Ok(manifests)
+}
+
+async fn private_key(writer: &Writer<'_>, file: &Ejson) -> Result<Secret, Problem> {
+    let key = match env("EJSON_PRIVATE_KEY") {
+        Some(key) => Some(key),
+        None => {
+            let keys = writer.get(&format!("/api/v1/namespaces/{}/secrets/ejson-keys", writer.site.namespace), "secret/ejson-keys").await?;
+            keys.and_then(|keys| String::from_utf8(BASE64_STANDARD.decode(keys["data"][&file.public_key].as_str()?).ok()?).ok())
+        }
+    };
+    let missing = || {
+        file.problem(
+            format!("there is no private key for {}", file.public_key),
+            "store it in the Secret ejson-keys, under that public key, or set EJSON_PRIVATE_KEY",
+        )
+    };
+    key.map(Secret::from).inspect(|key| writer.job.session.console.conceal(key)).ok_or_else(missing)
+}
+
+/// A pod may print what it was given.
+fn secret_values(manifest: &Manifest) -> Vec<Secret> {
+    let texts = |field: &str| {
+        manifest.object[field].as_object().filter(|_| manifest.is("Secret")).into_iter().flatten().filter_map(|(_, value)| value.as_str())
+    };
+    let decoded = texts("data").filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
+    decoded.chain(texts("stringData").map(str::to_owned)).map(Secret::from).collect()
+}

@@ -1,0 +1,61 @@
+//! Reads the files that a step's `manifests` names.
+
+use std::cell::OnceCell;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::project::read_file;
+use crate::config::manifests::Source;
+use crate::config::yaml::{self, Node};
+use crate::host::Runner;
+use crate::model::Problem;
+
+const ENDINGS: [&str; 5] = [".yaml", ".yml", ".json", ".j2", ".ejson"];
+const MOST_DEPTH: usize = 8;
+
+/// `folder` is deploy.yaml's. Standard input can be read only once, so every step gets what it held.
+pub fn read(paths: &[Node], folder: &Path, stdin: &OnceCell<Vec<u8>>) -> Result<Vec<Source>, Problem> {
+    let mut sources = Vec::new();
+    for node in paths {
+        let unreadable = |path: &Path, error| {
+            node.problem(format!("cannot read {}: {error}", path.display()), "check `manifests`; its paths start at deploy.yaml's folder")
+        };
+        let mut add = |file: String, bytes: &[u8]| yaml::decode(&file, bytes).map(|text| sources.push(Source { file, text }));
+        if node.text()? == "-" {
+            if stdin.get().is_none() {
+                let mut bytes = Vec::new();
+                std::io::stdin()
+                    .take(yaml::MOST_BYTES as u64 + 1)
+                    .read_to_end(&mut bytes)
+                    .map_err(|error| unreadable(Path::new("standard input"), error))?;
+                stdin.get_or_init(|| bytes);
+            }
+            add("stdin".to_owned(), stdin.get().map_or(&[], Vec::as_slice))?;
+            continue;
+        }
+        let root = if node.place.is_some() { folder.join(node.text()?) } else { PathBuf::from(node.text()?) };
+        for path in files_in(&root, 0).map_err(|error| unreadable(&root, error))? {
+            if path.file_stem().is_some_and(|stem| stem == "kustomization" || stem == "Chart") {
+                return Err(node.problem(
+                    format!("{} needs another tool", path.display()),
+                    "pipe `kustomize build` or `helm template` into --manifests -",
+                ));
+            }
+            add(Runner::relative(&path), &read_file(&path).map_err(|error| unreadable(&path, error))?)?;
+        }
+    }
+    Ok(sources)
+}
+
+fn files_in(path: &Path, depth: usize) -> std::io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        let is_manifest = depth == 0 || ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending));
+        return Ok(Vec::from_iter(is_manifest.then(|| path.to_owned())));
+    } else if depth == MOST_DEPTH {
+        return Err(std::io::Error::other("its folders are nested too deeply"));
+    }
+    let mut entries = std::fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
+    entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    Ok(entries.iter().map(|entry| files_in(&entry.path(), depth + 1)).collect::<Result<Vec<_>, _>>()?.concat())
+}
