@@ -1,0 +1,74 @@
+//! Prometheus's query API.
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Answer, Fault, FaultKind, Series, Server, Source, label_of};
+use crate::config::AlarmSpec;
+
+/// About how many points an SLO's window is cut into.
+const POINTS: u64 = 100;
+
+#[derive(Debug)]
+pub(super) struct Prometheus(pub Server);
+
+#[derive(Deserialize)]
+struct Reply {
+    data: Data,
+}
+
+/// A time, and a number as text: it may be `NaN` or `+Inf`.
+type Point = (f64, String);
+
+#[derive(Deserialize)]
+#[serde(tag = "resultType", content = "result", rename_all = "lowercase")]
+enum Data {
+    Vector(Vec<Row>),
+    Matrix(Vec<Row>),
+    Scalar(Point),
+    String(Point),
+}
+
+#[derive(Deserialize)]
+struct Row {
+    metric: Map<String, Value>,
+    value: Option<Point>,
+    #[serde(default)]
+    values: Vec<Point>,
+}
+
+#[async_trait(?Send)]
+impl Source for Prometheus {
+    async fn ask(&self, alarm: &AlarmSpec) -> Result<Answer, Fault> {
+        let mut form = vec![("query", alarm.query.clone())];
+        let path = if alarm.allowed_bad_percent.is_some() {
+            let (end, window) = (Timestamp::now().as_millisecond() as f64 / 1000.0, alarm.window.as_secs());
+            let step = window.div_ceil(POINTS);
+            // A whole number of steps, so that the last point is the present.
+            let start = end - (window - window % step) as f64;
+            form.extend([("start", format!("{start:.3}")), ("end", format!("{end:.3}")), ("step", step.to_string())]);
+            "/api/v1/query_range"
+        } else {
+            "/api/v1/query"
+        };
+        self.0.json::<Reply>(self.0.request(Method::POST, path).form(&form)).await?.data.series().map(Answer::Series)
+    }
+}
+
+impl Data {
+    fn series(self) -> Result<Vec<Series>, Fault> {
+        let number = |(_, text): &Point| text.parse().unwrap_or(f64::NAN);
+        let series = |row: &Row| Series {
+            label: label_of(row.metric.iter().filter(|(name, _)| *name != "__name__")),
+            points: row.values.iter().chain(&row.value).map(number).collect(),
+        };
+        match self {
+            Self::Vector(rows) | Self::Matrix(rows) => Ok(rows.iter().map(series).collect()),
+            Self::Scalar(point) => Ok(vec![Series { label: String::new(), points: vec![number(&point)] }]),
+            Self::String((_, _text)) => Err(FaultKind::Query.because("the query gives a string, not a number")),
+        }
+    }
+}
