@@ -13,6 +13,7 @@ mod report;
 mod verdict;
 
 // The outside.
+mod alarm;
 mod cluster;
 mod git;
 mod github;

@@ -10,6 +10,7 @@ use crate::host::signals::Signals;
 use crate::host::{Console, Journal, Runner};
 use crate::ldap::Directory;
 use crate::model::Problem;
+use crate::net::Http;
 use crate::registry::Registries;
 use crate::telemetry::{Audit, Metrics};
 
@@ -18,6 +19,7 @@ pub struct Session {
     pub runner: Runner,
     pub journal: Journal,
     pub signals: Signals,
+    pub http: Http,
     pub clusters: Clusters,
     pub registries: Registries,
     pub directory: Directory,

@@ -166,6 +166,7 @@ impl Globals {
         Ok(Session {
             signals: Signals::listen()
                 .map_err(|error| Problem::invalid(format!("cannot listen for signals: {error}"), "raise the limit on open files"))?,
+            http: http.clone(),
             clusters: Clusters::new(Access { kubeconfig: flags.kubeconfig.clone(), identity }, http.clone(), console.clone()),
             registries: Registries { http, console: console.clone(), login, github_token: token },
             audit: Audit::open(self.audit_log.as_deref(), &actor, console.clone())?,

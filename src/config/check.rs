@@ -46,6 +46,7 @@ impl Checked {
             Type::Number => node.number().err(),
             Type::Text => node.text().err(),
             Type::Words => node.words().err(),
+            Type::Texts => node.items().iter().find_map(|item| item.text().err()),
             Type::Choice(choices) => match node.text() {
                 Ok(text) if choices.contains(&text) => None,
                 text => Some(node.is_not(&choices.join(" or "), did_you_mean(text.unwrap_or_default(), choices.iter().copied()))),

@@ -1,5 +1,7 @@
 //! Every key of deploy.yaml, once. The checks, the JSON Schema and the flags are all made from these tables.
 
+use super::alarms;
+
 #[derive(Debug, Clone, Copy)]
 pub enum Type {
     Boolean,
@@ -11,6 +13,8 @@ pub enum Type {
     Text,
     /// A list of texts, or one text with commas or spaces.
     Words,
+    /// A list of texts, each taken whole.
+    Texts,
     Choice(&'static [&'static str]),
     Mapping(&'static [Key]),
     Mappings(&'static [Key]),
@@ -33,7 +37,7 @@ pub struct Key {
     pub is_flag: bool,
 }
 
-const fn key(name: &'static str, kind: Type, help: &'static str) -> Key {
+pub(super) const fn key(name: &'static str, kind: Type, help: &'static str) -> Key {
     Key { name, kind, help, aliases: &[], is_flag: false }
 }
 
@@ -41,7 +45,7 @@ const fn flag(name: &'static str, kind: Type, help: &'static str) -> Key {
     Key { is_flag: true, ..key(name, kind, help) }
 }
 
-const fn inert(name: &'static str) -> Key {
+pub(super) const fn inert(name: &'static str) -> Key {
     key(name, Type::Inert, "A PaaSTA key that mfd does not act on.")
 }
 
@@ -111,6 +115,10 @@ pub const STEP: &[Key] = &[
         Type::Number,
         "With that key: the share of the new pods that must be in one, from 0 to 1.",
     ),
+    key("alarms", Type::Mappings(alarms::ALARM), "Queries and alerts that fail the step if they turn bad."),
+    alarms::ALLOWED_FAILING_QUERIES,
+    alarms::CHECK_INTERVAL_S,
+    alarms::ROLLBACK_WINDOW_S,
     flag("verify_image_exists", Type::Boolean, "Refuse the step unless the registry has the image."),
     flag("follow_ref", Type::Text, "A ref to keep at the marked commit, for Argo CD or Flux to track."),
     flag("keep_marks", Type::Count, "Delete all but this many marks after a step; 0 keeps all."),

@@ -1,9 +1,11 @@
 //! From deploy.yaml and flags to a [`Plan`].
 
+mod alarms;
 mod check;
 mod deploy_file;
 pub mod keys;
 pub mod manifests;
+mod paasta_alarms;
 mod plan;
 pub mod schema;
 mod settings;
@@ -16,6 +18,7 @@ pub mod yaml;
 #[cfg(test)]
 mod tests;
 
+pub use alarms::{AlarmSpec, Bounds, Login, SourceKind};
 pub use deploy_file::{DeployFile, Request, Steps};
 pub use plan::{Apply, Plan, Recovery, Stage, Step};
 pub use settings::Overrides;

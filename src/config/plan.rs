@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::Variables;
+use super::{AlarmSpec, Variables};
 use super::manifests::ManifestSettings;
 use super::soa::Instance;
 use super::yaml::Node;
@@ -88,6 +88,7 @@ pub struct Step {
     pub blind_timeout: Duration,
     pub polling_interval: Duration,
     pub recovery: Recovery,
+    pub alarms: Vec<AlarmSpec>,
 
     pub first_diagnosis: Duration,
     pub diagnosis_interval: Duration,

@@ -48,7 +48,7 @@ fn of_type(kind: Type) -> Value {
         Type::Count => json!({"type": "integer", "minimum": 0}),
         Type::Number => json!({"type": "number"}),
         Type::Text => scalar,
-        Type::Words => one_or_more(scalar),
+        Type::Words | Type::Texts => one_or_more(scalar),
         Type::Choice(choices) => json!({"enum": choices}),
         Type::Mapping(keys) => mapping(&[keys]),
         Type::Mappings(keys) => one_or_more(mapping(&[keys])),

@@ -6,7 +6,7 @@ use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::soa::Instance;
 use super::yaml::Node;
-use super::{Apply, Recovery, Step, Variables};
+use super::{Apply, Recovery, Step, Variables, alarms};
 use crate::mark::{Group, is_ref_name};
 use crate::model::{Criteria, Place, Problem, Target};
 
@@ -70,6 +70,12 @@ impl Draft<'_> {
             _ => Apply::None,
         };
         let marks = settings.is_on("mark", true)?;
+        let alarms = match manner {
+            Manner::Pipeline | Manner::Mark if waits => alarms::read(settings, variables)?,
+            Manner::Inspect if waits => alarms::read(settings, &variables.with_any_version())?,
+            _ => Vec::new(),
+        };
+        let certify_delay = alarms::certify_delay(&alarms).map_or(if is_paasta && auto_rollback { 600 } else { 0 }, |span| span.as_secs());
 
         let step = Step {
             place: self.place.clone(),
@@ -110,11 +116,12 @@ impl Draft<'_> {
             polling_interval: duration("polling_interval", 2)?.max(Duration::from_millis(200)),
             recovery: Recovery {
                 auto_rollback,
-                on_crash_loop: on_crash_loop && matches!(manner, Manner::Pipeline | Manner::Mark),
-                certify_delay: duration("auto_certify_delay", if is_paasta && auto_rollback { 600 } else { 0 })?,
+on_crash_loop: on_crash_loop && matches!(manner, Manner::Pipeline | Manner::Mark),
+certify_delay: duration("auto_certify_delay", certify_delay)?,
                 rollback_delay: duration("auto_rollback_delay", 30)?,
                 abandon_delay: duration("auto_abandon_delay", 600)?,
             },
+            alarms,
             first_diagnosis: duration("time_before_first_diagnosis", 300)?,
             diagnosis_interval: duration("diagnosis_interval", 60)?.max(Duration::from_secs(1)),
             pod_logs: settings.is_on("pod_logs", true)?,

@@ -18,6 +18,7 @@ pub use narrator::publish_ending;
 pub use record::{Record, Recorder};
 use writes::Marked;
 
+use crate::alarm::Alarms;
 use crate::apply::{self, Applied, Failure, Fence, Write};
 use crate::cluster::{Watches, evidence};
 use crate::guard::{LastGood, Survey};
@@ -68,6 +69,7 @@ struct Driver<'a> {
     comparison: Option<LocalBoxFuture<'a, Done>>,
     watches: Option<Watches>,
     views: Vec<TargetView>,
+    alarms: Alarms,
     next_diagnosis: Option<Moment>,
     began: Moment,
 }
@@ -75,9 +77,10 @@ struct Driver<'a> {
 pub async fn run(job: &Job<'_>, survey: Survey) -> StepReport {
     let stamp = survey.unmarked_stamp();
     let recorder = Recorder::new(job, Record::new(job, survey.last_good.clone(), stamp.clone()));
-    let (machine, effects) = Machine::start(rules(job, survey.last_good.is_some(), job.step.timeout), clock::now());
+    let rules = Rules { has_alarms: !survey.alarms.is_empty(), ..rules(job, survey.last_good.is_some(), job.step.timeout) };
+    let (machine, effects) = Machine::start(rules, clock::now());
     let mut driver = Driver::new(job, &recorder, machine, survey.awaited_mark.clone(), stamp);
-    driver.applied = survey.recorded;
+(driver.applied, driver.alarms) = (survey.recorded, survey.alarms);
     driver.comparison = Some(writes::changes(job, survey.history).map(Done::Compared).boxed_local());
     driver.run(effects).await
 }
@@ -109,7 +112,17 @@ pub async fn resume(job: &Job<'_>, record: Record) -> StepReport {
 fn rules(job: &Job<'_>, has_last_good: bool, timeout: Duration) -> Rules {
     let step = job.step;
     let (waits, warn_percent, recovery) = (step.waits, step.warn_percent, step.recovery);
-    Rules { applies: step.applies(), waits, targets: job.sites.len(), timeout, warn_percent, recovery, has_last_good, has_operator: false }
+    Rules {
+        applies: step.applies(),
+        waits,
+        targets: job.sites.len(),
+        timeout,
+        warn_percent,
+        recovery,
+        has_last_good,
+        has_alarms: false,
+        has_operator: false,
+    }
 }
 
 impl<'a> Driver<'a> {
@@ -138,6 +151,7 @@ impl<'a> Driver<'a> {
             comparison: None,
             watches: None,
             views: Vec::new(),
+            alarms: Alarms::default(),
             next_diagnosis: None,
             began: clock::now(),
         }
@@ -161,6 +175,11 @@ impl<'a> Driver<'a> {
                 Some(done) = OptionFuture::from(self.comparison.as_mut()) => self.on_done(done),
                 Some(done) = self.errands.next() => self.on_done(done),
                 Some((target, view)) = OptionFuture::from(self.watches.as_mut().map(Watches::next)) => self.on_view(target, view),
+                Some(heard) = self.alarms.next() => {
+                    heard.warnings.iter().for_each(|warning| self.job.warn(warning));
+                    heard.notes.into_iter().for_each(|note| self.narrator.note(note));
+                    heard.events
+                }
                 () = clock::sleep_until(self.machine.next_deadline()) => vec![Event::Tick],
                 () = clock::sleep_until(self.next_diagnosis) => self.diagnose(),
                 () = clock::sleep_until(self.narrator.next_heartbeat()) => {
@@ -179,6 +198,7 @@ impl<'a> Driver<'a> {
 
     fn carry_out(&mut self, effect: Effect) -> Option<Ending> {
         let job = self.job;
+        self.alarms.follow(&effect);
         let task = match effect {
             Effect::Mark(leg) => self.begin(leg),
             Effect::Apply(leg) => {
@@ -337,6 +357,7 @@ impl<'a> Driver<'a> {
     async fn finish(mut self, ending: Ending) -> StepReport {
         (self.watches, self.task) = (None, None);
         self.report.seconds = (clock::now().since(self.began).as_secs_f64() * 1000.0).round() / 1000.0;
+        self.report.alarms = self.alarms.views();
         self.report.targets = std::mem::take(&mut self.views);
         self.recorder.update(|record| record.outcome = Some(ending.outcome));
         self.bookkeeper.ended(ending.outcome, clock::now().since(self.began), self.last_good.as_ref().map(|good| &good.want));

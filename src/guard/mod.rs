@@ -9,6 +9,7 @@ pub use last_good::LastGood;
 pub use marks::vet;
 pub use push_groups::check_push_groups;
 
+use crate::alarm::Alarms;
 use crate::apply::{self, Applied};
 use crate::config::Apply;
 use crate::job::{Job, Purpose};
@@ -28,6 +29,7 @@ pub struct Survey {
     /// For a wait on a step with manifests: what its release holds.
     pub recorded: Applied,
     pub rehearsal: apply::Rehearsal,
+    pub alarms: Alarms,
 }
 
 impl Survey {
@@ -59,7 +61,8 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
         let rehearsal = apply::rehearse(job).await?;
         Ok((look(job, &rehearsal.readable).await?, rehearsal))
     };
-    let (history, (), (views, rehearsal)) = futures::try_join!(history, verify_image(job), cluster)?;
+    let alarms = Alarms::check(job.step, &job.session.http, &job.session.console, |warning| job.warn(warning));
+    let (history, (), (views, rehearsal), alarms) = futures::try_join!(history, verify_image(job), cluster, alarms)?;
     let last_good = match job.step.apply {
         Apply::Manifests => last_good::of_releases(&history, &rehearsal.good_releases),
         _ => last_good::find(job, &history, &views).await,
@@ -67,7 +70,7 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
     if job.step.recovery.may_roll_back() {
         warn_of_weak_rollback(job, last_good.as_ref()).await;
     }
-    Ok(Survey { history, last_good, rehearsal, ..Survey::default() })
+    Ok(Survey { history, last_good, rehearsal, alarms, ..Survey::default() })
 }
 
 async fn verify_image(job: &Job<'_>) -> Result<(), Problem> {

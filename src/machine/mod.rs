@@ -62,6 +62,9 @@ pub struct Machine {
     /// Why the step left its forward course.
     trouble: Option<Trouble>,
     failing_alarms: BTreeSet<String>,
+    alarms_read: Moment,
+    /// The end of the certify delay. Only alarms that were read since then can certify.
+    certify_at: Moment,
     /// A mark is never cut off halfway, so what arrives meanwhile waits.
     deferred: Vec<Event>,
     is_cancelled: bool,
@@ -103,6 +106,8 @@ impl Machine {
             confirming: None,
             trouble: None,
             failing_alarms: BTreeSet::new(),
+            alarms_read: Moment::default(),
+            certify_at: Moment::default(),
             deferred: Vec::new(),
             is_cancelled: false,
             rollback_is_declined: false,
@@ -155,6 +160,10 @@ impl Machine {
             (Phase::Marking, Event::Overtaken(_)) => {}
             (_, Event::Overtaken(message)) => self.end(Trouble::superseded(message).into()),
             (_, Event::Alarm(alarm)) => self.on_alarm(alarm),
+            (_, Event::AlarmsRead(since)) => {
+                self.alarms_read = since;
+                self.review();
+            }
             (_, Event::Control(control)) => self.on_control(control),
             (_, Event::Cancelled) => self.on_cancel(),
             _ => {}

@@ -16,6 +16,7 @@ pub struct Rules {
     pub warn_percent: f64,
     pub recovery: Recovery,
     pub has_last_good: bool,
+    pub has_alarms: bool,
     /// Somebody can send controls, so a delay could change the result.
     pub has_operator: bool,
 }
@@ -103,8 +104,9 @@ pub enum Event {
     Seen(usize, Sighting),
     /// A newer mark exists.
     Overtaken(String),
-    #[cfg_attr(not(test), expect(dead_code, reason = "no source sends it yet"))]
     Alarm(Alarm),
+    /// Every alarm has a reading that began no earlier than this.
+    AlarmsRead(Moment),
     #[cfg_attr(not(test), expect(dead_code, reason = "no source sends it yet"))]
     Control(Control),
     Cancelled,
@@ -117,7 +119,7 @@ pub enum Effect {
     Mark(Leg),
     Apply(Leg),
     Watch(Leg),
-    /// Read every target afresh.
+    /// Read every target and alarm afresh.
     Confirm,
     Gather,
     /// Check that no newer mark exists, record the mark as verified, and prune.

@@ -55,7 +55,7 @@ impl Machine {
 
     pub(super) fn review(&mut self) {
         let all_fresh = self.sightings.iter().all(|sighting| self.is_fresh(sighting));
-        let is_well = self.all_ready() && self.failing_alarms.is_empty();
+        let is_well = self.all_ready() && self.failing_alarms.is_empty() && (!self.rules.has_alarms || self.alarms_read >= self.certify_at);
         match self.phase {
             Phase::Waiting if self.all_ready() => self.on_serving(),
             Phase::Certifying if is_well && all_fresh && self.timers.get(Timer::Certify).is_none() => self.finalize(),
@@ -69,7 +69,7 @@ impl Machine {
             return self.finalize();
         }
         self.tell(News::Serving);
-        if self.rules.recovery.certify_delay.is_zero() && self.failing_alarms.is_empty() {
+        if self.rules.recovery.certify_delay.is_zero() && self.failing_alarms.is_empty() && !self.rules.has_alarms {
             return self.finalize();
         }
         self.phase = Phase::Certifying;
@@ -81,6 +81,7 @@ impl Machine {
         self.confirming = None;
         self.timers.cancel(Timer::Confirm);
         self.start_countdown(Timer::Certify);
+        self.certify_at = self.now + self.rules.recovery.certify_delay;
         let bound = self.now + self.rules.recovery.certify_delay + RECOVERY_BOUND;
         self.timers.set(Timer::Timeout, self.timers.get(Timer::Timeout).map_or(bound, |timeout| timeout.max(bound)));
     }

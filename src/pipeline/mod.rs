@@ -197,6 +197,7 @@ fn rehearsed(job: &Job<'_>, survey: Survey) -> StepReport {
         version: job.want.to_string(),
         previous,
         diff,
+        alarms: survey.alarms.views(),
         ..StepReport::new(step.name(), step.place.as_ref(), Outcome::Skipped, message)
     }
 }

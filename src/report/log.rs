@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Report, StepReport, Suggestion, progress, text};
+use super::{Report, StepReport, Suggestion, alarms, progress, text};
 use crate::model::time::format_duration;
 use crate::model::{Outcome, Problem};
 
@@ -29,6 +29,7 @@ pub fn brief(step: &StepReport) -> Vec<String> {
         (false, _) => lines.extend((step.outcome != Outcome::Deployed).then(|| step.message.clone())),
     }
     lines.extend(progress::last_words(&step.evidence).iter().map(|line| format!("  > {line}")));
+    lines.extend(alarms::lines(&step.alarms));
     lines.extend(step.aftermath.clone());
     lines.extend(step.tip().map(|tip| format!("Help: {tip}")));
     lines.extend(commands(&step.next));

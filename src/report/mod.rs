@@ -1,6 +1,7 @@
 //! One [`Report`], and its renderings: the log, the job summary, annotations, outputs and JSON.
 
 pub mod advice;
+mod alarms;
 pub mod annotation;
 pub mod log;
 mod masks;
@@ -14,7 +15,7 @@ mod tests;
 pub use masks::Masks;
 use serde::Serialize;
 
-use crate::model::{Cause, Commit, Evidence, Image, Outcome, Place, Problem, TargetView, Want};
+use crate::model::{AlarmView, Cause, Commit, Evidence, Image, Outcome, Place, Problem, TargetView, Want};
 
 const SCHEMA: u32 = 1;
 /// Outputs reach later steps as environment variables, and Linux caps one of those at 128 KiB.
@@ -48,6 +49,8 @@ pub struct StepReport {
     pub targets: Vec<TargetView>,
     /// The failing workloads, as they were before any rollback.
     pub evidence: Vec<Evidence>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<AlarmView>,
     pub help: Option<String>,
     /// What was done about the failure, or why nothing was.
     pub aftermath: Option<String>,
@@ -113,6 +116,7 @@ impl StepReport {
             seconds: 0.0,
             targets: Vec::new(),
             evidence: Vec::new(),
+            alarms: Vec::new(),
             help: None,
             aftermath: None,
             next: Vec::new(),

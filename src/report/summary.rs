@@ -2,7 +2,7 @@
 
 use super::log::seconds;
 use super::text::{html, markdown, one_line, preformatted};
-use super::{Report, StepReport, Suggestion, progress};
+use super::{Report, StepReport, Suggestion, alarms, progress};
 use crate::model::{Outcome, TargetView, count, some_of};
 
 /// GitHub drops a larger summary whole.
@@ -101,6 +101,7 @@ fn brief(step: &StepReport) -> Vec<String> {
     vec![
         paragraph(&facts),
         if last_words.is_empty() { String::new() } else { preformatted(last_words) },
+        table(&alarms::HEADER, alarms::rows(&step.alarms), step.alarms.len()),
         paragraph(&advice),
         commands(&step.next),
     ]

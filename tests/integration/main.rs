@@ -4,6 +4,7 @@
 mod support;
 
 mod action;
+mod alarms;
 mod credentials;
 mod errors;
 mod github;

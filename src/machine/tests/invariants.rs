@@ -37,7 +37,17 @@ fn any_rules() -> impl Strategy<Value = Rules> {
                 rollback_delay: seconds(30),
                 abandon_delay: seconds(60),
             };
-            Rules { applies, waits, targets, timeout: seconds(200), warn_percent: 17.0, recovery, has_last_good, has_operator }
+            Rules {
+                applies,
+                waits,
+                targets,
+                timeout: seconds(200),
+                warn_percent: 17.0,
+                recovery,
+                has_last_good,
+                has_alarms: false,
+                has_operator,
+            }
         },
     )
 }

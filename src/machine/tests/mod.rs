@@ -29,6 +29,7 @@ fn rules() -> Rules {
         warn_percent: 50.0,
         recovery,
         has_last_good: true,
+        has_alarms: false,
         has_operator: false,
     }
 }

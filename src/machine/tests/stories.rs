@@ -77,6 +77,13 @@ fn an_alarm_starts_a_countdown_that_its_recovery_cancels() {
 }
 
 #[test]
+fn only_alarms_that_were_read_after_the_certify_delay_can_certify() {
+    let mut sim = Sim::new(Rules { has_alarms: true, ..rules() });
+    assert_eq!(sim.pass(10).see(Ready).send(Event::AlarmsRead(Moment(seconds(9)))).pass(5).state(), "running");
+    assert_eq!(sim.send(Event::AlarmsRead(Moment(seconds(10)))).state(), "deployed");
+}
+
+#[test]
 fn an_alarm_that_an_operator_overrules_holds_certification_up_for_a_bounded_time() {
     let mut sim = certifying(true);
     assert_eq!(sim.send(alarm(true)).send(Event::Control(Control::DisableAutoRollback)).pass(599).state(), "running");

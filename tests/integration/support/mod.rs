@@ -1,10 +1,13 @@
 pub mod github;
 pub mod issuer;
 pub mod lab;
+pub mod monitoring;
 mod process;
 mod project;
 pub mod proxy;
 pub mod server;
+pub mod signalfx;
+pub mod splunk;
 
 use std::time::{Duration, Instant};
 
