@@ -21,6 +21,7 @@ mod host;
 mod ldap;
 mod net;
 mod registry;
+mod slack;
 mod telemetry;
 
 // Doing.

@@ -6,12 +6,14 @@ use std::sync::Arc;
 use crate::cluster::Clusters;
 use crate::git::{GitProgram, Remote, url_of_remote};
 use crate::github::{GitHub, Publisher, Repository};
+use crate::host::keyboard::Keyboard;
 use crate::host::signals::Signals;
 use crate::host::{Console, Journal, Runner};
 use crate::ldap::Directory;
 use crate::model::Problem;
 use crate::net::Http;
 use crate::registry::Registries;
+use crate::slack::Slack;
 use crate::telemetry::{Audit, Metrics};
 
 pub struct Session {
@@ -27,6 +29,8 @@ pub struct Session {
     pub metrics: Metrics,
     pub github: Option<Arc<GitHub>>,
     pub publisher: Option<Publisher>,
+    pub slack: Slack,
+    pub keyboard: Keyboard,
     /// This is the post step, which starts nothing new.
     pub resumes: bool,
     /// Tells this run's claims from all others.

@@ -7,6 +7,7 @@ use clap::{ArgAction, ArgMatches, Args};
 use crate::cluster::{Access, Clusters, IdentityFlags};
 use crate::commands::{Command, Phase};
 use crate::github::{Credential, GitHub, Publisher};
+use crate::host::keyboard::Keyboard;
 use crate::host::signals::Signals;
 use crate::host::{Console, Journal, Runner, env, random_token};
 use crate::ldap::Directory;
@@ -14,6 +15,7 @@ use crate::model::{Problem, Secret};
 use crate::net::{Http, split_credentials};
 use crate::registry::{Login, Registries};
 use crate::session::{Session, repository_in};
+use crate::slack::{self, Slack};
 use crate::telemetry::{Audit, Metrics};
 
 /// The flags that say where things are, by their ids.
@@ -103,6 +105,15 @@ struct Credentials {
     /// Where the directory keeps its groups
     #[arg(long, global = true, value_name = "DN")]
     ldap_group_base: Option<String>,
+    /// A Slack bot token, for live messages and their controls [default: SLACK_BOT_TOKEN]
+    #[arg(long, global = true, value_name = "TOKEN")]
+    slack_token: Option<Secret>,
+    /// The same Slack app's app-level token, for buttons [default: SLACK_APP_TOKEN]
+    #[arg(long, global = true, value_name = "TOKEN")]
+    slack_app_token: Option<Secret>,
+    /// A Slack incoming webhook, for each step's start and result [default: SLACK_WEBHOOK_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    slack_webhook: Option<Secret>,
     /// More CA certificates to trust, in PEM
     #[arg(long, global = true, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -163,7 +174,14 @@ impl Globals {
             .clone()
             .or_else(|| ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(env))
             .unwrap_or_else(|| "unknown".to_owned());
+        let slack = slack::Credentials {
+            bot_token: secret(&flags.slack_token, "SLACK_BOT_TOKEN"),
+            app_token: secret(&flags.slack_app_token, "SLACK_APP_TOKEN"),
+            webhook: secret(&flags.slack_webhook, "SLACK_WEBHOOK_URL"),
+        };
         Ok(Session {
+            slack: Slack::new(slack, http.clone(), console.clone(), journal),
+            keyboard: Keyboard::new(console.clone()),
             signals: Signals::listen()
                 .map_err(|error| Problem::invalid(format!("cannot listen for signals: {error}"), "raise the limit on open files"))?,
             http: http.clone(),

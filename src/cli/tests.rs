@@ -74,13 +74,17 @@ fn key_names(table: &'static [keys::Key]) -> Vec<&'static str> {
     table.iter().filter(|key| !matches!(key.kind, Type::Inert)).flat_map(|key| [vec![key.name], nested(key.kind)].concat()).collect()
 }
 
-#[test]
-fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_else() {
-    let pages = read("docs/configuration.md") + &read("docs/commands.md");
+/// The names in the first cells of the pages' tables.
+fn tabled(pages: &[&str]) -> BTreeSet<String> {
+    let pages: String = pages.iter().map(|page| read(format!("docs/{page}.md"))).collect();
     let first_cells = pages.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next());
     let quoted = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).filter(|name| name.starts_with(char::is_alphabetic));
-    let documented: BTreeSet<String> = quoted.map(|name| name.split(' ').next().unwrap().replace('_', "-")).collect();
+    quoted.map(|name| name.split(' ').next().unwrap().replace('_', "-")).collect()
+}
 
+#[test]
+fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_else() {
+    let documented = tabled(&["configuration", "commands", "alarms", "slack", "manifests"]);
     let cli: &'static clap::Command = Box::leak(Box::new(Cli::command()));
     let keys = [keys::TOP, keys::ENTRY, keys::STEP].into_iter().flat_map(key_names);
     let words = keys.chain(Outcome::ALL.map(Outcome::code)).chain(cli.get_subcommands().map(clap::Command::get_name));
@@ -94,7 +98,7 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
         .collect();
     assert_eq!(actual.difference(&documented).collect::<Vec<_>>(), [""; 0], "not documented");
     assert_eq!(
-        documented.difference(&actual).filter(|name| !aliases.contains(&name.as_str())).collect::<Vec<_>>(),
+        tabled(&["configuration", "commands"]).difference(&actual).filter(|name| !aliases.contains(&name.as_str())).collect::<Vec<_>>(),
         [""; 0],
         "not in the code"
     );

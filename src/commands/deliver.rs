@@ -62,6 +62,12 @@ pub(super) async fn report(session: &Session, mut report: Report, result_file: O
     report.warnings = session.console.warnings();
     write(&session.console, &report, result_file);
     session.metrics.flush().await;
+    if !(session.journal.is_kept && session.signals.has_come()) {
+        tokio::select! {
+            () = session.slack.flush() => {}
+            () = session.signals.reach(2) => {}
+        }
+    }
     // After a signal an action has only seconds, and its post step completes the check runs.
     let Some(publisher) = session.publisher.as_ref().filter(|_| !(session.journal.is_kept && session.signals.has_come())) else {
         return report.outcome();

@@ -179,6 +179,9 @@ pub struct RunFlags {
     pub target: TargetArgs,
     #[command(flatten)]
     pub settings: StepFlags,
+    /// Whom to mention in Slack, in place of the commits' authors: an e-mail address or a member ID; repeat it for several
+    #[arg(long, value_name = "WHO", help_heading = "Step")]
+    pub author: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, Args)]

@@ -88,6 +88,7 @@ impl<'a> Project<'a> {
     pub fn for_run(session: &'a Session, flags: &RunFlags, file: File, manner: Manner, steps: Steps) -> Result<Self, Problems> {
         let mut project = Self::open(session, &flags.project, file, manner, steps)?;
         (project.request.overrides, project.request.target) = (flags.settings.0.clone(), flags.target.clone().into());
+        project.request.authors.clone_from(&flags.author);
         Ok(project)
     }
 
@@ -105,7 +106,7 @@ impl<'a> Project<'a> {
     }
 
     pub fn tell_notices(&self) {
-        for notice in &self.file.notices {
+        for notice in self.file.notices.iter().chain(self.request.soa.iter().flat_map(|soa| &soa.notices)) {
             if !self.session.console.annotate(&Annotation::of_problem(Level::Notice, notice)) {
                 self.session.console.say(format!("notice: {notice}"));
             }

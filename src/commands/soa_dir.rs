@@ -53,7 +53,11 @@ pub fn read(service: &str, folder: &Path, system: &SystemConfig) -> Result<Soa, 
             files.push(InstanceFile { content: parse(&folder.join(file))?, name, autotuned });
         }
     }
-    Soa::read(service, &parse(&folder.join("service.yaml"))?, &files, system)
+    let mut soa = Soa::read(service, &parse(&folder.join("service.yaml"))?, &files, system)?;
+    for cluster in files.iter().map(|file| &file.name.cluster).collect::<std::collections::BTreeSet<_>>() {
+        soa.add_rollback_file(cluster, &parse(&folder.join(format!("rollback-{cluster}.yaml")))?)?;
+    }
+    Ok(soa)
 }
 
 /// Later files replace the keys of earlier ones. As in PaaSTA, files that this user may not read are passed over.

@@ -6,7 +6,7 @@ use super::soa::Soa;
 use super::step::Draft;
 use super::targets::Scope;
 use super::yaml::{self, Node};
-use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, targets};
+use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, slack, targets};
 use crate::mark::{Group, is_ref_name};
 use crate::model::{Problem, Version, did_you_mean};
 
@@ -51,6 +51,7 @@ pub struct Request {
     pub overrides: Overrides,
     pub target: TargetFlags,
     pub soa: Option<Soa>,
+    pub authors: Vec<String>,
 }
 
 /// A step of the file, before its settings are read.
@@ -247,7 +248,8 @@ impl DeployFile {
             targets = soa.targets(instances, flagged, settings.get("bounce_margin_factor", Node::share)?);
         }
         let (image, is_asked_for) = (self.root.get("image").or(soa.and_then(|soa| soa.image.as_ref())), !request.steps.only.is_empty());
-        Draft { group, place, settings, variables, image, manner: request.manner, instances, is_asked_for }.finish(targets)
+        let slack = slack::read(&settings, &self.root, &request.authors)?;
+        Draft { group, place, settings, variables, image, slack, soa, manner: request.manner, instances, is_asked_for }.finish(targets)
     }
 }
 

@@ -9,6 +9,7 @@ mod paasta_alarms;
 mod plan;
 pub mod schema;
 mod settings;
+mod slack;
 pub mod soa;
 mod step;
 mod targets;

@@ -48,21 +48,19 @@ pub(super) fn from_rollback_file(cluster: &str, root: &Node) -> Result<(Vec<Alar
     Ok((found, checked.notices))
 }
 
-/// The alarm of `alertmanager_rollback`. Each of `endpoints` is `<region>.<service>.<registration namespace>`.
+/// The alarm of `alertmanager_rollback`.
 pub(super) fn from_alertmanager_keys(
     settings: &Settings<'_>,
     service: &str,
     clusters: &[&str],
     instances: &[&str],
-    endpoints: &[&str],
 ) -> Result<Option<AlarmSpec>, Problem> {
     if !settings.is_on("alertmanager_rollback", false)? || clusters.is_empty() || instances.is_empty() {
         return Ok(None);
     }
     let opted_in = r#"paasta_rollback_metric="true""#.to_owned();
     let of_service = format!("paasta_service={}", quoted(service));
-    let mut filters = vec![vec![opted_in.clone(), of_service, one_of("paasta_cluster", clusters), one_of("paasta_instance", instances)]];
-    filters.extend((!endpoints.is_empty()).then(|| vec![opted_in, one_of("instance", endpoints)]));
+    let filters = vec![vec![opted_in, of_service, one_of("paasta_cluster", clusters), one_of("paasta_instance", instances)]];
     let usual = AlarmSpec::new("alertmanager", SourceKind::Alertmanager);
     Ok(Some(AlarmSpec {
         place: settings.node("alertmanager_rollback").and_then(|node| node.place.clone()),
@@ -130,13 +128,12 @@ mod tests {
         let alarm = |keys| {
             let (overrides, step) = (Overrides::default(), parsed(keys));
             let settings = Settings { overrides: &overrides, layers: vec![&step] };
-            from_alertmanager_keys(&settings, "shop", &["us", "eu", "us"], &["main"], &["west.shop.main"]).unwrap()
+            from_alertmanager_keys(&settings, "shop", &["us", "eu", "us"], &["main", "a.b"]).unwrap()
         };
         assert_eq!(alarm("alertmanager_rollback_dry_run: true"), None);
         let on = alarm("{alertmanager_rollback: true, alertmanager_rollback_dry_run: true, alertmanager_poll_interval_s: 45}").unwrap();
         assert_eq!((on.dry_run, on.check_interval.as_secs(), on.server), (true, 45, None));
         let opted_in = r#"paasta_rollback_metric="true""#;
-        assert_eq!(on.filters[0], [opted_in, r#"paasta_service="shop""#, r#"paasta_cluster=~"eu|us""#, r#"paasta_instance=~"main""#]);
-        assert_eq!(on.filters[1], [opted_in, r#"instance=~"west\\.shop\\.main""#]);
+        assert_eq!(on.filters[0], [opted_in, r#"paasta_service="shop""#, r#"paasta_cluster=~"eu|us""#, r#"paasta_instance=~"a\\.b|main""#]);
     }
 }

@@ -3,12 +3,13 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{AlarmSpec, Variables};
 use super::manifests::ManifestSettings;
+use super::slack::SlackSettings;
 use super::soa::Instance;
 use super::yaml::Node;
+use super::{AlarmSpec, Variables};
 use crate::mark::{Group, Stops};
-use crate::model::{Criteria, Image, Place, Problem, Target, Version, Want};
+use crate::model::{Cause, Criteria, Image, Place, Problem, Target, Version, Want};
 
 /// The steps that a run will take, with every default, flag and variable resolved.
 #[derive(Debug, Clone)]
@@ -47,6 +48,8 @@ pub struct Recovery {
     pub auto_rollback: bool,
     /// Roll back after a crash loop, even without `auto_rollback`.
     pub on_crash_loop: bool,
+    /// The same, after an alarm.
+    pub on_alarm: bool,
     pub certify_delay: Duration,
     pub rollback_delay: Duration,
     pub abandon_delay: Duration,
@@ -54,7 +57,19 @@ pub struct Recovery {
 
 impl Recovery {
     pub fn may_roll_back(self) -> bool {
-        self.auto_rollback || self.on_crash_loop
+        self.auto_rollback || self.on_crash_loop || self.on_alarm
+    }
+
+    pub fn rolls_back_after(self, cause: Option<Cause>) -> bool {
+        match cause {
+            Some(Cause::CrashLoop | Cause::OutOfMemory) => self.auto_rollback || self.on_crash_loop,
+            Some(Cause::Alarm) => self.auto_rollback || self.on_alarm,
+            _ => self.auto_rollback,
+        }
+    }
+
+    pub fn turn_off(&mut self) {
+        (self.auto_rollback, self.on_crash_loop, self.on_alarm) = (false, false, false);
     }
 }
 
@@ -97,6 +112,7 @@ pub struct Step {
     pub records_deployment: bool,
     pub environment: String,
     pub environment_url: Option<String>,
+    pub slack: SlackSettings,
 }
 
 impl Step {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::manifests::ManifestSettings;
 use super::settings::Settings;
-use super::soa::Instance;
+use super::slack::SlackSettings;
+use super::soa::{Instance, Soa};
 use super::yaml::Node;
-use super::{Apply, Recovery, Step, Variables, alarms};
+use super::{AlarmSpec, Apply, Recovery, Step, Variables, alarms, paasta_alarms};
 use crate::mark::{Group, is_ref_name};
 use crate::model::{Criteria, Place, Problem, Target};
 
@@ -30,7 +31,9 @@ pub(super) struct Draft<'a> {
     pub settings: Settings<'a>,
     pub variables: Variables,
     pub image: Option<&'a Node>,
+    pub slack: SlackSettings,
     pub manner: Manner,
+    pub soa: Option<&'a Soa>,
     /// With soa-configs, the step's long-running instances.
     pub instances: Option<Vec<Instance>>,
     /// By its name, so that a command for one group takes it even if the pipeline skips it.
@@ -71,10 +74,11 @@ impl Draft<'_> {
         };
         let marks = settings.is_on("mark", true)?;
         let alarms = match manner {
-            Manner::Pipeline | Manner::Mark if waits => alarms::read(settings, variables)?,
+            Manner::Pipeline | Manner::Mark if waits => [alarms::read(settings, variables)?, self.soa_alarms(auto_rollback)?].concat(),
             Manner::Inspect if waits => alarms::read(settings, &variables.with_any_version())?,
             _ => Vec::new(),
         };
+        let on_alarm = !alarms.is_empty() && self.soa.is_some() && settings.is_on("alertmanager_rollback", false)?;
         let certify_delay = alarms::certify_delay(&alarms).map_or(if is_paasta && auto_rollback { 600 } else { 0 }, |span| span.as_secs());
 
         let step = Step {
@@ -116,9 +120,10 @@ impl Draft<'_> {
             polling_interval: duration("polling_interval", 2)?.max(Duration::from_millis(200)),
             recovery: Recovery {
                 auto_rollback,
-on_crash_loop: on_crash_loop && matches!(manner, Manner::Pipeline | Manner::Mark),
-certify_delay: duration("auto_certify_delay", certify_delay)?,
-                rollback_delay: duration("auto_rollback_delay", 30)?,
+                on_crash_loop: on_crash_loop && matches!(manner, Manner::Pipeline | Manner::Mark),
+                certify_delay: duration("auto_certify_delay", certify_delay)?,
+                rollback_delay: duration("auto_rollback_delay", if on_alarm { 120 } else { 30 })?,
+                on_alarm,
                 abandon_delay: duration("auto_abandon_delay", 600)?,
             },
             alarms,
@@ -129,11 +134,25 @@ certify_delay: duration("auto_certify_delay", certify_delay)?,
             records_deployment: settings.is_on("github_deployment", marks || apply != Apply::None)?,
             environment: text("environment")?.unwrap_or_else(|| self.group.name.clone()),
             environment_url: text("environment_url")?,
+            slack: self.slack.clone(),
             group: self.group.clone(),
             variables: variables.clone(),
         };
         self.check(&step)?;
         Ok(step)
+    }
+
+    /// As in PaaSTA, the queries of `rollback-<cluster>.yaml` count only with auto-rollback.
+    fn soa_alarms(&self, auto_rollback: bool) -> Result<Vec<AlarmSpec>, Problem> {
+        let Some((soa, instances)) = self.soa.zip(self.instances.as_ref()) else { return Ok(Vec::new()) };
+        let (clusters, names): (Vec<&str>, Vec<&str>) =
+            instances.iter().map(|instance| (instance.cluster.as_str(), instance.name.as_str())).unzip();
+        let of_clusters = soa
+            .alarms
+            .iter()
+            .filter(|(cluster, _)| auto_rollback && clusters.contains(&cluster.as_str()))
+            .flat_map(|(_, alarms)| alarms.clone());
+        Ok(of_clusters.chain(paasta_alarms::from_alertmanager_keys(&self.settings, &soa.service, &clusters, &names)?).collect())
     }
 
     fn check(&self, step: &Step) -> Result<(), Problem> {

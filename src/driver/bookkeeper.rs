@@ -28,7 +28,7 @@ impl<'a> Bookkeeper<'a> {
         Self { job, ready_after: BTreeMap::new(), rollback_type: None }
     }
 
-    pub fn audit(&self, action: &str, mut details: serde_json::Value) {
+    fn audit(&self, action: &str, mut details: serde_json::Value) {
         details["deploy_group"] = json!(self.job.step.name());
         self.job.session.audit.record(action, self.job.order.plan.service.as_deref(), details);
     }

@@ -39,7 +39,7 @@ impl<'a> Herald<'a> {
         if session.resumes || !step.slack.authors.is_empty() {
             message.authors.send_replace(Some(given_authors(step)));
         }
-        let operators = Operators::new(session, step, message.voice.clone(), thread, takes_controls);
+        let operators = Operators::new(session, job.order, step, message.voice.clone(), thread, takes_controls);
         let may_ping_for_pods = step.slack.pings_for_unhealthy_pods;
         (Self { job, message, webhook, subject, activity, is_going_back: false, may_ping_for_pods }, operators)
     }
@@ -62,11 +62,30 @@ impl<'a> Herald<'a> {
         self.note(&format!("Marked as {tag}."), self.job.step.slack.notify.mark && !self.is_going_back);
     }
 
+    /// Instances of soa-configs can each ask not to be pinged for.
+    fn without_quiet_instances(&self, views: &[TargetView]) -> Vec<TargetView> {
+        let quiet: Vec<String> = self
+            .job
+            .step
+            .instances
+            .iter()
+            .filter(|instance| !instance.pings_for_unhealthy_pods)
+            .filter_map(|instance| instance.key())
+            .collect();
+        let mut views = views.to_vec();
+        for TargetView { context, namespace, workloads, .. } in &mut views {
+            workloads.retain(|workload| !quiet.contains(&crate::model::Target::key(context, namespace, &workload.name)));
+        }
+        views
+    }
+
     pub fn show(&mut self, views: &[TargetView], machine: &Machine) {
         if !self.job.session.slack.is_on() {
             return;
         }
-        if let Some(text) = (self.may_ping_for_pods && !self.is_going_back).then(|| slack::unhealthy_pods(views)).flatten() {
+        if let Some(text) =
+            (self.may_ping_for_pods && !self.is_going_back).then(|| slack::unhealthy_pods(&self.without_quiet_instances(views))).flatten()
+        {
             self.may_ping_for_pods = false;
             drop(self.message.voice.send(Note { text, mentions_authors: true }));
         }

@@ -2,7 +2,9 @@
 
 mod bookkeeper;
 mod ending;
+mod herald;
 mod narrator;
+mod operators;
 mod record;
 mod writes;
 
@@ -13,8 +15,11 @@ use bookkeeper::Bookkeeper;
 use futures::future::{LocalBoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use herald::Herald;
+pub use herald::announce_ending;
 use narrator::Narrator;
 pub use narrator::publish_ending;
+pub use operators::Operators;
 pub use record::{Record, Recorder};
 use writes::Marked;
 
@@ -26,7 +31,7 @@ use crate::host::clock;
 use crate::job::{Job, Purpose};
 use crate::machine::{Effect, Ending, Event, Leg, Machine, News, Rules, Trouble};
 use crate::mark::{Mark, Stamp};
-use crate::model::{Evidence, Moment, Outcome, Problem, TargetView, Want};
+use crate::model::{Ask, Evidence, Moment, Outcome, Problem, TargetView, Want};
 use crate::report::{Changes, StepReport};
 
 /// GitHub ends a cancelled job after about 4 min 45 s, and the report must be out by then.
@@ -51,6 +56,8 @@ struct Driver<'a> {
     machine: Machine,
     narrator: Narrator<'a>,
     bookkeeper: Bookkeeper<'a>,
+    herald: Herald<'a>,
+    operators: Operators<'a>,
     report: StepReport,
     last_good: Option<LastGood>,
     leg: Leg,
@@ -80,7 +87,7 @@ pub async fn run(job: &Job<'_>, survey: Survey) -> StepReport {
     let rules = Rules { has_alarms: !survey.alarms.is_empty(), ..rules(job, survey.last_good.is_some(), job.step.timeout) };
     let (machine, effects) = Machine::start(rules, clock::now());
     let mut driver = Driver::new(job, &recorder, machine, survey.awaited_mark.clone(), stamp);
-(driver.applied, driver.alarms) = (survey.recorded, survey.alarms);
+    (driver.applied, driver.alarms) = (survey.recorded, survey.alarms);
     driver.comparison = Some(writes::changes(job, survey.history).map(Done::Compared).boxed_local());
     driver.run(effects).await
 }
@@ -132,12 +139,15 @@ impl<'a> Driver<'a> {
         report.version = job.want.to_string();
         report.previous = last_good.as_ref().map(|good| (&good.want).into());
         report.tag = mark.as_ref().map(|mark| mark.tag.clone());
+        let (herald, operators) = Herald::open(job, &report);
         Self {
             job,
             recorder,
             machine,
             narrator: Narrator::new(job),
             bookkeeper: Bookkeeper::new(job),
+            herald,
+            operators,
             report,
             last_good,
             leg: Leg::Forward,
@@ -167,7 +177,10 @@ impl<'a> Driver<'a> {
                     return self.finish(ending).await;
                 }
             }
+            self.herald.show(&self.views, &self.machine);
+            self.operators.offer(self.machine.controls().into_iter().map(Ask::Steer));
             let events = tokio::select! {
+                heard = self.operators.next() => Vec::from_iter(self.operators.event_of(heard)),
                 Some(done) = OptionFuture::from(self.task.as_mut()) => {
                     self.task = None;
                     self.on_done(done)
@@ -292,7 +305,9 @@ impl<'a> Driver<'a> {
             }
             _ => {}
         }
+        self.operators.tell(&news);
         self.narrator.tell(&news, &self.views, self.last_good.as_ref());
+        self.herald.tell(&news, self.narrator.stuck.as_ref(), self.last_good.as_ref());
         None
     }
 
@@ -313,6 +328,7 @@ impl<'a> Driver<'a> {
                 if let Some(mark) = mark.filter(|mark| Some(mark) != self.mark.as_ref()) {
                     self.bookkeeper.marked(&mark.version);
                     self.narrator.note(format!("marked {} as {}", mark.version, mark.tag));
+                    self.herald.marked(&mark.tag);
                     (self.stamp, self.report.tag, self.mark) = (mark.stamp.clone(), Some(mark.tag.clone()), Some(mark));
                 }
                 if self.leg == Leg::Forward {
@@ -348,6 +364,7 @@ impl<'a> Driver<'a> {
                 Vec::new()
             }
             Done::Compared(changes) => {
+                self.herald.compared(&changes);
                 (self.comparison, self.report.changes) = (None, changes);
                 Vec::new()
             }
@@ -378,6 +395,7 @@ impl<'a> Driver<'a> {
             self.on_done(done);
         }
         self.narrator.end(&mut self.report);
+        self.herald.end(&self.report);
         self.report
     }
 }

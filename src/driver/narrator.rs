@@ -34,7 +34,7 @@ pub(super) struct Narrator<'a> {
     bar: ProgressBar,
     page: Option<watch::Sender<Status>>,
     activity: String,
-    stuck: Option<(String, Vec<Suggestion>)>,
+    pub stuck: Option<(String, Vec<Suggestion>)>,
     evidence: Vec<Evidence>,
 }
 
@@ -134,6 +134,9 @@ impl<'a> Narrator<'a> {
         match news {
             News::Stuck => self.warn_of_stuck(views, last_good),
             News::Serving => self.note(format!("{} is serving", self.job.want)),
+            News::Countdown(Control::Rollback, delay) if last_good.is_none() || !self.job.step.recovery.may_roll_back() => {
+                self.note(format!("failing in {}, unless the alarm clears", format_duration(*delay)));
+            }
             News::Countdown(control, delay) => self.note(format!("{} in {}", countdown_name(*control), format_duration(*delay))),
             News::CountdownCancelled => self.note("the rollback is called off"),
             News::RollingBack(trouble) => {
@@ -190,7 +193,7 @@ fn runbook(step: &Step) -> Option<String> {
     step.runbook.clone().or_else(|| env("STUCK_BOUNCE_RUNBOOK"))
 }
 
-fn countdown_name(control: Control) -> &'static str {
+pub(super) fn countdown_name(control: Control) -> &'static str {
     match control {
         Control::Complete => "certifying",
         Control::Abandon => "ending",

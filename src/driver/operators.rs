@@ -7,6 +7,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::config::Step;
 use crate::host::keyboard::Seat;
+use crate::job::Order;
 use crate::machine::{Event, News};
 use crate::model::{Ask, Sender, some_of};
 use crate::report::slack::{escape, mention};
@@ -15,6 +16,7 @@ use crate::slack::{Heard, Note, Voice};
 
 pub struct Operators<'a> {
     session: &'a Session,
+    service: Option<&'a str>,
     step: &'a Step,
     voice: Voice,
     thread: Option<UnboundedReceiver<Heard>>,
@@ -28,9 +30,27 @@ pub struct Operators<'a> {
 }
 
 impl<'a> Operators<'a> {
-    pub fn new(session: &'a Session, step: &'a Step, voice: Voice, thread: UnboundedReceiver<Heard>, takes_controls: bool) -> Self {
+    pub fn new(
+        session: &'a Session,
+        order: &'a Order,
+        step: &'a Step,
+        voice: Voice,
+        thread: UnboundedReceiver<Heard>,
+        takes_controls: bool,
+    ) -> Self {
         let (thread, seat) = (takes_controls.then_some(thread), takes_controls.then(|| session.keyboard.seat(step.name())).flatten());
-        Self { session, step, voice, thread, seat, in_slack: None, at_terminal: false, unanswered: VecDeque::new(), offers: Vec::new() }
+        Self {
+            session,
+            service: order.plan.service.as_deref(),
+            step,
+            voice,
+            thread,
+            seat,
+            in_slack: None,
+            at_terminal: false,
+            unanswered: VecDeque::new(),
+            offers: Vec::new(),
+        }
     }
 
     /// `Reachable` stands for both ways together. Nothing is lost if the wait is cut short.
@@ -99,6 +119,8 @@ impl<'a> Operators<'a> {
     /// Every control that an operator sends passes here, once.
     pub fn acknowledge(&self, ask: Ask, sender: &Sender, is_obeyed: bool) {
         self.say(&format!("{sender} asked for {ask}"));
+        let details = serde_json::json!({"deploy_group": self.step.name(), "control": ask.to_string(), "sender": sender.to_string(), "obeyed": is_obeyed});
+        self.session.audit.record("control", self.service, details);
         let who = match sender {
             Sender::Slack(member) => mention(member),
             Sender::Terminal(_) => escape(&sender.to_string(), 100),

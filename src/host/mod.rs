@@ -3,6 +3,7 @@
 pub mod clock;
 mod console;
 mod journal;
+pub mod keyboard;
 mod runner;
 pub mod signals;
 

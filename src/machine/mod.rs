@@ -10,6 +10,7 @@
 //! The driver carries out each [`Effect`] and answers with [`Event`]s. It calls [`Machine::handle`] with
 //! [`Event::Tick`] at [`Machine::next_deadline`], until it is given [`Effect::Finish`].
 
+mod attendance;
 mod protocol;
 mod steering;
 mod timers;
@@ -158,6 +159,7 @@ impl Machine {
             (Phase::Gathering(next), Event::Gathered) => self.after_gathering(next.clone()),
             (Phase::Finalizing, Event::Finalized) => self.after_finalizing(),
             (Phase::Marking, Event::Overtaken(_)) => {}
+            (Phase::Holding, Event::Overtaken(_)) => self.abandon(),
             (_, Event::Overtaken(message)) => self.end(Trouble::superseded(message).into()),
             (_, Event::Alarm(alarm)) => self.on_alarm(alarm),
             (_, Event::AlarmsRead(since)) => {
@@ -165,6 +167,7 @@ impl Machine {
                 self.review();
             }
             (_, Event::Control(control)) => self.on_control(control),
+            (_, Event::Attended(has_operator)) => self.on_attendance(has_operator),
             (_, Event::Cancelled) => self.on_cancel(),
             _ => {}
         }
@@ -217,9 +220,7 @@ impl Machine {
     }
 
     fn would_roll_back(&self) -> bool {
-        let is_crash_loop =
-            self.trouble.as_ref().is_some_and(|trouble| matches!(trouble.cause, Some(Cause::CrashLoop | Cause::OutOfMemory)));
-        self.rules.has_last_good && (self.rules.recovery.auto_rollback || (self.rules.recovery.on_crash_loop && is_crash_loop))
+        self.rules.has_last_good && self.rules.recovery.rolls_back_after(self.trouble.as_ref().and_then(|trouble| trouble.cause))
     }
 
     /// The rollout that is under way will not complete.

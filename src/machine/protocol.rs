@@ -107,8 +107,9 @@ pub enum Event {
     Alarm(Alarm),
     /// Every alarm has a reading that began no earlier than this.
     AlarmsRead(Moment),
-    #[cfg_attr(not(test), expect(dead_code, reason = "no source sends it yet"))]
     Control(Control),
+    /// Whether somebody can send controls from now on.
+    Attended(bool),
     Cancelled,
 }
 

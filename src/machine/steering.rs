@@ -114,7 +114,7 @@ impl Machine {
             Control::Rollback => self.leave_course(by_hand("an operator asked for a rollback")),
             Control::Forward => {
                 // The operator has overruled whatever caused the rollback.
-                (self.rules.recovery.auto_rollback, self.rules.recovery.on_crash_loop) = (false, false);
+                self.rules.recovery.turn_off();
                 self.rollback_is_declined = true;
                 self.begin(Leg::Forward);
             }
@@ -147,9 +147,9 @@ impl Machine {
 
     fn set_auto_rollback(&mut self, is_on: bool) {
         self.rules.recovery.auto_rollback = is_on;
-        self.rules.recovery.on_crash_loop &= is_on;
         self.rollback_is_declined = !is_on;
         if !is_on {
+            self.rules.recovery.turn_off();
             self.stop_rollback_countdown();
         }
         match (&self.phase, is_on) {

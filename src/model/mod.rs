@@ -1,5 +1,6 @@
 //! The words that every other module shares.
 
+mod ask;
 mod cause;
 mod control;
 mod evidence;
@@ -14,6 +15,7 @@ mod version;
 mod view;
 mod want;
 
+pub use ask::{Ask, Sender, is_email, is_member_id};
 pub use cause::Cause;
 pub use control::{Alarm, Control};
 pub use evidence::{Evidence, Finding, LogExcerpt, LogSource};

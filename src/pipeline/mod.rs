@@ -1,5 +1,7 @@
 //! Takes an order's steps through their stages: all checks first, then stage by stage up to a failure or a gate.
 
+mod gate;
+
 use std::cell::RefCell;
 
 use futures::future::join_all;
@@ -29,13 +31,14 @@ pub async fn run(session: &Session, order: &Order) -> Report {
     let next_step = tokio::select! {
         biased;
         () = session.signals.reach(last_signal) => pipeline.cut_off(),
-        next_step = pipeline.run() => next_step,
+        next_step = pipeline.run(0) => next_step,
     };
     Report { next_step, ..order.report(session, pipeline.board.take()) }
 }
 
 /// The post step: ends the steps that the main step left without an outcome.
 pub async fn resume(session: &Session, order: &Order) -> Report {
+    gate::close_left_open(session, order).await;
     let open = order
         .plan
         .steps()
@@ -52,6 +55,7 @@ fn stopped(session: &Session, order: &Order, step: &Step, problem: Problem) -> S
     (report.cause, report.help, report.version) = (problem.cause, Some(problem.help), order.want_of(step).to_string());
     report.ignored = step.ignore_failure && problem.outcome != Outcome::Invalid;
     driver::publish_ending(session, order, step, &report);
+    driver::announce_ending(session, order, step, &report);
     report
 }
 
@@ -79,8 +83,8 @@ impl<'a> Pipeline<'a> {
         self.board.borrow().iter().any(|step| step.outcome.is_failure() && !step.ignored)
     }
 
-    /// Returns the step behind the gate that it stopped at.
-    async fn run(&self) -> Option<String> {
+    /// Starts at the stage with this index. Returns the step behind the gate that it stopped at.
+    async fn run(&self, first: usize) -> Option<String> {
         for step in self.order.plan.steps().filter(|step| step.is_build && !step.disabled) {
             self.session
                 .console
@@ -94,8 +98,8 @@ impl<'a> Pipeline<'a> {
             .iter()
             .map(|stage| stage.steps.iter().zip(&mut positions).filter(|(step, _)| !step.is_skipped()).collect());
         let stages: Vec<Vec<(&Step, usize)>> = stages.collect();
-        let gate = self.order.plan.stages.iter().position(|stage| stage.gated).map_or(stages.len(), |gated| gated + 1);
-        let (open, gated) = stages.split_at(gate);
+        let gate = self.order.plan.stages[first..].iter().position(|stage| stage.gated).map_or(stages.len(), |gated| first + gated + 1);
+        let (open, gated) = (&stages[first..gate], &stages[gate..]);
 
         let checks =
             join_all(open.iter().map(|stage| join_all(stage.iter().map(async |(step, position)| (*position, self.check(step).await)))));
@@ -119,7 +123,14 @@ impl<'a> Pipeline<'a> {
             }
             join_all(stage.into_iter().map(|checked| self.take(checked, number == 0))).await;
         }
-        if self.has_failed() { None } else { self.pause(gated) }
+        if self.has_failed() {
+            return None;
+        }
+        match gate::wait(self.session, self.order, gate).await {
+            gate::Answer::Proceed => Box::pin(self.run(gate)).await,
+            gate::Answer::Pause => self.pause(gated),
+            gate::Answer::Cancelled => self.cut_off(),
+        }
     }
 
     fn step(&self, position: usize) -> &'a Step {

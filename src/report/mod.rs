@@ -6,6 +6,7 @@ pub mod annotation;
 pub mod log;
 mod masks;
 pub mod progress;
+pub mod slack;
 pub mod summary;
 pub mod text;
 

@@ -17,5 +17,6 @@ mod pipeline;
 mod push_groups;
 mod registry;
 mod rollback;
+mod slack;
 mod under_act;
 mod waiting;

@@ -239,3 +239,19 @@ fn paastas_command_line_marks_waits_across_two_contexts_and_rolls_back() {
         assert!(metrics.contains(tags), "{tags} is not in {metrics}");
     }
 }
+
+#[test]
+fn the_alarms_of_soa_configs_are_checked_before_the_mark() {
+    let project = shop();
+    let commit = project.commit();
+    let refusing = crate::support::server::Server::start(|_| crate::support::server::Response::text(401, "who are you"));
+    let unreachable = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: stage, context: {cluster: c}}]\n";
+    let mark = |flag: &str| {
+        paasta(&project, &format!("mark -l stage.canary -k {commit} --wait-for-deployment {flag}")).env("KUBECONFIG", unreachable)
+    };
+    project.write("../soa/shop_api/rollback-stage.yaml", "conditions: {prometheus: [{query: errors, upper_bound: 1}]}");
+    mark("--auto-rollback").run().says("MFD_PROMETHEUS_URL");
+    project.write("../soa/shop_api/deploy.yaml", "pipeline: [{step: stage.canary, alertmanager_rollback: true}]");
+    mark("").env("MFD_ALERTMANAGER_URL", &refusing.url).run().says("alertmanager").says("401").never_says("MFD_PROMETHEUS_URL");
+    assert!(project.marks("stage.canary").is_empty());
+}

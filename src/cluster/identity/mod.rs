@@ -127,8 +127,7 @@ fn program(plugin: &ExecConfig) -> &str {
 
 /// The value of a plugin's option, by any of its names.
 fn option(plugin: &ExecConfig, names: &[&str]) -> Option<String> {
-    let words: Vec<&str> =
-        plugin.args.iter().flatten().flat_map(|arg| if arg.starts_with('-') { arg.splitn(2, '=') } else { arg.splitn(1, '=') }).collect();
+    let words: Vec<&str> = plugin.args.iter().flatten().flat_map(|arg| arg.splitn(if arg.starts_with('-') { 2 } else { 1 }, '=')).collect();
     words.windows(2).find(|pair| names.contains(&pair[0])).map(|pair| pair[1].to_owned())
 }
 

@@ -9,6 +9,7 @@ pub use instances::{FileName, Instance};
 pub use system::SystemConfig;
 
 use super::yaml::Node;
+use super::{AlarmSpec, paasta_alarms};
 use crate::model::{Problem, Selection, StatusRules, Target, WorkloadRef};
 
 const MARGIN: f64 = 0.95;
@@ -24,6 +25,9 @@ pub struct Soa {
     pub defaults: Node,
     pub default_push_groups: Option<Vec<String>>,
     pub instances: Vec<Instance>,
+    /// By cluster.
+    pub alarms: BTreeMap<String, Vec<AlarmSpec>>,
+    pub notices: Vec<Problem>,
 }
 
 /// An instance file, with its autotuned defaults.
@@ -53,7 +57,16 @@ impl Soa {
             defaults: system.step_defaults(),
             default_push_groups: system.default_push_groups.clone(),
             instances,
+            alarms: BTreeMap::new(),
+            notices: Vec::new(),
         })
+    }
+
+    pub fn add_rollback_file(&mut self, cluster: &str, file: &Node) -> Result<(), Problem> {
+        let (alarms, notices) = paasta_alarms::from_rollback_file(cluster, file)?;
+        self.alarms.insert(cluster.to_owned(), alarms);
+        self.notices.extend(notices);
+        Ok(())
     }
 
     /// The groups that some instance uses.

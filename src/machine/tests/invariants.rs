@@ -33,6 +33,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
             let recovery = Recovery {
                 auto_rollback: auto_rollback && waits,
                 on_crash_loop: applies && waits,
+                on_alarm: applies && waits,
                 certify_delay: seconds(certify),
                 rollback_delay: seconds(30),
                 abandon_delay: seconds(60),

@@ -17,6 +17,7 @@ fn rules() -> Rules {
     let recovery = Recovery {
         auto_rollback: true,
         on_crash_loop: false,
+        on_alarm: false,
         certify_delay: seconds(0),
         rollback_delay: seconds(30),
         abandon_delay: seconds(600),

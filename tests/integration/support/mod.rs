@@ -7,6 +7,7 @@ mod project;
 pub mod proxy;
 pub mod server;
 pub mod signalfx;
+pub mod slack;
 pub mod splunk;
 
 use std::time::{Duration, Instant};
