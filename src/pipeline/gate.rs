@@ -83,7 +83,7 @@ impl<'a> Gate<'a> {
         let (session, next, deadline) = (self.session, self.behind[0], clock::now() + timeout);
         let first = Card { countdown: Some(("pausing", deadline)), offers: OFFERS.to_vec(), ..self.card("Waiting for approval") };
         let (message, thread) = session.slack.open(self.topic(), first);
-        let mut operators = Operators::new(session, order, next, message.voice.clone(), thread, true);
+        let mut operators = Operators::new(session, self.order, next, message.voice.clone(), thread, true);
         let mut has_been_reachable = false;
         let answer = loop {
             let heard = tokio::select! {
