@@ -163,6 +163,28 @@ inputs:
     description: Print JSON
   limit:
     description: "The most marks to list for each group [default: 20]"
+  manifests:
+    description: The files and folders to apply, or - for standard input
+  prune:
+    description: Delete the objects that a certified release no longer holds
+  prune-also:
+    description: "Kinds that hold data and may be pruned all the same: pvc, persistentvolume, namespace, crd"
+  allow-protected-namespace:
+    description: Allow manifests in default, kube-system and kube-public
+  slack-channels:
+    description: The first gets the step's live message, and the others its result
+  operators:
+    description: "Who may steer from Slack: member IDs or e-mail addresses"
+  approval-timeout:
+    description: "How long the manual gate after this step waits for `proceed`"
+  author:
+    description: "Whom to mention in Slack, in place of the commits' authors: an e-mail address or a member ID; repeat it for several"
+  slack-token:
+    description: "A Slack bot token, for live messages and their controls [default: SLACK_BOT_TOKEN]"
+  slack-app-token:
+    description: "The same Slack app's app-level token, for buttons [default: SLACK_APP_TOKEN]"
+  slack-webhook:
+    description: "A Slack incoming webhook, for each step's start and result [default: SLACK_WEBHOOK_URL]"
 
 outputs:
   outcome:
