@@ -53,7 +53,7 @@ pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec
     }));
     let (events, logs) = futures::join!(events, logs);
 
-    let assemble = |((index, workload), logs): ((usize, &Arc<WorkloadView>), Vec<Result<LogExcerpt, ApiError>>)| {
+    let assemble = |index: usize, workload: &Arc<WorkloadView>, logs: Vec<Result<LogExcerpt, ApiError>>| {
         let view = &targets[index].1;
         let mut evidence = Evidence {
             context: view.context.clone(),
@@ -74,7 +74,8 @@ pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec
         evidence.missing.dedup();
         evidence
     };
-    let mut evidence: Vec<Evidence> = failing.iter().copied().zip(logs).map(assemble).collect();
+    let mut evidence: Vec<Evidence> =
+        failing.iter().copied().zip(logs).map(|((index, workload), logs)| assemble(index, workload, logs)).collect();
     if let Some(last) = evidence.last_mut().filter(|_| left_out > 0) {
         last.missing.push(format!("{} that are not ready either", crate::model::count(left_out, "more workload")));
     }

@@ -72,11 +72,11 @@ impl Remote for Memory {
     }
 
     async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault> {
-        self.exchange(true, |refs| Ok(drop(refs.insert(name.to_owned(), Entry { commit: commit.clone(), note: None })))).await
+        self.exchange(true, |refs| Ok(refs.insert(name.to_owned(), Entry { commit: commit.clone(), note: None }))).await.map(drop)
     }
 
     async fn delete(&self, name: &str) -> Result<(), Fault> {
-        self.exchange(true, |refs| Ok(drop(refs.remove(name)))).await
+        self.exchange(true, |refs| Ok(refs.remove(name))).await.map(drop)
     }
 
     async fn resolve(&self, _: &Commit) -> Result<Option<Commit>, Fault> {

@@ -36,7 +36,7 @@ fn a_commit_that_was_rolled_back_is_refused_and_paastas_command_only_warns() {
     let project = Project::with(PIPELINE);
     let (good, bad) = (deployed(&project), deployed(&project));
     project.mfd(&format!("rollback -l prod --commit {}", &good[..7])).run().ends(0, "marked");
-    assert_eq!(project.tagged("prod", "-rollback"), [bad.clone()]);
+    assert_eq!(project.tagged("prod", "-rollback"), [bad.as_str()]);
     project.mfd("deploy").run().ends(1, "refused/rolled-back-before");
     project.mfd("mark -l prod").run().ends(0, "marked").says("was rolled back from prod before");
     assert_eq!(project.marks("prod"), [good.clone(), bad.clone(), good, bad]);

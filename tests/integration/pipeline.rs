@@ -87,7 +87,7 @@ fn a_commit_goes_through_two_clusters_with_its_init_container_and_labels_and_not
     let run = mfd("deploy").run().ends(0, "deployed");
     for space in [&eu, &us] {
         let template = &space.get("deploy/web")["spec"]["template"];
-        assert_eq!(space.serving(), [new.clone()]);
+        assert_eq!(space.serving(), [new.as_str()]);
         assert_eq!(template["spec"]["initContainers"][0]["image"], format!("{}:{new}", eu.repository()));
         assert_eq!(template["spec"]["containers"][1]["image"], sidecar);
         assert_eq!(template["metadata"]["labels"]["app.kubernetes.io/version"], new[..7]);

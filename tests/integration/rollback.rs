@@ -26,7 +26,7 @@ fn a_crashing_commit_is_rolled_back_with_its_log_in_the_report() {
     let bad = space.release_of(&project, "crash");
     let run = project.mfd("deploy").run().ends(1, "rolled-back/crash-loop").says(&format!("Live now: {} (1/1 ready)", &good[..7]));
     assert!(run.summary.contains("DATABASE_URL is not set"));
-    assert_eq!(space.serving(), [good.clone()]);
+    assert_eq!(space.serving(), [good.as_str()]);
     assert_eq!(project.marks("prod"), [good.clone(), bad.clone(), good]);
     assert_eq!((project.tagged("prod", "-rollback"), project.refs("refs/mfd/deploy/shop/prod/verified").len()), (vec![bad], 2));
 }
@@ -67,7 +67,7 @@ fn ctrl_c_rolls_back_in_place_and_a_second_one_leaves_at_once() {
     let (space, project, good) = serving("", &[("/spec/strategy/type", json!("Recreate"))]);
     space.release_of(&project, HELD);
     project.mfd("deploy").spawn().until_it_says("waiting up to").signal("INT").finish().ends(1, "rolled-back/cancelled");
-    assert_eq!(space.serving(), [good.clone()]);
+    assert_eq!(space.serving(), [good.as_str()]);
 
     space.release_of(&project, HELD);
     space.kubectl("create quota none --hard=pods=0");

@@ -47,7 +47,7 @@ fn each_recorded_rollout_gets_its_verdict_at_once_after_fail_after_or_never() {
         ("unschedulable", "waiting/unschedulable", "waiting/unschedulable", "Insufficient cpu"),
         ("recreate", "waiting/not-ready", "waiting/not-ready", "does not exist yet"),
     ] {
-        let mut scene = Scene::web(name).from_the_start();
+        let mut scene = Scene::web(name).seen_throughout();
         assert_eq!([scene.at(29), scene.at(30), scene.at(3000)], [at_once, later, later], "{name}");
         scene.assert_says(says);
     }
@@ -55,10 +55,10 @@ fn each_recorded_rollout_gets_its_verdict_at_once_after_fail_after_or_never() {
 
 #[test]
 fn a_timer_decides_nothing_until_a_fresh_read_confirms_it() {
-    let mut failing = Scene::web("crash").from_the_start();
+    let mut failing = Scene::web("crash").seen_throughout();
     assert_eq!(failing.judge(100, 29), "waiting/crash-loop");
     assert_eq!(failing.tracker.as_ref().unwrap().confirm_at(), Some(seconds(30)));
-    let mut settling = Scene::web("no-probe").from_the_start();
+    let mut settling = Scene::web("no-probe").seen_throughout();
     assert_eq!(settling.judge(100, 9), "waiting/not-ready");
     assert_eq!(settling.tracker.as_ref().unwrap().confirm_at(), Some(seconds(10)));
 }
@@ -78,7 +78,7 @@ fn b1_a_status_about_an_earlier_spec_decides_nothing() {
     for name in ["healthy", "crash", "deadline"] {
         let mut scene = Scene::web(name);
         scene.set(is("Deployment"), "/metadata/generation", json!(9));
-        assert!(scene.from_the_start().at(100).starts_with("waiting"), "{name}");
+        assert!(scene.seen_throughout().at(100).starts_with("waiting"), "{name}");
     }
 }
 
@@ -104,7 +104,7 @@ fn b3_no_replicas_pass_with_a_note_unless_pods_are_required() {
 
 #[test]
 fn b4_a_container_with_no_probe_must_stay_up() {
-    let mut scene = Scene::web("no-probe").from_the_start();
+    let mut scene = Scene::web("no-probe").seen_throughout();
     set_health(&mut scene, new_pods, 1, true);
     assert_eq!([scene.at(5), scene.at(14), scene.at(15)], ["waiting/crash-loop", "waiting/crash-loop", "ready"]);
 
@@ -128,7 +128,7 @@ fn b7_another_version_is_waited_out_before_ours_and_supersedes_after_it() {
     assert_eq!([scene.at(599), scene.at(600)], ["waiting/never-arrived", "timed-out/never-arrived"]);
     scene.assert_says("expected ccccccc, found 127.0.0.1:5000/healthy:bbbbbbb2");
 
-    let mut scene = Scene::web("deadline").from_the_start();
+    let mut scene = Scene::web("deadline").seen_throughout();
     scene.objects = Scene::web("undone").objects;
     assert_eq!(scene.at(1), "superseded/replaced");
 }
@@ -189,7 +189,7 @@ fn b12_an_evicted_pod_is_a_note() {
 
 #[test]
 fn b13_old_pods_that_crash_do_not_fail_the_fix() {
-    let mut scene = Scene::web("never-ready").from_the_start();
+    let mut scene = Scene::web("never-ready").seen_throughout();
     set_health(&mut scene, |object| is_pod_of(object, OLD), 50, false);
     assert_eq!([scene.at(1), scene.at(100)], ["waiting/not-ready"; 2]);
 }
@@ -226,7 +226,7 @@ fn b15_a_kubelets_cache_that_lags_is_no_bad_config() {
 fn b17_two_crashes_and_crashes_from_before_the_step_are_forgiven() {
     let mut scene = Scene::web("healthy");
     set_health(&mut scene, new_pods, 1, false);
-    let mut scene = scene.from_the_start();
+    let mut scene = scene.seen_throughout();
     assert_eq!(scene.at(100), "waiting/crash-loop");
     set_health(&mut scene, new_pods, 2, true);
     assert_eq!([scene.at(101), scene.at(111)], ["waiting/crash-loop", "ready"]);
@@ -243,7 +243,7 @@ fn one_bad_pod_among_good_ones_waits_for_the_timeout_or_fits_in_the_margin() {
         scene.assignment.criteria.margin = margin;
         let one = one_new_pod(&scene);
         set_health(&mut scene, one, 9, false);
-        assert_eq!(scene.from_the_start().at(100), verdict);
+        assert_eq!(scene.seen_throughout().at(100), verdict);
     }
 }
 
@@ -330,6 +330,6 @@ fn paastas_crashloop_keys_move_the_count_and_the_share() {
         (scene.assignment.criteria.fatal_crashes, scene.assignment.criteria.crashing_share) = (crashes, share);
         let one = one_new_pod(&scene);
         set_health(&mut scene, one, 1, false);
-        assert_eq!(scene.from_the_start().at(30), verdict);
+        assert_eq!(scene.seen_throughout().at(30), verdict);
     }
 }

@@ -76,7 +76,7 @@ impl Scene {
     }
 
     /// The step began before our pods existed, so all that they did counts.
-    fn from_the_start(mut self) -> Self {
+    fn seen_throughout(mut self) -> Self {
         let all = self.objects.clone();
         self.objects.retain(|object| !is_pod_of(object, NEW));
         self.at(0);
