@@ -186,7 +186,7 @@ impl Globals {
                 .map_err(|error| Problem::invalid(format!("cannot listen for signals: {error}"), "raise the limit on open files"))?,
             http: http.clone(),
             clusters: Clusters::new(Access { kubeconfig: flags.kubeconfig.clone(), identity }, http.clone(), console.clone()),
-            registries: Registries { http, console: console.clone(), login, github_token: token },
+            registries: Registries::new(http, console.clone(), login, token),
             audit: Audit::open(self.audit_log.as_deref(), &actor, console.clone())?,
             metrics: Metrics::from_env(console.clone()),
             directory,
