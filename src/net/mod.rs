@@ -5,6 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use reqwest::redirect::Policy;
+use url::Url;
 
 use crate::host::env;
 use crate::model::{Problem, Secret};
@@ -31,13 +33,19 @@ impl Http {
         Self { ca_file: ca_file.or_else(runners), client: Arc::default() }
     }
 
-    /// It follows HTTPS_PROXY and NO_PROXY, and gives every request a deadline.
+    /// It follows HTTPS_PROXY and NO_PROXY, and gives every request a deadline. A redirect to another server is handed back
+    /// unfollowed: reqwest would pass on a secret in a body, or in a header that it does not know, such as X-SF-Token.
     pub fn client(&self) -> Result<reqwest::Client, Problem> {
         self.client.get_or_init(|| self.build()).clone()
     }
 
     fn build(&self) -> Result<reqwest::Client, Problem> {
-        let mut builder = reqwest::Client::builder().user_agent(USER_AGENT).connect_timeout(DEADLINE / 2).timeout(DEADLINE);
+        let redirects = Policy::custom(|attempt| match attempt.previous().last() {
+            Some(from) if is_same_server(from, attempt.url()) => Policy::default().redirect(attempt),
+            _ => attempt.stop(),
+        });
+        let mut builder =
+            reqwest::Client::builder().user_agent(USER_AGENT).redirect(redirects).connect_timeout(DEADLINE / 2).timeout(DEADLINE);
         if let Some(path) = &self.ca_file {
             let unusable = |why: String| {
                 Problem::invalid(format!("cannot use {} as certificates: {why}", path.display()), "give --ca-file a PEM file")
@@ -53,6 +61,11 @@ impl Http {
             .build()
             .map_err(|error| Problem::invalid(format!("cannot set up HTTPS: {}", explain(&error)), "install the system's CA certificates"))
     }
+}
+
+/// A move from HTTP to HTTPS, on the usual ports, stays on the server.
+fn is_same_server(from: &Url, to: &Url) -> bool {
+    from.origin() == to.origin() || (from.host() == to.host() && to.scheme() == "https" && from.port().or(to.port()).is_none())
 }
 
 /// Pauses that double from a quarter of a second up to four, with jitter.
@@ -76,7 +89,7 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
 
 /// A URL that is safe to show, and the credential that it held.
 pub fn split_credentials(address: &str) -> (String, Option<Secret>) {
-    match url::Url::parse(address) {
+    match Url::parse(address) {
         Ok(mut url) if url.scheme().starts_with("http") && (url.password().is_some() || !url.username().is_empty()) => {
             let secret = Secret::from(url.password().unwrap_or(url.username()));
             let _ = (url.set_password(None), url.set_username(""));
@@ -88,4 +101,22 @@ pub fn split_credentials(address: &str) -> (String, Option<Secret>) {
 
 pub fn encode(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_may_add_tls_and_change_nothing_else_about_the_server() {
+        for (from, to, is_same) in [
+            ("https://a.example/x", "https://a.example:443/y", true),
+            ("http://a.example", "https://a.example", true),
+            ("https://a.example", "http://a.example", false),
+            ("https://a.example", "https://a.example:8443", false),
+            ("https://a.example", "https://b.a.example", false),
+        ] {
+            assert_eq!(is_same_server(&from.parse().unwrap(), &to.parse().unwrap()), is_same, "{from} to {to}");
+        }
+    }
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::lab::{HELD, Space};
 use crate::support::monitoring::Monitoring;
+use crate::support::server::{Response, Server};
 use crate::support::signalfx::{self, FakeSignalFx};
 use crate::support::splunk::{self, FakeSplunk};
 use crate::support::{Mfd, Project};
@@ -177,4 +178,18 @@ fn a_source_that_goes_down_warns_or_fails_and_a_dry_run_only_reports() {
     let run = run.until_it_says("certifying in");
     splunk.change(|state| state.is_down = true);
     run.finish().ends(1, "failed/alarm");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_token_does_not_follow_a_redirect_to_another_server() {
+    let (shop, other) = (Shop::serving(), Server::start(|request| panic!("another server got {request:?}")));
+    let elsewhere = format!("{}/v2/signalflow/execute", other.url);
+    let signalfx = Server::start(move |request| {
+        Response::text(if request.path == "/moved" { 307 } else { 308 }, "")
+            .header("location", if request.path == "/moved" { &elsewhere } else { "/moved" })
+    });
+    let alarm = json!({"name": "signal", "signalfx": signalfx.url, "query": "q", "upper_bound": 1, "token_env": "SFX_TOKEN"});
+    shop.release("healthy");
+    shop.deploy(&[alarm], "").run().ends(2, "invalid").says("signalfx answered 307").says("give the URL of the server itself");
 }
