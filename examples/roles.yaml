@@ -52,7 +52,7 @@ rules:
     resources: [pods/log]
     verbs: [get]
 ---
-# Secrets hold the release records. Add each further kind that your manifests have.
+# For apps too. Secrets hold the release records. Add each further kind that your manifests have.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -61,8 +61,8 @@ rules:
   - apiGroups: [""]
     resources: [secrets, configmaps, services, serviceaccounts, persistentvolumeclaims, pods]
     verbs: [get, list, watch, create, update, patch, delete]
-  - apiGroups: [apps, batch, autoscaling]
-    resources: [deployments, statefulsets, daemonsets, jobs, cronjobs, horizontalpodautoscalers]
+  - apiGroups: [apps, batch, autoscaling, policy]
+    resources: [deployments, statefulsets, daemonsets, jobs, cronjobs, horizontalpodautoscalers, poddisruptionbudgets]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: ["", apps, discovery.k8s.io]
     resources: [events, replicasets, controllerrevisions, endpointslices]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use futures::future::try_join_all;
 
-use crate::apply::Applied;
+use crate::apply::{Applied, ImageReads};
 use crate::cluster::{Patience, Site, Watches};
 use crate::config::manifests::Source;
 use crate::config::{Plan, Step};
@@ -23,6 +23,7 @@ pub enum Purpose {
     Wait,
     /// To an older version, on purpose.
     Rollback,
+    Restart,
 }
 
 /// What a command asks the pipeline to do.
@@ -34,6 +35,9 @@ pub struct Order {
     pub remote: Option<Rc<dyn Remote>>,
     /// The manifest files, by step.
     pub sources: BTreeMap<String, Vec<Source>>,
+    /// The checkout's Procfile and tsuru.yaml, by name.
+    pub app_files: Vec<(&'static str, Source)>,
+    pub image_reads: ImageReads,
     pub stops: Stops,
     /// What keeps the run from passing, although its steps are taken.
     pub objections: Vec<Problem>,
@@ -46,8 +50,22 @@ pub struct Order {
 
 impl Order {
     pub fn new(plan: Plan, want: Want, remote: Option<Rc<dyn Remote>>, purpose: Purpose) -> Self {
-        let (wants, sources, stops, objections) = Default::default();
-        Self { plan, want, wants, remote, sources, stops, objections, purpose, steps_are_named: true, force: false, dry_run: false }
+        let (wants, sources, app_files, image_reads, stops, objections) = Default::default();
+        Self {
+            plan,
+            want,
+            wants,
+            remote,
+            sources,
+            app_files,
+            image_reads,
+            stops,
+            objections,
+            purpose,
+            steps_are_named: true,
+            force: false,
+            dry_run: false,
+        }
     }
 
     pub fn want_of(&self, step: &Step) -> &Want {

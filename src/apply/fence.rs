@@ -15,6 +15,8 @@ pub struct Fence {
 
 impl Fence {
     pub const ANNOTATION: &str = "mfd/fence";
+    /// The fence of the release that created an object, and did not merely adopt it.
+    pub const OF_CREATOR: &str = "mfd/created";
 
     pub fn new(group: &Group, time: Stamp) -> Self {
         Self { group: group.to_string(), time }
@@ -26,7 +28,15 @@ impl Fence {
 
     /// This group's fence on an object.
     pub fn on(&self, object: &Value) -> Option<Self> {
-        decode(object["metadata"]["annotations"][Self::ANNOTATION].as_str()?).filter(|found: &Self| found.group == self.group)
+        self.read(object, Self::ANNOTATION)
+    }
+
+    pub fn of_creator(&self, object: &Value) -> Option<Self> {
+        self.read(object, Self::OF_CREATOR)
+    }
+
+    fn read(&self, object: &Value, annotation: &str) -> Option<Self> {
+        decode(object["metadata"]["annotations"][annotation].as_str()?).filter(|found: &Self| found.group == self.group)
     }
 
     pub fn check(&self, object: &Value, name: &str) -> Result<(), Problem> {

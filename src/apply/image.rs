@@ -1,18 +1,17 @@
 //! `apply: image`
 
 use futures::future::join_all;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
 use http::Method;
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::image_patch::Patchable;
-use super::{AT_ONCE, Applied, Fence, MOST_CONFLICTS, Rehearsal, Write};
-use crate::cluster::{ApiError, Call, Site};
+use super::{AT_ONCE, Applied, Fence, MOST_CONFLICTS, Rehearsal, Write, workloads};
+use crate::cluster::{Call, Site};
 use crate::job::Job;
 use crate::mark::Stamp;
 use crate::model::{Cause, Kind, Outcome, Problem, Resource, Snapshot, some_of};
-use crate::net::encode;
 
 struct Written {
     key: String,
@@ -76,31 +75,11 @@ impl Writer<'_> {
         join_all(kinds).await.into_iter().flatten().collect()
     }
 
-    async fn get(&self, path: &str, what: &str) -> Result<Value, Problem> {
-        let Site { cluster, namespace, .. } = self.site;
-        cluster.json(&Call::get(path), self.job.write_patience(self.is_dry)).await.map_err(|error| match error.is(404) {
-            true => Problem::invalid(
-                format!("{what} does not exist in {}/{namespace}", cluster.context),
-                "`apply: image` changes workloads that exist: create it, or correct its name",
-            ),
-            false => error.problem(cluster, format!("get {what}")),
-        })
-    }
-
-    async fn read(&self, resource: &Resource, name: &str) -> Result<Value, Problem> {
-        self.get(&format!("{}/{name}", resource.path(&self.site.namespace)), &format!("{}/{name}", resource.singular)).await
-    }
-
     async fn read_all(&self, resource: &Resource, names: &[String]) -> Result<Vec<Value>, Problem> {
-        if matches!(resource.kind, Kind::Service | Kind::Claim | Kind::Definition) {
-            return Ok(Vec::new());
+        match resource.kind {
+            Kind::Service | Kind::Claim | Kind::Definition => Ok(Vec::new()),
+            _ => workloads::read_all(self.job, self.site, resource, names, self.is_dry).await,
         }
-        let Some(selector) = &self.site.selector else {
-            return stream::iter(names).map(|name| self.read(resource, name)).buffered(AT_ONCE).try_collect().await;
-        };
-        let mut list =
-            self.get(&format!("{}?labelSelector={}", resource.path(&self.site.namespace), encode(selector)), &resource.plural).await?;
-        Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
     }
 
     async fn write_one(&self, resource: &Resource, mut object: Value) -> Result<Option<Written>, Problem> {
@@ -134,8 +113,8 @@ impl Writer<'_> {
                     let after = Patchable::new(&stored, resource.kind).map(|stored| stored.snapshot(&wanted)).unwrap_or(wanted);
                     return Ok(Some(Written { key, before, after, fence }));
                 }
-                Err(error) if error.is(409) => object = self.read(resource, &own_name).await?,
-                Err(error) => return Err(self.refusal(&error, &name)),
+                Err(error) if error.is(409) => object = workloads::read(self.job, self.site, resource, &own_name, self.is_dry).await?,
+                Err(error) => return Err(workloads::refusal(self.site, &error, &name)),
             }
         }
         Err(Problem::caused(
@@ -173,15 +152,6 @@ impl Writer<'_> {
                 Cause::Replaced,
                 format!("something else has put {} on {name}", some_of(patchable.images(), 3)),
             )),
-        }
-    }
-
-    fn refusal(&self, error: &ApiError, name: &str) -> Problem {
-        let problem = error.problem(&self.site.cluster, format!("patch {name}"));
-        match error {
-            _ if error.is_role_denial() => Problem { outcome: Outcome::Refused, ..problem },
-            ApiError::Status { code: 400 | 403 | 422, .. } => Problem::caused(Outcome::Refused, Cause::ApplyRejected, problem.message),
-            _ => problem,
         }
     }
 }

@@ -1,14 +1,16 @@
-//! What mfd itself changes in a cluster. Every write goes through the fence.
+//! What mfd itself changes in a cluster. Every write of a version goes through the fence.
 
 mod fence;
 mod image;
 mod image_patch;
 mod manifests;
+mod restart;
+mod workloads;
 
 use std::collections::BTreeMap;
 
 pub use fence::Fence;
-pub use manifests::Stored;
+pub use manifests::{ImageReads, Stored};
 
 use crate::cluster::Site;
 use crate::config::Apply;
@@ -44,7 +46,7 @@ pub struct Applied {
     pub objects: usize,
     /// The templates as they were stored, by workload.
     pub snapshots: BTreeMap<String, Snapshot>,
-    /// For manifests: the names by kind, for each site.
+    /// For a release or a restart: the names by kind, for each site.
     awaited: BTreeMap<String, BTreeMap<Resource, Vec<String>>>,
 }
 
@@ -52,7 +54,21 @@ impl Applied {
     fn merge(mut self, other: Self) -> Self {
         self.objects += other.objects;
         self.snapshots.extend(other.snapshots);
-        self.awaited.extend(other.awaited);
+        for (site, kinds) in other.awaited {
+            let own = self.awaited.entry(site).or_default();
+            kinds.into_iter().for_each(|(resource, names)| own.entry(resource).or_default().extend(names));
+        }
+        self
+    }
+
+    fn wait_for(&mut self, site: &Site, resource: &Resource, name: &str, snapshot: Option<Snapshot>) {
+        self.awaited.entry(site.key("")).or_default().entry(resource.clone()).or_default().push(name.to_owned());
+        self.snapshots.extend(snapshot.map(|snapshot| (site.key(&format!("{}/{name}", resource.singular)), snapshot)));
+    }
+
+    /// Even with nothing to wait for, it replaces the site's own targets.
+    fn covering(mut self, site: &Site) -> Self {
+        self.awaited.entry(site.key("")).or_default();
         self
     }
 
@@ -66,7 +82,7 @@ impl Applied {
     pub fn site(&self, site: &Site) -> Site {
         let mut site = site.clone();
         if let Some(awaited) = self.awaited.get(&site.key("")) {
-            site.resources = awaited.clone().into_iter().collect();
+            (site.resources, site.selector) = (awaited.clone().into_iter().collect(), None);
         }
         site
     }
@@ -95,7 +111,8 @@ pub async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
     match job.step.apply {
         Apply::None => Ok(Rehearsal::default()),
         Apply::Image => image::rehearse(job).await,
-        Apply::Manifests => manifests::rehearse(job).await,
+        Apply::Manifests | Apply::App => manifests::rehearse(job).await,
+        Apply::Restart => restart::rehearse(job).await,
     }
 }
 
@@ -103,13 +120,14 @@ pub async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Failure>
     match job.step.apply {
         Apply::None => Ok(Applied::default()),
         Apply::Image => Ok(image::apply(job, write).await?),
-        Apply::Manifests => manifests::apply(job, write).await,
+        Apply::Manifests | Apply::App => manifests::apply(job, write).await,
+        Apply::Restart => Ok(restart::apply(job).await?),
     }
 }
 
 /// Its failures are warnings: the release is serving either way.
 pub async fn finalize(job: &Job<'_>, fence: &Fence, is_forward: bool) {
-    if job.step.apply == Apply::Manifests {
+    if job.step.apply.is_release() {
         manifests::finalize(job, fence, is_forward && job.step.waits && job.step.manifests.prune).await;
     }
 }

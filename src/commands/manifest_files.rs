@@ -1,10 +1,11 @@
-//! Reads the files that a step's `manifests` names.
+//! Reads the files that a release is made from.
 
 use std::cell::OnceCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::project::read_file;
+use crate::config::app::{PROCFILE, TSURU_YAML};
 use crate::config::manifests::Source;
 use crate::config::yaml::{self, Node};
 use crate::host::Runner;
@@ -45,6 +46,16 @@ pub fn read(paths: &[Node], folder: &Path, stdin: &OnceCell<Vec<u8>>) -> Result<
         }
     }
     Ok(sources)
+}
+
+pub fn read_app_files(folder: &Path) -> Result<Vec<(&'static str, Source)>, Problem> {
+    let present = PROCFILE.iter().chain(TSURU_YAML).map(|name| (*name, folder.join(name))).filter(|(_, path)| path.exists());
+    let read = |(name, path): (&'static str, PathBuf)| {
+        let file = Runner::relative(&path);
+        let bytes = read_file(&path).map_err(|error| Problem::invalid(format!("cannot read {file}: {error}"), "make it readable"))?;
+        Ok((name, Source { text: yaml::decode(&file, &bytes)?, file }))
+    };
+    present.map(read).collect()
 }
 
 fn files_in(path: &Path, depth: usize) -> std::io::Result<Vec<PathBuf>> {

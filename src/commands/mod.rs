@@ -11,6 +11,7 @@ mod manifest_files;
 mod mark;
 mod plan;
 mod project;
+mod restart;
 mod rollback;
 mod rollback_status;
 mod soa_dir;
@@ -41,6 +42,8 @@ pub enum Command {
     WaitForDeployment(wait::Wait),
     /// Go back to an older version, or list the candidates
     Rollback(rollback::Rollback),
+    /// Restart workloads pod by pod, and wait until the new pods are serving
+    Restart(restart::Restart),
     /// Stop deploys to a group
     Hold(hold::PutHold),
     /// Allow deploys to a group again
@@ -122,6 +125,7 @@ impl Command {
             Self::MarkForDeployment(command) => command.prepare(session).await,
             Self::WaitForDeployment(command) => command.prepare(session).await,
             Self::Rollback(command) => command.prepare(session).await,
+            Self::Restart(command) => command.prepare(session).await,
             Self::Hold(command) => command.run(session).await,
             Self::Unhold(command) => command.run(session).await,
             Self::GetLatestDeployment(command) => command.run(session).await,

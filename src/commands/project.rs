@@ -162,11 +162,13 @@ impl<'a> Project<'a> {
             step.waits &= step.stopped(&order.stops, order.wants.get(step.name()).unwrap_or(&order.want)).len() < step.instances.len();
         }
         let stdin = OnceCell::new();
-        let reads_files = |step: &&Step| {
-            step.apply == Apply::Manifests && !step.is_skipped() && order.purpose == Purpose::Deploy && !self.session.resumes
-        };
+        let reads_files =
+            |step: &&Step| step.apply.is_release() && !step.is_skipped() && order.purpose == Purpose::Deploy && !self.session.resumes;
         for step in order.plan.steps().filter(reads_files) {
             order.sources.insert(step.name().to_owned(), manifest_files::read(&step.manifests.paths, &self.folder, &stdin)?);
+        }
+        if order.plan.steps().filter(reads_files).any(|step| step.apply == Apply::App) {
+            order.app_files = manifest_files::read_app_files(&self.folder)?;
         }
         self.tell_notices();
         Ok(order)

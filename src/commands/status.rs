@@ -105,7 +105,7 @@ async fn status_of(session: &Session, order: &Order, step: &Step) -> Result<Grou
         Ok(targets) => {
             let workloads = || targets.iter().flat_map(|target| &target.workloads);
             let carried: Vec<bool> = workloads().filter_map(|workload| runs(workload.template.as_ref()?, &want)).collect();
-            let is_release = step.apply == Apply::Manifests;
+            let is_release = step.apply.is_release();
             status.state = match () {
                 () if targets.is_empty() => "no-targets",
                 () if want.version.is_none() => "unmarked",

@@ -54,6 +54,7 @@ impl Checked {
             Type::Mapping(keys) => return self.mapping(node, &[keys]),
             Type::Mappings(keys) => return node.items().iter().for_each(|item| self.mapping(item, &[keys])),
             Type::Named(kind) => node.entries().map(|entries| entries.iter().for_each(|entry| self.value(entry, *kind))).err(),
+            Type::PerProcess(kind) => return self.value(node, if node.entries().is_ok() { Type::Named(kind) } else { *kind }),
             Type::Defaults => return self.mapping(node, &[keys::STEP]),
             Type::Steps => return node.items().iter().for_each(|entry| self.entry(entry)),
             Type::Inert => {

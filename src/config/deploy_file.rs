@@ -235,9 +235,9 @@ impl DeployFile {
         }
         let mut variables = variables.clone();
         variables.set("step", name);
-        let scope = match (settings.get("apply", Node::text)?, settings.node("manifests")) {
-            (Some("manifests"), _) => Scope::Applied,
-            (None | Some("none"), Some(_)) => Scope::Recorded,
+        let scope = match settings.get("apply", Node::text)?.filter(|_| request.manner != Manner::Restart) {
+            Some("manifests" | "app") => Scope::Applied,
+            None | Some("none") if settings.node("manifests").is_some() || settings.is_app() => Scope::Recorded,
             _ => Scope::Nothing,
         };
         let mut targets = targets::read(settings.node("targets"), &request.target, &variables, scope)?;

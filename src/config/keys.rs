@@ -1,6 +1,6 @@
 //! Every key of deploy.yaml, once. The checks, the JSON Schema and the flags are all made from these tables.
 
-use super::alarms;
+use super::{alarms, app};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Type {
@@ -20,6 +20,8 @@ pub enum Type {
     Mappings(&'static [Key]),
     /// Names of the user's choice.
     Named(&'static Type),
+    /// One value, or one for each process that is named.
+    PerProcess(&'static Type),
     /// Step keys that apply to every step.
     Defaults,
     Steps,
@@ -85,11 +87,28 @@ pub const STEP: &[Key] = &[
     key("ignore_failure", Type::Boolean, "Go on, and leave the run's outcome alone, if this step fails."),
     key("trigger_next_step_manually", Type::Boolean, "Pause the run after this step."),
     flag("mark", Type::Boolean, "Push a deploy tag."),
-    flag("apply", Type::Choice(&["none", "image", "manifests"]), "What mfd itself changes in the cluster."),
+    flag("apply", Type::Choice(&["none", "image", "manifests", "app"]), "What mfd itself changes in the cluster."),
     flag("manifests", Type::Words, "The files and folders to apply, or - for standard input."),
     flag("prune", Type::Boolean, "Delete the objects that a certified release no longer holds."),
     flag("prune_also", Type::Words, "Kinds that hold data and may be pruned all the same: pvc, persistentvolume, namespace, crd."),
     flag("allow_protected_namespace", Type::Boolean, "Allow manifests in default, kube-system and kube-public."),
+    key("processes", Type::Named(&Type::Texts), "An app's commands by name, in place of its Procfile."),
+    key("healthcheck", Type::Mapping(app::HEALTHCHECK), "The web process's health check, in place of tsuru.yaml's."),
+    key("port", Type::Count, "The port that an app gets as PORT, in place of the image's."),
+    key("replicas", Type::PerProcess(&Type::Count), "The pods of each process. Left out, the present number stays."),
+    key("memory", Type::PerProcess(&Type::Text), "The memory limit of each process."),
+    key("memory_overcommit", Type::Number, "The memory limit divided by the request."),
+    key("env", Type::Named(&Type::Text), "An app's environment variables."),
+    key("env_from", Type::Words, "secret/NAME and configmap/NAME, whose entries become environment variables."),
+    key("volumes", Type::Mappings(app::VOLUME), "What an app's pods mount."),
+    key("run_as_user", Type::Count, "The user ID that an app runs as."),
+    key("node_selector", Type::Named(&Type::Text), "The labels of the node pool that an app runs in."),
+    key("pull_secret", Type::Text, "An existing pull secret for an app, or false for none."),
+    key(
+        "unhealthy_pod_eviction_policy",
+        Type::Choice(&["IfHealthyBudget", "AlwaysAllow"]),
+        "When a drain may evict an app's pod that is not ready.",
+    ),
     flag("wait_for_deployment", Type::Boolean, "Wait until the version is serving."),
     flag("timeout", Type::Duration, "How long to wait."),
     Key { aliases: &["warn_percent", "warn_pct"], ..flag("warn", Type::Percent, "Warn at this percentage of the timeout.") },

@@ -1,6 +1,7 @@
 //! From deploy.yaml and flags to a [`Plan`].
 
 mod alarms;
+pub mod app;
 mod check;
 mod deploy_file;
 pub mod keys;

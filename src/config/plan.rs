@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::app::AppSettings;
 use super::manifests::ManifestSettings;
 use super::slack::SlackSettings;
 use super::soa::Instance;
@@ -41,6 +42,16 @@ pub enum Apply {
     None,
     Image,
     Manifests,
+    App,
+    /// Only `mfd restart` sets it.
+    Restart,
+}
+
+impl Apply {
+    /// It applies a whole set of objects, and keeps a record of them.
+    pub fn is_release(self) -> bool {
+        matches!(self, Self::Manifests | Self::App)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -87,6 +98,8 @@ pub struct Step {
     pub keep_marks: Option<usize>,
     pub apply: Apply,
     pub manifests: ManifestSettings,
+    /// Absent where the objects come from a release record.
+    pub app: Option<AppSettings>,
     pub image: Option<Node>,
     pub variables: Variables,
     pub verify_image: bool,
@@ -140,8 +153,12 @@ impl Step {
     pub fn want(&self, asked: &Want) -> Result<Want, Problem> {
         let rendered = self.image.as_ref().zip(asked.version.as_ref()).filter(|_| asked.image.is_none());
         let image = rendered.map(|(template, version)| self.render_image(template, version)).transpose()?.or(asked.image.clone());
-        if image.is_none() && (self.apply == Apply::Image || self.verify_image) {
-            let key = if self.verify_image { "verify_image_exists" } else { "`apply: image`" };
+        if image.is_none() && (matches!(self.apply, Apply::Image | Apply::App) || self.verify_image) {
+            let key = match self.apply {
+                Apply::Image => "`apply: image`",
+                Apply::App => "`apply: app`",
+                _ => "verify_image_exists",
+            };
             let help = "set `image` in deploy.yaml, such as ghcr.io/acme/shop:{sha}, or pass --image";
             return Err(Problem::invalid(format!("step {} has {key} and no image", self.name()), help).at(self.place.as_ref()));
         }

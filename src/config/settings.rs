@@ -41,6 +41,21 @@ impl<'a> Settings<'a> {
         self.overrides.0.get(name).or_else(|| self.layers.iter().find_map(|layer| key.names().find_map(|name| layer.get(name))))
     }
 
+    /// A wait or a restart applies no app, and still looks at one.
+    pub fn is_app(&self) -> bool {
+        let written = self.layers.iter().find_map(|layer| layer.get("apply"));
+        self.flag("apply").into_iter().chain(written).any(|apply| apply.text() == Ok("app"))
+    }
+
+    /// The entries of a mapping from every layer. Of two with one name, the one with precedence counts.
+    pub fn merged(&self, name: &str) -> Result<Vec<&'a Node>, Problem> {
+        let mut entries = BTreeMap::new();
+        for mapping in self.layers.iter().rev().filter_map(|layer| layer.get(name)) {
+            entries.extend(mapping.entries()?.iter().map(|entry| (&entry.name, entry)));
+        }
+        Ok(entries.into_values().collect())
+    }
+
     pub fn get<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Result<T, Problem>) -> Result<Option<T>, Problem> {
         self.node(name).map(read).transpose()
     }

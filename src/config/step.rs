@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::app::AppSettings;
 use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::slack::SlackSettings;
@@ -21,6 +22,7 @@ pub enum Manner {
     Mark,
     Wait,
     Rollback,
+    Restart,
     /// The step is only looked at, so it needs no target.
     Inspect,
 }
@@ -68,13 +70,18 @@ impl Draft<'_> {
             if on_crash_loop { crash_loop_rule(settings)? } else { (usual.fatal_crashes, usual.crashing_share) };
         let auto_rollback = settings.is_on("auto_rollback", false)? && waits;
         let apply = match settings.get("apply", Node::text)? {
+            _ if *manner == Manner::Restart => Apply::Restart,
+            Some("app") => Apply::App,
             Some("image") => Apply::Image,
             Some("manifests") => Apply::Manifests,
             _ => Apply::None,
         };
+        let describes_app = apply == Apply::App && *manner != Manner::Rollback;
         let marks = settings.is_on("mark", true)?;
         let alarms = match manner {
-            Manner::Pipeline | Manner::Mark if waits => [alarms::read(settings, variables)?, self.soa_alarms(auto_rollback)?].concat(),
+            Manner::Pipeline | Manner::Mark | Manner::Restart if waits => {
+                [alarms::read(settings, variables)?, self.soa_alarms(auto_rollback)?].concat()
+            }
             Manner::Inspect if waits => alarms::read(settings, &variables.with_any_version())?,
             _ => Vec::new(),
         };
@@ -91,6 +98,7 @@ impl Draft<'_> {
             keep_marks: settings.get("keep_marks", Node::count)?.filter(|keep| *keep > 0).map(|keep| keep as usize),
             apply,
             manifests: ManifestSettings::read(settings, variables)?,
+            app: describes_app.then(|| AppSettings::read(settings, variables, self.place.as_ref())).transpose()?,
             image: settings.node("image").or(self.image).cloned(),
             verify_image: settings.is_on("verify_image_exists", false)?,
             refuses_rolled_back: !is_paasta,
@@ -105,7 +113,7 @@ impl Draft<'_> {
                 crashing_share,
                 require_pods: settings.is_on("require_pods", usual.require_pods)?,
                 arrival_timeout: limit("arrival_timeout", usual.arrival_timeout.filter(|_| !is_paasta).unwrap_or_default().as_secs())?,
-                healthcheck_timeout: limit("healthcheck_timeout", 0)?,
+                healthcheck_timeout: limit("healthcheck_timeout", if settings.is_app() { AppSettings::HEALTHCHECK_SECONDS } else { 0 })?,
             },
             timeout: duration(
                 "timeout",
@@ -174,6 +182,9 @@ impl Draft<'_> {
             return problem("has `apply: manifests` and no `manifests`", "name their files or folders, or - for standard input");
         }
         match (step.targets.is_empty(), step.waits, step.applies()) {
+            (true, ..) if self.manner == Manner::Restart => {
+                problem("has nothing to restart", "name workloads, such as deployment/web, or pass --selector")
+            }
             (true, _, true) => problem("has no target to apply to", "give it `targets`, or pass --workloads or --selector"),
             (true, true, _) if self.manner == Manner::Wait => {
                 problem("has nothing to wait for", "name workloads, such as deployment/web, or pass --selector")

@@ -17,7 +17,7 @@ pub struct TargetFlags {
 pub(super) enum Scope {
     Nothing,
     Applied,
-    /// The step has manifests, and this run does not apply them.
+    /// The step has manifests or an app, and this run does not apply them.
     Recorded,
 }
 
@@ -47,7 +47,7 @@ impl TargetFlags {
             (Scope::Applied | Scope::Recorded, false) => return Ok(Selection::Applied {}),
             (Scope::Applied, true) => {
                 return Err(Problem::invalid(
-                    "a step with `apply: manifests` waits for what it applies",
+                    "a step with `apply: manifests` or `apply: app` waits for what it applies",
                     "give its target only a context and a namespace",
                 ));
             }

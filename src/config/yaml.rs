@@ -243,6 +243,15 @@ impl Node {
         }
     }
 
+    /// With its white space. No value is an empty text.
+    pub fn exact_text(&self) -> Result<&str, Problem> {
+        match &self.value {
+            Value::Text(text) => Ok(text),
+            Value::Null => Ok(""),
+            _ => self.text(),
+        }
+    }
+
     pub fn words(&self) -> Result<Vec<&str>, Problem> {
         let texts = self.items().iter().map(Self::text).collect::<Result<Vec<_>, _>>()?;
         Ok(texts.into_iter().flat_map(split_words).collect())

@@ -29,7 +29,11 @@ impl<'a> Herald<'a> {
     pub fn open(job: &'a Job<'a>, report: &StepReport) -> (Self, Operators<'a>) {
         let (session, step) = (job.session, job.step);
         let subject = job.order.report(session, Vec::new()).subject(report);
-        let activity = format!("{} {subject}", if job.order.purpose == Purpose::Wait { "Waiting for" } else { "Deploying" });
+        let activity = match job.order.purpose {
+            Purpose::Deploy | Purpose::Rollback => format!("Deploying {subject}"),
+            Purpose::Wait => format!("Waiting for {subject}"),
+            Purpose::Restart => format!("Restarting {subject}"),
+        };
         let first = Card { headline: activity.clone(), run_url: session.runner.run_url.clone(), ..Card::default() };
         let takes_controls = step.waits && !session.resumes;
         let ((message, thread), webhook) = (session.slack.open(topic(step, takes_controls), first.clone()), session.slack.webhook());

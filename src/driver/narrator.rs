@@ -75,6 +75,7 @@ impl<'a> Narrator<'a> {
     pub fn applied(&mut self, want: &Want, objects: usize) {
         self.note(match want.image.as_ref().filter(|_| self.job.step.apply == Apply::Image) {
             Some(image) => format!("applied {image} to {}", count(objects, "workload")),
+            None if self.job.step.apply == Apply::Restart => format!("restarting {}", count(objects, "workload")),
             None => format!("applied {}", count(objects, "object")),
         });
     }

@@ -64,7 +64,8 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
     let alarms = Alarms::check(job.step, &job.session.http, &job.session.console, |warning| job.warn(warning));
     let (history, (), (views, rehearsal), alarms) = futures::try_join!(history, verify_image(job), cluster, alarms)?;
     let last_good = match job.step.apply {
-        Apply::Manifests => last_good::of_releases(&history, &rehearsal.good_releases),
+        Apply::Manifests | Apply::App => last_good::of_releases(&history, &rehearsal.good_releases),
+        Apply::Restart => None,
         _ => last_good::find(job, &history, &views).await,
     };
     if job.step.recovery.may_roll_back() {

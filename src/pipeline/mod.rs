@@ -6,7 +6,7 @@ use std::cell::RefCell;
 
 use futures::future::join_all;
 
-use crate::config::Step;
+use crate::config::{Apply, Step};
 use crate::driver::{self, Record};
 use crate::guard::{self, Survey};
 use crate::job::{Job, Order};
@@ -197,7 +197,7 @@ fn rehearsed(job: &Job<'_>, survey: Survey) -> StepReport {
     let step = job.step;
     let deeds = [
         step.marks.then(|| format!("mark {}", job.want)),
-        step.applies().then(|| "apply it".to_owned()),
+        step.applies().then(|| if step.apply == Apply::Restart { "restart the workloads" } else { "apply it" }.to_owned()),
         step.waits.then(|| format!("wait for {}", count(job.sites.len(), "target"))),
     ];
     let message = format!("a real run would {}", deeds.into_iter().flatten().collect::<Vec<_>>().join(", then "));

@@ -105,6 +105,18 @@ pub struct Selector {
     pub match_expressions: Vec<Requirement>,
 }
 
+impl Selector {
+    pub fn matches(&self, labels: &Labels) -> bool {
+        let holds = |Requirement { key, operator, values }: &Requirement| match operator.as_str() {
+            "In" => labels.get(key).is_some_and(|value| values.contains(value)),
+            "NotIn" => labels.get(key).is_none_or(|value| !values.contains(value)),
+            "DoesNotExist" => !labels.contains_key(key),
+            _ => labels.contains_key(key),
+        };
+        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value)) && self.match_expressions.iter().all(holds)
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
 pub struct Requirement {
@@ -137,6 +149,11 @@ impl Template {
         let images = containers.map(|container| (text(&container["name"]), Image::new(text(&container["image"])))).collect();
         let init_containers = value["spec"]["initContainers"].as_array().map_or(0, Vec::len);
         Ok(Self { labels, images, init_containers, fingerprint: hasher.finish() })
+    }
+
+    /// One that only this very template meets.
+    pub fn exact_snapshot(&self) -> Snapshot {
+        Snapshot { fingerprint: Some(self.fingerprint), ..self.snapshot() }
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -5,6 +5,7 @@ mod support;
 
 mod action;
 mod alarms;
+mod apps;
 mod credentials;
 mod errors;
 mod github;
@@ -16,6 +17,7 @@ mod paasta;
 mod pipeline;
 mod push_groups;
 mod registry;
+mod restart;
 mod rollback;
 mod slack;
 mod under_act;

@@ -4,8 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
+use crate::support::Project;
 use crate::support::lab::{HELD, Space, kubeconfig_as, with};
-use crate::support::{Project, until};
 
 const EJSON: &str = include_str!("../fixtures/secrets.ejson");
 const API_KEY: &str = "sk-live-0123456789";
@@ -64,7 +64,7 @@ fn a_whole_release_deploys_and_an_autoscaler_keeps_its_count() {
     put(&project, "gadget", &json!({"apiVersion": format!("{group}/v1"), "kind": "Gadget", "metadata": {"name": "g"}}));
     put(&project, "settings", &config("settings", "{{ step }}"));
     put(&project, "account", &object("ServiceAccount", "tasks", "automountServiceAccountToken", json!(false)));
-    put(&project, "migrate", &migration("env | grep -q key=sk-live"));
+    put(&project, "migrate", &migration("strings /proc/1/environ | grep -q key=sk-live"));
     let check = json!({"restartPolicy": "Never", "serviceAccountName": "tasks", "containers": [{"name": "app", "image": "{{ image }}", "command": ["true"]}]});
     put(&project, "check", &with(object("Pod", "", "spec", check), &[("/metadata", json!({"generateName": "check-"}))]));
     put(&project, "web", &with(templated(&space, "Deployment", "web"), &[("/spec/replicas", json!(1))]));
@@ -116,14 +116,12 @@ fn a_failing_migration_stops_the_release_and_a_bad_release_rolls_back_whole() {
     let good = space.release_of(&project, "healthy");
     deploy("").ends(0, "deployed");
 
-    put(&project, "migrate", &migration("env; echo column exists; exit 1"));
+    put(&project, "migrate", &migration("strings /proc/1/environ; echo column exists; exit 1"));
     space.release_of(&project, "healthy");
     deploy("--auto-rollback=false").ends(1, "failed/job-failed").says("> column exists").says("api-key=***").never_says(API_KEY);
     assert_eq!(space.get("deploy/web")["spec"]["template"]["spec"]["containers"][0]["image"], format!("{}:{good}", space.repository()));
 
     space.apply(&config("adopted", "old"));
-    let created = space.get("cm/adopted")["metadata"]["creationTimestamp"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
-    until("the next second", || jiff::Timestamp::now().as_second() > created.as_second());
     put(&project, "migrate", &migration("true"));
     ["settings", "added", "adopted"].into_iter().for_each(|name| put(&project, name, &config(name, "red")));
     let bad = space.release_of(&project, "crash");

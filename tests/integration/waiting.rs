@@ -23,8 +23,10 @@ pub fn rolling_out(behaviour: &str) -> Space {
 #[test]
 #[ignore = "needs the lab"]
 fn a_stuck_rollout_warns_once_is_diagnosed_and_times_out_with_the_command_that_waits_longer() {
-    let space = rolling_out(HELD);
-    space.in_pod(NEW, "true");
+    let space = Space::new();
+    space.image(NEW, HELD);
+    // The kubelet records only a pod's first 25 events promptly, and some must fall within the wait.
+    space.apply(&with(space.web(NEW), &[("APP/readinessProbe/periodSeconds", json!(3))]));
     crate::support::until("a failed probe", || space.kubectl("get events").contains("Unhealthy"));
     let line = "deploy/web --timeout 8 --warn 50% --runbook https://wiki.example/stuck --time-before-first-diagnosis 1";
     let run = wait(&space, line)

@@ -1,6 +1,7 @@
-//! `apply: manifests`: a release is a set of objects, stored as a record before it is applied.
+//! `apply: manifests` and `apply: app`: a release is a set of objects, stored as a record before it is applied.
 
 mod adopt;
+mod app;
 mod diff;
 mod prune;
 mod record;
@@ -9,6 +10,7 @@ mod release;
 mod tasks;
 mod writer;
 
+pub use app::ImageReads;
 use futures::future::join_all;
 pub use record::Stored;
 pub(super) use rehearsal::rehearse;

@@ -10,6 +10,7 @@ use super::writer::Writer;
 use super::{PROTECTED_NAMESPACES, together};
 use crate::apply::MOST_CONFLICTS;
 use crate::config::manifests::Manifest;
+use crate::config::{Apply, app};
 use crate::mark::Stamp;
 use crate::model::Problem;
 
@@ -45,7 +46,7 @@ async fn remove(writer: &Writer<'_>, item: &Item, may_go: &impl Fn(&Value) -> bo
     let (path, label) = (item.path(&writer.site.namespace), item.manifest.label());
     for _ in 0..MOST_CONFLICTS {
         let live = writer.get(&path, &label).await?.filter(|live| may_go(live) && live["metadata"]["deletionTimestamp"].is_null());
-        let Some(live) = live else { break };
+        let Some(live) = live.filter(|live| writer.job.step.apply != Apply::App || !app::is_taken_over(live)) else { break };
         if is_dry || writer.delete(&path, &live, &label).await? {
             return Ok(true);
         }
@@ -88,8 +89,8 @@ pub(super) async fn undo(writer: &Writer<'_>, restored: &Release, failed: &Stamp
     let Some(first) = undone.last() else { return Ok(()) };
     let items = candidates(writer, undone.iter().copied(), |manifest| restored.holds(manifest) || manifest.is_task()).await?;
     let was_added = |live: &Value| {
-        let created = live["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok());
-        created >= first.created() && writer.fence.on(live).is_some_and(|fence| fence.time <= *failed)
+        writer.fence.of_creator(live).is_some_and(|creator| creator.time >= first.heading.time)
+            && writer.fence.on(live).is_some_and(|fence| fence.time <= *failed)
     };
     remove_all(writer, items, was_added, false).await.map(drop)
 }

@@ -8,7 +8,6 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use http::Method;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -53,10 +52,6 @@ impl Stored {
 
     fn name(&self) -> &str {
         self.secret["metadata"]["name"].as_str().unwrap_or_default()
-    }
-
-    pub(super) fn created(&self) -> Option<Timestamp> {
-        self.secret["metadata"]["creationTimestamp"].as_str()?.parse().ok()
     }
 
     pub(super) fn objects(&self) -> Result<Vec<Manifest>, Problem> {

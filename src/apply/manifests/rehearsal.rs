@@ -22,7 +22,7 @@ pub(in crate::apply) async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Probl
     if keys.len() < job.sites.len() {
         return Err(Problem::invalid(
             format!("step {} has two targets in one namespace", job.step.name()),
-            "with `apply: manifests`, list each once",
+            "a release goes to each namespace once: keep one of the two",
         )
         .at(job.step.place.as_ref()));
     }

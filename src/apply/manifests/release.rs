@@ -7,9 +7,10 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
 use super::writer::Writer;
-use super::{PROTECTED_NAMESPACES, is_restoring, record};
+use super::{PROTECTED_NAMESPACES, app, is_restoring, record};
 use crate::apply::Applied;
 use crate::cluster::Site;
+use crate::config::Apply;
 use crate::config::manifests::{Ejson, Manifest};
 use crate::host::env;
 use crate::model::{Kind, Problem, Resource, Secret, Snapshot, Want};
@@ -105,29 +106,17 @@ impl Applied {
     fn add(&mut self, site: &Site, item: &Item, snapshot: Option<Snapshot>) {
         self.objects += 1;
         if item.is_awaited() {
-            let name = item.manifest.name();
-            self.awaited.entry(site.key("")).or_default().entry(item.resource.clone()).or_default().push(name.to_owned());
-            self.snapshots.extend(snapshot.map(|snapshot| (site.key(&format!("{}/{name}", item.resource.singular)), snapshot)));
+            self.wait_for(site, &item.resource, item.manifest.name(), snapshot);
         }
     }
 
     /// What is waited for is the very template that the server stored.
     pub(super) fn note(&mut self, site: &Site, item: &Item, stored: &Value) {
-        self.add(
-            site,
-            item,
-            template_of(item, stored).map(|template| Snapshot { fingerprint: Some(template.fingerprint), ..template.snapshot() }),
-        );
+        self.add(site, item, template_of(item, stored).map(|template| template.exact_snapshot()));
     }
 
     pub(super) fn note_unwritten(&mut self, site: &Site, item: &Item) {
         self.add(site, item, template_of(item, &item.manifest.object).map(|template| template.snapshot()));
-    }
-
-    /// A release with nothing to wait for still replaces the site's own targets.
-    pub(super) fn covering(mut self, site: &Site) -> Self {
-        self.awaited.entry(site.key("")).or_default();
-        self
     }
 }
 
@@ -150,7 +139,10 @@ impl Release {
             let help = "give the target another namespace, or set allow_protected_namespace";
             return Err(Problem::invalid(format!("{namespace} is a protected namespace"), help).at(job.step.place.as_ref()));
         }
-        let manifests = if is_restored { record::objects_of(writer, want).await? } else { from_files(writer, want).await? };
+        let mut manifests = if is_restored { record::objects_of(writer, want).await? } else { from_files(writer, want).await? };
+        if job.step.apply == Apply::App {
+            app::leave_budgets_alone(writer, &mut manifests).await?;
+        }
         manifests.iter().flat_map(secret_values).for_each(|value| job.session.console.conceal(&value));
 
         let (mut items, mut served) = (Vec::<Item>::new(), HashMap::new());
@@ -243,6 +235,11 @@ async fn from_files(writer: &Writer<'_>, want: &Want) -> Result<Vec<Manifest>, P
         } else {
             manifests.extend(source.manifests(&variables)?);
         }
+    }
+    if let Some(settings) = &step.app {
+        let mut own = app::objects(writer.job, settings, want).await?;
+        own.retain(|made| manifests.iter().all(|written| written.id() != made.id()));
+        manifests.append(&mut own);
     }
     // An empty release would prune everything, and is most often a generator that failed.
     if manifests.is_empty() {

@@ -10,6 +10,7 @@ use super::release::{Item, Release};
 use super::{adopt, rejected};
 use crate::apply::{AT_ONCE, Fence, MOST_CONFLICTS};
 use crate::cluster::{ApiError, Call, Site};
+use crate::config::Apply;
 use crate::job::Job;
 use crate::model::{Outcome, Problem};
 
@@ -94,12 +95,16 @@ impl<'a> Writer<'a> {
     pub fn stamped(&self, item: &Item, live: Option<&Value>) -> Value {
         let mut object = item.manifest.object.clone();
         object["metadata"]["annotations"][Fence::ANNOTATION] = json!(self.fence.value());
+        let creator = live.map_or(json!(self.fence.value()), |live| live["metadata"]["annotations"][Fence::OF_CREATOR].clone());
+        if creator.is_string() {
+            object["metadata"]["annotations"][Fence::OF_CREATOR] = creator;
+        }
         object["metadata"]["resourceVersion"] = live.map_or(json!(NO_VERSION), |live| live["metadata"]["resourceVersion"].clone());
         // Leaving the count out would reset it to 1 wherever mfd was its only owner.
         let replicas = live.map(|live| &live["spec"]["replicas"]).filter(|replicas| !replicas.is_null() && object["spec"].is_object());
-        if let Some(replicas) =
-            replicas.filter(|_| self.autoscaled.contains(&(item.manifest.kind().to_owned(), item.manifest.name().to_owned())))
-        {
+        let is_autoscaled = self.autoscaled.contains(&(item.manifest.kind().to_owned(), item.manifest.name().to_owned()));
+        let is_left_open = self.job.step.apply == Apply::App && object["spec"]["replicas"].is_null();
+        if let Some(replicas) = replicas.filter(|_| is_autoscaled || is_left_open) {
             object["spec"]["replicas"] = replicas.clone();
         }
         object

@@ -142,7 +142,7 @@ impl Source {
         Ok(manifests)
     }
 
-    fn at(&self, line: u64) -> Place {
+    pub(super) fn at(&self, line: u64) -> Place {
         Place { file: self.file.clone(), line: line.max(1) }
     }
 
