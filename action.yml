@@ -7,7 +7,7 @@ branding:
 # Each input is the flag of the same name. Defaults live in mfd, so that deploy.yaml can override them.
 inputs:
   command:
-    description: "What to run: deploy (the default), wait, mark, rollback, hold, unhold, plan, validate, status, history and others"
+    description: "What to run: deploy (the default), wait, mark, rollback, hold, unhold, promote, plan, validate, status, history and others"
   step:
     description: Only this step, or this parallel block; several may be listed
   from:
@@ -25,7 +25,13 @@ inputs:
   digest:
     description: The image's digest, which the mark keeps
   image:
-    description: The exact image, in place of deploy.yaml's
+    description: The exact image, in place of deploy.yaml's; for promote, the image to copy
+  to:
+    description: "Where promote copies to: a tag in the same repository, or another repository, with or without a tag"
+  source-username:
+    description: "For promote: the user for the source's registry; registry-username is the destination's [default: the Docker config's]"
+  source-password:
+    description: "That user's password [default: MFD_SOURCE_PASSWORD]"
   config:
     description: "The pipeline's file [default: deploy.yaml]"
   soa-dir:
@@ -199,6 +205,8 @@ outputs:
     description: The last good image when that step began
   next-step:
     description: The first step behind a manual gate
+  digest:
+    description: The digest of the image that promote copied
   result:
     description: The whole result, as JSON
 

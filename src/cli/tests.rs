@@ -36,7 +36,7 @@ fn flags() -> BTreeSet<String> {
 }
 
 fn outputs() -> BTreeSet<String> {
-    Report::default().outputs(|json| json).into_iter().map(|(name, _)| name.to_owned()).collect()
+    Report::default().outputs(|json| json).into_iter().map(|(name, _)| name).chain(["digest"]).map(str::to_owned).collect()
 }
 
 fn examples(file: &str) -> Vec<PathBuf> {
@@ -84,7 +84,7 @@ fn tabled(pages: &[&str]) -> BTreeSet<String> {
 
 #[test]
 fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_else() {
-    let documented = tabled(&["configuration", "commands", "alarms", "slack", "manifests", "apps"]);
+    let documented = tabled(&["configuration", "commands", "alarms", "slack", "manifests", "apps", "promote"]);
     let cli: &'static clap::Command = Box::leak(Box::new(Cli::command()));
     let keys = [keys::TOP, keys::ENTRY, keys::STEP].into_iter().flat_map(key_names);
     let words = keys.chain(Outcome::ALL.map(Outcome::code)).chain(cli.get_subcommands().map(clap::Command::get_name));

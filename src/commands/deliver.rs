@@ -33,17 +33,21 @@ fn write_json(console: &Console, path: Option<&Path>, json: serde_json::Value) {
     }
 }
 
+pub(super) fn output(console: &Console, name: &str, value: &str) {
+    warn_of(console, "the step's outputs", Runner::set("GITHUB_OUTPUT", name, value));
+}
+
 pub(super) fn answer(session: &Session, answer: &serde_json::Value, result_file: Option<&Path>, code: u8) -> u8 {
     let console = &session.console;
     write_json(console, result_file, answer.clone());
-    warn_of(console, "the step's outputs", Runner::set("GITHUB_OUTPUT", "result", &console.hide_in(answer.clone()).to_string()));
+    output(console, "result", &console.hide_in(answer.clone()).to_string());
     code
 }
 
 fn write(console: &Console, report: &Report, result_file: Option<&Path>) {
     write_json(console, result_file, report.json());
     for (name, value) in report.outputs(|json| console.hide_in(json)) {
-        warn_of(console, "the step's outputs", Runner::set("GITHUB_OUTPUT", name, &value));
+        output(console, name, &value);
     }
     if crate::host::env("GITHUB_STEP_SUMMARY").is_some() {
         warn_of(console, "the job summary", Runner::append("GITHUB_STEP_SUMMARY", &console.hide(&summary::job_summary(report))));

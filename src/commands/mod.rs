@@ -11,6 +11,7 @@ mod manifest_files;
 mod mark;
 mod plan;
 mod project;
+mod promote;
 mod restart;
 mod rollback;
 mod rollback_status;
@@ -48,6 +49,8 @@ pub enum Command {
     Hold(hold::PutHold),
     /// Allow deploys to a group again
     Unhold(hold::LiftHold),
+    /// Copy an image to another tag or registry, with its digest unchanged
+    Promote(promote::Promote),
     /// Print the version that is marked for a group
     GetLatestDeployment(latest::GetLatest),
     /// Exit 1 if a commit was rolled back from a group, and 0 if not
@@ -115,7 +118,13 @@ impl Command {
     pub fn prints_data(&self) -> bool {
         matches!(
             self,
-            Self::GetLatestDeployment(_) | Self::CheckRollbackStatus(_) | Self::Status(_) | Self::History(_) | Self::Plan(_) | Self::Schema
+            Self::GetLatestDeployment(_)
+                | Self::CheckRollbackStatus(_)
+                | Self::Status(_)
+                | Self::History(_)
+                | Self::Plan(_)
+                | Self::Promote(_)
+                | Self::Schema
         )
     }
 
@@ -128,6 +137,7 @@ impl Command {
             Self::Restart(command) => command.prepare(session).await,
             Self::Hold(command) => command.run(session).await,
             Self::Unhold(command) => command.run(session).await,
+            Self::Promote(command) => command.run(session).await,
             Self::GetLatestDeployment(command) => command.run(session).await,
             Self::CheckRollbackStatus(command) => command.run(session).await,
             Self::Status(command) => command.run(session).await,

@@ -25,6 +25,14 @@ impl Fault {
         Self::Passing(format!("the connection to {host} failed: {}", explain(&error.without_url())))
     }
 
+    /// With a remedy that names the right login.
+    pub fn if_denied(self, help: &str, outcome: Outcome, failure: String) -> Problem {
+        match self {
+            Self::Denied(why) => Problem::new(outcome, format!("{failure}: {why}"), help),
+            other => other.problem(outcome, failure),
+        }
+    }
+
     pub fn problem(self, outcome: Outcome, failure: String) -> Problem {
         let (why, help) = match self {
             Self::Explained(problem) => return problem,

@@ -1,8 +1,5 @@
 //! A client for any OCI registry: whether it has an image, what is in the image, and copying it.
 
-// Until `apply: app` reads images.
-#![allow(dead_code)]
-
 mod blob;
 mod connection;
 mod docker_config;
@@ -11,6 +8,8 @@ mod file_system;
 mod inspect;
 mod layer;
 mod manifest;
+mod promote;
+mod push;
 mod repository;
 
 #[cfg(test)]
@@ -20,8 +19,8 @@ use std::sync::{Arc, Mutex};
 
 use connection::Connection;
 use fault::{Fault, retrying};
-#[allow(unused_imports)]
 pub use inspect::ImageFacts;
+pub use promote::{Promoted, Promotion};
 use repository::{Access, Repository};
 
 use crate::host::{Console, lock};

@@ -55,6 +55,17 @@ impl Repository {
         Ok(retrying(|| self.find_manifest(Method::HEAD, reference)).await?.is_some())
     }
 
+    pub async fn digest(&self, tag: &str) -> Result<Option<String>, Fault> {
+        match retrying(|| self.find_manifest(Method::HEAD, tag)).await?.as_ref().map(stated_digest) {
+            Some(None) => Ok(self.manifest(tag).await?.map(|manifest| manifest.digest)),
+            stated => Ok(stated.flatten()),
+        }
+    }
+
+    pub async fn has_blob(&self, blob: &Descriptor) -> Result<bool, Fault> {
+        Ok(retrying(|| self.find(self.request(Method::HEAD, &format!("blobs/{}", blob.digest)))).await?.is_some())
+    }
+
     /// Checked against the digest that was asked for, else against the one that the registry states.
     pub async fn manifest(&self, reference: &str) -> Result<Option<Manifest>, Fault> {
         retrying(|| async {

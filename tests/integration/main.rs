@@ -15,6 +15,7 @@ mod manifests;
 mod marks;
 mod paasta;
 mod pipeline;
+mod promote;
 mod push_groups;
 mod registry;
 mod restart;

@@ -5,6 +5,7 @@ pub mod monitoring;
 mod process;
 mod project;
 pub mod proxy;
+pub mod registry;
 pub mod server;
 pub mod signalfx;
 pub mod slack;
