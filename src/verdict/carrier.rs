@@ -23,10 +23,12 @@ pub(super) fn carries(template: &Template, want: &Want, snapshot: Option<&Snapsh
     let decided = match snapshot {
         Some(snapshot) => Some(by_snapshot(template, snapshot)),
         None if want.exact => by_image(),
-        None => by_paasta_labels(&template.labels, want)
+        None => by_digest(template, want)
+            .or_else(|| by_paasta_labels(&template.labels, want))
             .or_else(by_image)
             .or_else(|| by_tag(template, want))
-            .or_else(|| by_version_label(&template.labels, want)),
+            .or_else(|| by_version_label(&template.labels, want))
+            .map(|carried| unless_another_build(carried, template, want)),
     };
     decided.unwrap_or_else(|| Carries::Nothing(some_of(images(template).map(Image::as_str), 3)))
 }
@@ -74,6 +76,25 @@ fn by_image(template: &Template, wanted: &Image) -> Option<Carries> {
     })
 }
 
+fn digest_of(want: &Want) -> Option<&str> {
+    want.version.as_ref()?.digest.as_deref()
+}
+
+fn by_digest(template: &Template, want: &Want) -> Option<Carries> {
+    let digest = digest_of(want)?;
+    by_image(template, images(template).find(|image| image.digest() == Some(digest))?)
+}
+
+/// A label names a commit, and cannot vouch for a build where every container pins another.
+fn unless_another_build(carried: Carries, template: &Template, want: &Want) -> Carries {
+    let pins_others =
+        digest_of(want).is_some_and(|wanted| images(template).all(|image| image.digest().is_some_and(|found| found != wanted)));
+    match (carried, images(template).next()) {
+        (Carries::Ours(_), Some(first)) if pins_others => Carries::Another(first.to_string()),
+        (carried, _) => carried,
+    }
+}
+
 fn by_paasta_labels(labels: &Labels, want: &Want) -> Option<Carries> {
     let (sha, version) = (labels.get(PAASTA_SHA)?, want.version.as_ref()?);
     let image_version = labels.get(PAASTA_IMAGE_VERSION);
@@ -91,11 +112,14 @@ fn by_tag(template: &Template, want: &Want) -> Option<Carries> {
             && version.digest.as_deref().zip(image.digest()).is_none_or(|(wanted, found)| wanted == found)
     };
     let repositories: Vec<String> = images(template).filter(is_ours).map(Image::repository).collect();
-    // A sidecar from another repository may be tagged with a commit of its own, but an init container alone is not the service.
+    // A sidecar from another repository may be tagged with a commit of its own, but an init container alone may not be the service.
     let is_served = images(template).take(template.images.len() - template.init_containers).any(|image| is_ours(&image));
-    let rival = images(template).find(|image| {
-        let kindred = repositories.contains(&image.repository());
-        !is_ours(image) && image.commits().any(|commit| kindred || (!is_served && !commit.could_be_a_number()))
+    let names_a_commit = |image: &Image| image.commits().any(|commit| !commit.could_be_a_number());
+    let label_speaks =
+        !images(template).next().is_some_and(names_a_commit) && matches!(by_version_label(&template.labels, want), Some(Carries::Ours(_)));
+    let rival = images(template).filter(|image| !is_ours(image)).find(|image| match repositories.contains(&image.repository()) {
+        true => !is_served || image.commits().next().is_some(),
+        false => !is_served && !label_speaks && names_a_commit(image),
     });
     match rival {
         Some(image) => Some(Carries::Another(image.to_string())),
@@ -166,6 +190,26 @@ mod tests {
         assert_eq!(answer(&["shop:abc1234", "shop:old"], &[], Some("shop:abc1234"), false), "another");
         assert_eq!(answer(&["envoy:fed9876", "shop:abc1234"], &[], None, false), "ours");
         assert_eq!(answer(&["shop:fed9876", "init:abc1234"], &[], None, false), "another");
+    }
+
+    #[test]
+    fn an_init_container_or_a_label_speaks_only_where_the_service_says_nothing_against_it() {
+        assert_eq!(answer(&["nginx:1.27", "init-assets:abc1234"], &[], None, false), "ours");
+        assert_eq!(answer(&["docker.io/library/init:1.4.1", "init:abc1234"], &[], None, false), "another");
+        assert_eq!(answer(&["shop:1.4.2", "envoy:dev-9f3c2ab"], &[(VERSION_LABEL, "abc1234")], None, false), "ours");
+        assert_eq!(answer(&["worker:4821937"], &[], None, false), "another");
+    }
+
+    #[test]
+    fn a_digest_decides_for_and_against() {
+        let digest = |digit: &str| format!("sha256:{}", digit.repeat(64));
+        let carried = |pinned: &str, label: &str| {
+            let images = vec![(String::new(), Image::new(format!("shop@{}", digest(pinned))))];
+            let template = Template { images, labels: [(VERSION_LABEL.into(), label.into())].into(), ..Template::default() };
+            let version = Version { digest: Some(digest("a")), ..Version::of(Commit::parse("abc1234").unwrap()) };
+            carries(&template, &Want { version: Some(version), ..Want::default() }, None)
+        };
+        assert!(matches!((carried("a", "1.4.2"), carried("b", "abc1234")), (Carries::Ours(_), Carries::Another(_))));
     }
 
     #[test]

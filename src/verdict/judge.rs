@@ -7,7 +7,7 @@ use super::Clock;
 use super::carrier::version_of;
 use super::memory::{Look, PodMemory, Streak};
 use super::objects::{Meta, Pod};
-use super::pod_trouble::{Gravity, Trouble, diagnose, is_being_set_up};
+use super::pod_trouble::{Gravity, Trouble, diagnose, ended_by_its_node, is_being_set_up};
 use super::reading::{Goal, Patience, Reading};
 use super::shelf::Surroundings;
 use crate::model::time::{format_duration, parse_duration};
@@ -16,6 +16,9 @@ use crate::model::{Cause, Criteria, Finding, Limit, Moment, Verdict, VersionCoun
 const MOST_FINDINGS: usize = 5;
 /// Pods usually start sooner, and then no events are read at all.
 const EVENTS_AFTER: Duration = Duration::from_secs(3);
+
+/// A failed attempt this shortly before a deadline still speaks for it.
+const RECENT: Duration = Duration::from_secs(5);
 
 /// The times at which a verdict could change with no change in the cluster.
 #[derive(Debug, Default, Clone, Copy)]
@@ -32,6 +35,11 @@ pub(super) struct Judge {
     /// The target has been ready, so every crash from now on counts.
     certifying: bool,
     obstacle: Streak<(Cause, bool)>,
+    rejected: Streak<()>,
+    /// While pods are refused: how many are ours, old and draining.
+    crowd: Streak<[usize; 3]>,
+    /// What a task's pods last showed. They may be gone by the time that it fails.
+    last_findings: Vec<Finding>,
     unexplained: Streak<()>,
     /// The template that was last seen with no obstacle left over from an earlier run.
     clear_template: Option<u64>,
@@ -77,6 +85,11 @@ impl Judge {
         let Case { reading, clock, .. } = *case;
         let troubles = self.troubles(case);
         view.findings = findings(reading, &troubles);
+        if reading.goal == Goal::Condition && !troubles.is_empty() {
+            self.last_findings.clone_from(&view.findings);
+        } else if reading.obstacle.as_ref().is_some_and(|obstacle| obstacle.cause == Cause::JobFailed) {
+            view.findings.extend(self.last_findings.iter().filter(|finding| !finding.pods.is_empty()).cloned());
+        }
         view.notes.extend(notes(reading, &self.pods));
         view.blocking_pods = reading.blocking.iter().map(|pod| pod.metadata.name.clone()).collect();
         view.uids.extend(troubles.iter().take(50).map(|(pod, _)| pod.metadata.uid.clone()));
@@ -111,7 +124,7 @@ impl Judge {
     fn troubles<'a>(&self, case: &Case<'a, '_>) -> Vec<(&'a Pod, Trouble)> {
         let reading = case.reading;
         let is_task = reading.goal == Goal::Condition;
-        let failed_runs = reading.ended.iter().filter(|pod| is_task && pod.status.phase == "Failed");
+        let failed_runs = reading.ended.iter().filter(|pod| is_task && pod.status.phase != "Succeeded");
         let pods = reading.ours.iter().chain(failed_runs);
         let troubles = pods
             .filter_map(|pod| Some((*pod, diagnose(pod, self.pods.get(&pod.metadata.uid)?, case.around, case.criteria.fatal_crashes)?)));
@@ -122,7 +135,9 @@ impl Judge {
             Cause::OutOfMemory if is_task => (pod, Trouble { gravity: Gravity::Passing, ..trouble }),
             _ => (pod, trouble),
         };
-        troubles.map(retried).collect()
+        let is_short = !is_task && reading.ours.iter().filter(|pod| pod.is_ready()).count() < reading.desired as usize;
+        let lost = reading.ended.iter().filter(|_| is_short).filter_map(|pod| Some((*pod, ended_by_its_node(pod)?)));
+        troubles.map(retried).chain(lost).collect()
     }
 
     /// When the workload counts as deployed, if only time is missing. Sets the view's plain message.
@@ -163,10 +178,13 @@ impl Judge {
     fn doom(&mut self, case: &Case<'_, '_>, troubles: &[(&Pod, Trouble)]) -> Option<Ending> {
         let by_uid: HashMap<&str, &Trouble> = troubles.iter().map(|(pod, trouble)| (pod.metadata.uid.as_str(), trouble)).collect();
         let (mut first_sign, mut doomed, mut crashing, mut incurable) = (None::<Moment>, 0, 0, false);
+        let mut last_attempt = None;
         for pod in &case.reading.ours {
             let trouble = by_uid.get(pod.metadata.uid.as_str()).filter(|trouble| trouble.gravity >= Gravity::Suspect);
             let class = trouble.map(|trouble| if trouble.is_crash() { Cause::CrashLoop } else { trouble.cause });
-            let since = self.pods.get_mut(&pod.metadata.uid)?.suspect.since(class, case.clock.now);
+            let memory = self.pods.get_mut(&pod.metadata.uid)?;
+            let since = memory.suspect.since(class, case.clock.now);
+            last_attempt = last_attempt.max(memory.attempt.since(trouble.and_then(|trouble| trouble.attempt), case.clock.now));
             first_sign = first_sign.into_iter().chain(since).min();
             // A pod that is up again may be the run that lasts.
             let is_doomed = trouble.is_some_and(|trouble| trouble.gravity >= Gravity::Fatal) && (self.certifying || !pod.is_ready());
@@ -177,6 +195,9 @@ impl Judge {
         let all = case.reading.ours.len() as u32;
         let all_doomed = doomed == all || crashing >= share_of(case.criteria.crashing_share, all).max(1);
         let at = if incurable { Moment::default() } else { first_sign.filter(|_| all_doomed)? + case.criteria.fail_after };
+        // The image or the Secret may have come since the kubelet last tried, so its next try decides, if that comes in time.
+        let is_outdated = last_attempt.is_some_and(|attempt| attempt + RECENT < at);
+        let at = if is_outdated { at + case.criteria.fail_after / 2 } else { at };
         case.reading.observed.then_some(Ending { at, verdict: Verdict::Failed, because: None })
     }
 
@@ -185,6 +206,10 @@ impl Judge {
         let obstacle = reading.obstacle.as_ref();
         let state = obstacle.map(|obstacle| (obstacle.cause, obstacle.patience == Patience::Unlimited));
         let since = self.obstacle.since(state, case.clock.now);
+        let is_rejected = obstacle.is_some_and(|obstacle| obstacle.cause == Cause::PodsRejected);
+        let crowd = [&reading.ours, &reading.old, &reading.draining].map(Vec::len);
+        let moved = self.crowd.since(is_rejected.then_some(crowd), case.clock.now);
+        let rejection = self.rejected.since(is_rejected.then_some(()), case.clock.now).zip(moved);
         if reading.observed && !obstacle.is_some_and(|obstacle| matches!(obstacle.patience, Patience::IfLeftOver(_))) {
             self.clear_template = Some(case.fingerprint);
         }
@@ -195,6 +220,8 @@ impl Judge {
         let (obstacle, since) = obstacle.zip(since)?;
         let at = match obstacle.patience {
             Patience::None => Moment::default(),
+            // Pods that go may have made room, and the controller tries again after a pause that doubles each time.
+            Patience::FailAfter if let Some((first, moved)) = rejection => since.max(moved + 2 * moved.since(first)) + criteria.fail_after,
             Patience::FailAfter => since + criteria.fail_after,
             Patience::IfLeftOver(_) if self.clear_template == Some(case.fingerprint) => Moment::default(),
             Patience::IfLeftOver(span) => since + span.max(criteria.fail_after),

@@ -33,8 +33,20 @@ struct ContainerMemory {
     before_the_step: u32,
     /// Those from before the step, and those that it has lived down.
     forgiven: u32,
+    /// It had crashed and was not ready when the step began. One more crash shows that it is the same loop.
+    was_looping: bool,
+    ready_since: Option<Moment>,
+    /// The run that is up has lasted for `settle`.
+    is_steady: bool,
+    is_failing_a_pull: bool,
     /// The run that is up, by its restart count, and when it will have been up for `settle`.
     settles: Option<(u32, Moment)>,
+}
+
+impl ContainerMemory {
+    fn forgive(&mut self) {
+        (self.forgiven, self.was_looping) = (self.crashes, false);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -46,6 +58,8 @@ pub(super) struct PodMemory {
     pub suspect: Streak<Cause>,
     /// Older kubelets drop the reason from their back-off message.
     pub pull_errors: HashMap<String, String>,
+    failed_pulls: u64,
+    pub attempt: Streak<u64>,
 }
 
 pub(super) struct Look {
@@ -59,10 +73,6 @@ pub(super) struct Look {
 
 impl PodMemory {
     pub fn update(&mut self, pod: &Pod, look: &Look) {
-        // Before this look's crashes are counted: they came after the time spent ready.
-        if look.forgiving && self.ready_since.is_some_and(|since| look.clock.now.since(since) >= look.settle) {
-            self.forgive();
-        }
         for container in pod.containers() {
             self.update_container(container, look);
         }
@@ -78,12 +88,22 @@ impl PodMemory {
                 name: spec.name.clone(),
                 before_the_step: forgiven,
                 forgiven,
+                was_looping: forgiven > 0 && !status.ready,
                 ..ContainerMemory::default()
             });
             self.containers.len() - 1
         });
         let memory = &mut self.containers[index];
+        // Before this look's crashes are counted: they came after the time spent ready.
+        if look.forgiving && memory.ready_since.is_some_and(|since| look.clock.now.since(since) >= look.settle) {
+            memory.forgive();
+        }
+        let has_crashed_again = container.crashes() > memory.crashes.max(memory.before_the_step);
+        if has_crashed_again && memory.was_looping {
+            memory.forgiven = 0;
+        }
         memory.crashes = memory.crashes.max(container.crashes());
+        memory.ready_since = status.ready.then(|| memory.ready_since.filter(|_| !has_crashed_again).unwrap_or(look.clock.now));
         memory.settles = status.state.running.as_ref().map(|run| match memory.settles {
             Some(known) if known.0 == status.restart_count => known,
             _ => {
@@ -93,13 +113,25 @@ impl PodMemory {
                 (status.restart_count, if left.is_zero() { Moment::default() } else { look.clock.now + left })
             }
         });
-        if let Some(waiting) = status.state.waiting.as_ref().filter(|waiting| waiting.reason == "ErrImagePull") {
+        memory.is_steady = memory.settles.is_some_and(|(_, at)| at <= look.clock.now);
+        let failed_pull = status.state.waiting.as_ref().filter(|waiting| waiting.reason == "ErrImagePull");
+        let was_failing = std::mem::replace(&mut memory.is_failing_a_pull, failed_pull.is_some());
+        if let Some(waiting) = failed_pull {
+            self.failed_pulls += u64::from(!was_failing);
             self.pull_errors.insert(spec.name.clone(), waiting.message.clone());
         }
     }
 
     pub fn forgive(&mut self) {
-        self.containers.iter_mut().for_each(|container| container.forgiven = container.crashes);
+        self.containers.iter_mut().for_each(ContainerMemory::forgive);
+    }
+
+    pub fn failed_pulls(&self) -> u64 {
+        self.failed_pulls
+    }
+
+    pub fn is_steady(&self, container: &str) -> bool {
+        self.containers.iter().any(|known| known.name == container && known.is_steady)
     }
 
     pub fn crashes_of(&self, container: &str) -> u32 {
@@ -119,7 +151,8 @@ impl PodMemory {
     pub fn available_at(&self, pod: &Pod, settle: Duration) -> Option<Moment> {
         let ready_since = self.ready_since?;
         let mut at = if self.crashes() > 0 && !settle.is_zero() { ready_since + settle } else { Moment::default() };
-        for container in pod.containers().filter(|container| !container.runs_once && container.spec.readiness_probe.is_none()) {
+        let is_unproven = |container: &Running<'_>| container.spec.readiness_probe.is_none() || container.status.restart_count > 0;
+        for container in pod.containers().filter(|container| !container.runs_once).filter(is_unproven) {
             at = at.max(self.containers.iter().find(|known| known.name == container.spec.name)?.settles?.1);
         }
         Some(at)

@@ -203,7 +203,9 @@ pub struct ReadinessGate {
 pub struct Container {
     pub name: String,
     pub image: Image,
-    pub readiness_probe: Option<Probe>,
+    pub readiness_probe: Option<Box<Probe>>,
+    pub startup_probe: Option<Box<Probe>>,
+    pub liveness_probe: Option<Box<Probe>>,
     pub resources: Resources,
     pub restart_policy: Option<String>,
 }
@@ -253,6 +255,8 @@ pub struct PodStatus {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerStatus {
     pub name: String,
+    /// What runs, under any of the names that the node knows it by.
+    pub image: Image,
     pub ready: bool,
     pub started: Option<bool>,
     pub restart_count: u32,

@@ -27,11 +27,13 @@ pub(super) struct Trouble {
     /// Says nothing particular to one pod, so that pods can be grouped by it.
     pub detail: String,
     pub log: Option<LogSource>,
+    /// For what the kubelet retries at growing intervals: changes with each failed attempt.
+    pub attempt: Option<u64>,
 }
 
 impl Trouble {
     fn new(cause: Cause, gravity: Gravity, detail: impl AsRef<str>) -> Self {
-        Self { cause, gravity, detail: clip(detail.as_ref(), MOST_DETAIL_BYTES), log: None }
+        Self { cause, gravity, detail: clip(detail.as_ref(), MOST_DETAIL_BYTES), log: None, attempt: None }
     }
 
     fn with_log(self, pod: &Pod, container: Running<'_>, previous: bool) -> Self {
@@ -77,7 +79,8 @@ fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
             // Runtimes wrap the registry's answer in layers that each repeat the image's name.
             let answer = error.rsplit_once("\": ").map_or(error, |(_, answer)| answer);
             let answer = answer.strip_prefix(&format!("{}: ", container.spec.image)).unwrap_or(answer);
-            Trouble::new(Cause::ImagePull, fatal_if(missing), format!("{} cannot pull {}: {answer}", name(container), container.spec.image))
+            let detail = format!("{} cannot pull {}: {answer}", name(container), container.spec.image);
+            Trouble { attempt: Some(memory.failed_pulls()), ..Trouble::new(Cause::ImagePull, fatal_if(missing), detail) }
         }
         "CreateContainerConfigError" => {
             let cache_lags = ["failed to sync", "timed out"].iter().any(|phrase| waiting.message.contains(phrase));
@@ -96,7 +99,8 @@ fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes:
     let is_down = container.crashes() > status.restart_count;
     let has_succeeded = container.runs_once && status.state.terminated.is_some() && !is_down;
     let was_looping = !status.ready && status.restart_count >= fatal_crashes;
-    if has_succeeded || (crashes == 0 && !is_down && !was_looping) {
+    let is_held_by_its_probe = !status.ready && crashes < fatal_crashes && memory.is_steady(&container.spec.name);
+    if has_succeeded || is_held_by_its_probe || (crashes == 0 && !is_down && !was_looping) {
         return None;
     }
     let gravity = match crashes {
@@ -114,7 +118,10 @@ fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes:
         Some(end) if matches!(end.reason.as_str(), "StartError" | "ContainerCannotRun") => {
             (Cause::CrashLoop, format!("{name} cannot run: {}", end.message))
         }
-        Some(end) => (Cause::CrashLoop, format!("{name} exits with code {}{}", end.exit_code, meaning(end.exit_code))),
+        Some(end) => (
+            Cause::CrashLoop,
+            format!("{name} exits with code {}{}{}", end.exit_code, meaning(end.exit_code), killers(container, end.exit_code)),
+        ),
         None => (Cause::CrashLoop, format!("{name} restarts")),
     };
     Some(Trouble::new(cause, gravity, detail).with_log(pod, container, status.state.running.is_some()))
@@ -125,11 +132,28 @@ fn meaning(exit_code: i32) -> &'static str {
         0 => ", and should keep running",
         126 => " (not executable)",
         127 => " (command not found)",
-        137 => " (SIGKILL: a failed liveness probe, or memory)",
+        137 => " (SIGKILL)",
         139 => " (segmentation fault)",
-        143 => " (SIGTERM: often a failed liveness probe)",
+        143 => " (SIGTERM)",
         _ => "",
     }
+}
+
+/// The kubelet stops a container that fails one of these probes, and the status does not say that it did.
+fn killers(container: Running<'_>, exit_code: i32) -> String {
+    let probes = [("startup", &container.spec.startup_probe), ("liveness", &container.spec.liveness_probe)];
+    let probes: Vec<String> =
+        probes.iter().filter_map(|(kind, probe)| Some(format!("{kind} probe ({})", describe(probe.as_ref()?)))).collect();
+    match exit_code {
+        0 | 137 | 143 if !probes.is_empty() => format!("; it may be stopped for failing its {}", probes.join(" or ")),
+        _ => String::new(),
+    }
+}
+
+/// Its replacement may fare better, so this only explains.
+pub(super) fn ended_by_its_node(pod: &Pod) -> Option<Trouble> {
+    let status = Some(&pod.status).filter(|status| status.phase == "Failed" && !status.reason.is_empty())?;
+    Some(Trouble::new(Cause::NotReady, Gravity::Passing, format!("the node ended the pod ({}): {}", status.reason, status.message.trim())))
 }
 
 fn unscheduled(pod: &Pod) -> Option<Trouble> {
@@ -148,7 +172,7 @@ fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<Trouble> {
     // Every new namespace lacks kube-root-ca.crt for a moment.
     let names_config = ["secret \"", "configmap \""].iter().any(|phrase| message.contains(phrase)) && !message.contains("kube-root-ca.crt");
     Some(if (names_config && message.contains("not found")) || message.contains("references non-existent") {
-        Trouble::new(Cause::ConfigError, Gravity::Fatal, &event.message)
+        Trouble { attempt: event.count.map(u64::from), ..Trouble::new(Cause::ConfigError, Gravity::Fatal, &event.message) }
     } else if event.reason == "FailedCreatePodSandBox" {
         Trouble::new(Cause::NotReady, Gravity::Passing, "the node cannot create the pod's sandbox")
     } else {
@@ -161,7 +185,11 @@ fn not_ready(pod: &Pod) -> Option<Trouble> {
     if let Some(container) = pod.containers().find(|container| container.status.state.running.is_some() && !container.status.ready) {
         let state = match &container.spec.readiness_probe {
             _ if container.is_init && container.runs_once => "has not finished".to_owned(),
-            _ if container.status.started == Some(false) => "has not passed its startup probe".to_owned(),
+            _ if container.status.started == Some(false)
+                && let Some(probe) = &container.spec.startup_probe =>
+            {
+                format!("has not passed its startup probe ({})", describe(probe))
+            }
             Some(probe) => format!("has not passed its readiness probe ({})", describe(probe)),
             None => "is not ready".to_owned(),
         };

@@ -92,6 +92,8 @@ impl<'a> Reading<'a> {
     pub fn add(&mut self, pod: &'a Pod, is_ours: bool) {
         match (is_ours, pod.is_finished(), pod.is_terminating()) {
             (true, true, false) => self.ended.push(pod),
+            // A Job that gives up deletes the pod that could say why.
+            (true, _, true) if self.goal == Goal::Condition => self.ended.push(pod),
             (true, false, false) => self.ours.push(pod),
             (false, false, true) => self.draining.push(pod),
             (false, false, false) => self.old.push(pod),
@@ -110,9 +112,10 @@ impl<'a> Reading<'a> {
         }
     }
 
-    /// A quota that is full of old pods frees itself as they go.
+    /// A quota that is full of old pods frees itself as they go, which they do as ours turn ready.
     pub fn reject(&mut self, message: &str) {
-        let patience = if self.draining.is_empty() { Patience::FailAfter } else { Patience::Unlimited };
+        let is_under_way = !self.draining.is_empty() || (!self.old.is_empty() && self.ours.iter().any(|pod| !pod.is_ready()));
+        let patience = if is_under_way { Patience::Unlimited } else { Patience::FailAfter };
         // The message names a pod that never came to be, and a different one each time.
         let reason = message.split_once("is forbidden: ").map_or(message, |(_, reason)| reason);
         self.obstruct(Cause::PodsRejected, format!("new pods are refused: {reason}"), patience);
@@ -138,15 +141,19 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// Whether a pod runs a template's images. Only tags and digests are compared: admission may point a pod at a mirror.
-pub(super) fn runs_images_of(pod: &Pod, template: &Template) -> bool {
-    template.images.iter().all(|(name, image)| {
-        let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
-        containers.any(|container| {
-            container.name == *name
-                && (container.image.reference() == image.reference() || (image.digest().is_none() && container.image.tag() == image.tag()))
+/// Whether a pod has a template's version labels and images. Only tags and digests are compared: admission may point a pod at a mirror.
+pub(super) fn runs_version_of(pod: &Pod, template: &Template) -> bool {
+    let is_labelled =
+        super::VERSION_LABELS.iter().all(|key| template.labels.get(*key).is_none_or(|value| pod.metadata.label(key) == Some(value)));
+    is_labelled
+        && template.images.iter().all(|(name, image)| {
+            let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);
+            containers.any(|container| {
+                container.name == *name
+                    && (container.image.reference() == image.reference()
+                        || (image.digest().is_none() && container.image.tag() == image.tag()))
+            })
         })
-    })
 }
 
 /// Kubernetes' number-or-percentage, rounded down.

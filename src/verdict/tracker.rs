@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::carrier::{Carries, carries};
 use super::judge::{Case, Judge, Timers, versions};
 use super::kinds::Workload;
+use super::memory::Streak;
 use super::objects::{Selector, Template};
 use super::reading::{Context, NodeMemory};
 use super::scope::cover;
@@ -59,6 +60,8 @@ struct Memory {
     /// The wanted version has been on this workload.
     arrived: bool,
     pinned: Option<u64>,
+    /// It has been deleted since then.
+    gone: Streak<()>,
 }
 
 #[derive(Debug)]
@@ -242,13 +245,13 @@ impl Tracker {
             if entry.workload.is_none() && entry.view.verdict == Verdict::Ready && name.starts_with("job/") {
                 return;
             }
-            let state = if entry.workload.is_some() { "is being deleted" } else { "does not exist" };
-            entry.timers = self.not_arrived(&mut view, format!("it {state} in namespace {}", self.assignment.namespace), clock);
+            entry.timers = self.absent(&mut view, entry, clock);
             entry.view = Arc::new(view);
             return;
         };
         let around = surroundings(&self.shelves, self.covers.get(name));
-        let Memory { judge, nodes, arrived, pinned } = &mut entry.memory;
+        let Memory { judge, nodes, arrived, pinned, gone } = &mut entry.memory;
+        gone.since(None, clock.now);
         let reading = workload.read(Context { around: &around, rules: &self.assignment.rules, nodes });
         judge.remember(&reading, &self.assignment.criteria, clock);
         let keys = reading.related.iter().copied().chain([workload.meta().uid.as_str()]);
@@ -282,6 +285,13 @@ impl Tracker {
         {
             view.notes.push("its image names no digest, so the commit was verified and not the build".to_owned());
         }
+        if self.assignment.selector.is_some()
+            && found.is_none()
+            && matches!(carried, Some(Carries::Nothing(_)))
+            && workload.kind_runs_pods()
+        {
+            view.notes.push("it runs other software, so only its health was judged".to_owned());
+        }
         let was_written = self.assignment.written && want.snapshots.contains_key(&self.key(name));
         entry.timers = match found {
             Some(found) if template.is_some() && (*arrived || was_written) => {
@@ -289,7 +299,7 @@ impl Tracker {
                 view.message = format!("{want} was replaced by {found}");
                 Timers::default()
             }
-            Some(found) => self.not_arrived(&mut view, format!("expected {want}, found {found}"), clock),
+            Some(found) => self.not_arrived(&mut view, format!("expected {want}, found {found}"), self.started, clock),
             None => {
                 view.ready = reading.ours.iter().filter(|pod| pod.is_ready()).count() as u32;
                 let fingerprint = template.map_or(workload.meta().generation as u64, |template| template.fingerprint);
@@ -319,13 +329,28 @@ impl Tracker {
         }
     }
 
-    fn not_arrived(&self, view: &mut WorkloadView, message: String, clock: Clock) -> Timers {
+    fn absent(&self, view: &mut WorkloadView, entry: &mut Entry, clock: Clock) -> Timers {
+        let namespace = &self.assignment.namespace;
+        let Some(since) = entry.memory.gone.since(entry.memory.arrived.then_some(()), clock.now) else {
+            let state = if entry.workload.is_some() { "is being deleted" } else { "does not exist" };
+            return self.not_arrived(view, format!("it {state} in namespace {namespace}"), self.started, clock);
+        };
+        if !view.name.starts_with("job/") {
+            return self.not_arrived(view, format!("it was deleted from namespace {namespace}, and has not come back"), since, clock);
+        }
+        let ends = since + self.assignment.criteria.fail_after;
+        view.message = "it was deleted before its result was seen; a longer ttlSecondsAfterFinished would keep it".to_owned();
+        (view.cause, view.verdict) = (Some(Cause::CannotJudge), if ends <= clock.confirmed { Verdict::Unknown } else { Verdict::Waiting });
+        Timers { fails: Some(ends), ..Timers::default() }
+    }
+
+    fn not_arrived(&self, view: &mut WorkloadView, message: String, since: Moment, clock: Clock) -> Timers {
         let limit = self.assignment.criteria.arrival_timeout.filter(|_| !self.has_been_ready);
         (view.cause, view.message) = (Some(Cause::NeverArrived), message);
-        if let Some(span) = limit.filter(|span| self.started + *span <= clock.confirmed) {
+        if let Some(span) = limit.filter(|span| since + *span <= clock.confirmed) {
             view.verdict = Verdict::TimedOut(Limit::Arrival(span));
         }
-        Timers { fails: limit.map(|span| self.started + span), ..Timers::default() }
+        Timers { fails: limit.map(|span| since + span), ..Timers::default() }
     }
 
     /// Under a selector, somebody must carry the version.
@@ -345,7 +370,7 @@ impl Tracker {
                 true => format!("it matches no workload in namespace {namespace}"),
                 false => format!("none of the workloads that it matches carries {want}"),
             };
-            self.not_arrived(&mut view, message, clock);
+            self.not_arrived(&mut view, message, self.started, clock);
             workloads.push(Arc::new(view));
         } else if !want.is_current() && rules.ready_when.is_empty() && !self.entries.values().any(|entry| entry.is_carrier) {
             for view in workloads.iter_mut().filter(|view| view.verdict == Verdict::Ready) {

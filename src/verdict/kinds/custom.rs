@@ -90,7 +90,11 @@ impl Custom {
                 let detail = "it has no Ready or Available condition, so it cannot be judged";
                 // With no status at all, its controller may only be slow.
                 let has_status = self.body["status"].as_object().is_some_and(|status| !status.is_empty());
-                let patience = if has_status && self.conditions.0.is_empty() { Patience::FailAfter } else { Patience::Unlimited };
+                // Kubernetes' own kinds gain no such condition later. In a list, they have no apiVersion.
+                let is_built_in =
+                    self.body["apiVersion"].as_str().is_none_or(|version| !version.contains('.') || version.contains(".k8s.io/"));
+                let patience =
+                    if is_built_in || (has_status && self.conditions.0.is_empty()) { Patience::FailAfter } else { Patience::Unlimited };
                 reading.wait_for(detail);
                 reading.obstruct(Cause::CannotJudge, detail, patience);
             }

@@ -67,7 +67,9 @@ impl Rules for DaemonSet {
         if spec.update_strategy["type"] == "OnDelete" {
             reading.needs_deletion("its update strategy is OnDelete");
         }
-        reading.reject_by_events(metadata, around, reading.desired);
+        // Under a surge, an old pod stays until its replacement is there.
+        let surges = share_of(&spec.update_strategy["rollingUpdate"]["maxSurge"], 100).is_some_and(|surge| surge > 0);
+        reading.reject_by_events(metadata, around, reading.desired + if surges { reading.old.len() as u32 } else { 0 });
         reading
     }
 }

@@ -2,7 +2,7 @@ use serde::Deserialize;
 
 use super::Rules;
 use crate::model::Cause;
-use crate::verdict::objects::{Meta, Pod, Template};
+use crate::verdict::objects::{Meta, Pod, Running, Template};
 use crate::verdict::reading::{Context, Patience, Reading};
 use crate::verdict::shelf::Surroundings;
 
@@ -37,6 +37,14 @@ impl Rules for BarePod {
             _ => Reading::condition("succeeded", (status.phase != "Succeeded").then(|| format!("it is {}", status.phase))),
         };
         reading.add(&self.pod, true);
+        // Only after such a change: a node may report an image under another of its tags.
+        let lags = |container: &Running<'_>| {
+            let tags = container.spec.image.tag().zip(container.status.image.tag()).filter(|_| container.status.image.name() != "sha256");
+            container.status.state.running.is_some() && tags.is_some_and(|(wanted, found)| wanted != found)
+        };
+        if let Some(container) = self.pod.containers().find(lags).filter(|_| metadata.generation > 1) {
+            reading.wait_for(format!("container {} still runs {}", container.spec.name, container.status.image));
+        }
         if status.phase == "Failed" {
             let why = if status.reason.is_empty() { String::new() } else { format!(": {}: {}", status.reason, status.message) };
             reading.obstruct(Cause::JobFailed, format!("it failed{why}"), Patience::None);

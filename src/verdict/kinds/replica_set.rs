@@ -2,7 +2,7 @@ use serde::Deserialize;
 
 use super::{Rules, controls_pods};
 use crate::verdict::objects::{Conditions, Selector, Shape, Template};
-use crate::verdict::reading::{Context, Reading, runs_images_of};
+use crate::verdict::reading::{Context, Reading, runs_version_of};
 use crate::verdict::shelf::Surroundings;
 
 pub type ReplicaSet = Shape<Spec, Status>;
@@ -63,7 +63,7 @@ impl Rules for ReplicaSet {
 
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
         let mut reading = Reading::of_controller(&self.metadata, self.status.observed_generation, self.replicas());
-        around.pods_of(&self.metadata.uid).for_each(|pod| reading.add(pod, runs_images_of(pod, &self.spec.template)));
+        around.pods_of(&self.metadata.uid).for_each(|pod| reading.add(pod, runs_version_of(pod, &self.spec.template)));
         reading.available = self.status.available_replicas;
         reading.needs_deletion("a ReplicaSet does not replace pods when its template changes");
         self.report_rejection(&mut reading);

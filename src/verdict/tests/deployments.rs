@@ -37,7 +37,6 @@ fn each_recorded_rollout_gets_its_verdict_at_once_after_fail_after_or_never() {
         ("healthy", "ready", "ready", "2/2 ready"),
         ("crash", "waiting/crash-loop", "failed/crash-loop", "container app exits with code 3"),
         ("oom", "waiting/out-of-memory", "failed/out-of-memory", "its memory limit is 32Mi"),
-        ("image-missing", "waiting/image-pull", "failed/image-pull", "not found"),
         ("image-invalid", "failed/image-pull", "failed/image-pull", "lowercase"),
         ("secret-missing", "waiting/config-error", "failed/config-error", "keys"),
         ("quota", "waiting/pods-rejected", "failed/pods-rejected", "exceeded quota: tight"),
@@ -66,7 +65,8 @@ fn a_timer_decides_nothing_until_a_fresh_read_confirms_it() {
 #[test]
 fn a_missing_volume_shows_only_in_events_which_are_read_only_then() {
     let mut scene = Scene::web("mount-missing");
-    assert_eq!([scene.at(0), scene.at(3), scene.at(33)], ["waiting/not-ready", "waiting/config-error", "failed/config-error"]);
+    assert_eq!([scene.at(0), scene.at(3), scene.at(33)], ["waiting/not-ready", "waiting/config-error", "waiting/config-error"]);
+    assert_eq!(scene.set(|object| object["reason"] == "FailedMount", "/count", json!(99)).at(34), "failed/config-error");
     let mut pulling = scene.find(|object| object["reason"] == "FailedMount" && object["message"].to_string().contains("settings"));
     (pulling["reason"], pulling["metadata"]["name"]) = (json!("Pulling"), json!("later"));
     scene.objects.push(pulling);
@@ -88,7 +88,7 @@ fn b2_at_least_one_pod_must_be_ready_whatever_may_be_unavailable() {
         let mut scene = Scene::web("image-missing");
         scene.set(is("Deployment"), "/metadata/annotations/krane.shopify.io~1required-rollout", json!(required));
         scene.set(is("Deployment"), "/spec/strategy/rollingUpdate/maxUnavailable", json!("100%"));
-        assert_eq!([scene.at(0), scene.at(30)], ["waiting/image-pull", "failed/image-pull"]);
+        assert_eq!([scene.at(0), scene.at(45)], ["waiting/image-pull", "failed/image-pull"]);
     }
 }
 
@@ -233,6 +233,7 @@ fn b17_two_crashes_and_crashes_from_before_the_step_are_forgiven() {
     scene.assert_says("2 pods crashed and then recovered");
 
     let mut before = Scene::web("crash");
+    set_health(&mut before, new_pods, 5, false);
     assert_eq!([before.at(0), before.at(100)], ["waiting/crash-loop"; 2]);
 }
 
@@ -332,4 +333,83 @@ fn paastas_crashloop_keys_move_the_count_and_the_share() {
         set_health(&mut scene, one, 1, false);
         assert_eq!(scene.seen_throughout().at(30), verdict);
     }
+}
+
+#[test]
+fn a_missing_image_fails_on_the_kubelets_next_try_or_half_as_late_again() {
+    let state = format!("{CONTAINER}/state");
+    let backing_off = || {
+        let mut scene = Scene::web("image-missing");
+        scene.set(new_pods, &state, waiting("ErrImagePull", "not found")).at(0);
+        assert_eq!(scene.set(new_pods, &state, waiting("ImagePullBackOff", "Back-off")).at(30), "waiting/image-pull");
+        scene
+    };
+    assert_eq!(backing_off().set(new_pods, &state, waiting("ErrImagePull", "not found")).at(40), "failed/image-pull");
+    assert_eq!([backing_off().at(44), backing_off().at(45)], ["waiting/image-pull", "failed/image-pull"]);
+    Scene::web("image-missing").seen_throughout().assert_says("not found");
+}
+
+#[test]
+fn a_loop_from_before_the_step_must_settle_to_pass_and_needs_one_more_crash_to_fail() {
+    let looping = || {
+        let mut scene = Scene::web("healthy");
+        set_health(&mut scene, new_pods, 2, false);
+        scene.at(0);
+        set_health(&mut scene, new_pods, 3, true);
+        assert_eq!(scene.at(1), "waiting/not-ready");
+        scene
+    };
+    assert_eq!(looping().at(11), "ready");
+    let mut scene = looping();
+    set_health(&mut scene, new_pods, 3, false);
+    assert_eq!([scene.at(7), scene.at(37)], ["waiting/crash-loop", "failed/crash-loop"]);
+}
+
+#[test]
+fn a_container_that_has_recovered_is_not_blamed_for_what_else_holds_its_pod_up() {
+    let mut probed = Scene::web("never-ready");
+    probed.set(new_pods, &format!("{CONTAINER}/restartCount"), json!(1));
+    let mut probed = probed.seen_throughout();
+    assert_eq!([probed.at(9), probed.at(10)], ["waiting/crash-loop", "waiting/not-ready"]);
+
+    let mut gated = Scene::web("gated");
+    gated.set(new_pods, &format!("{CONTAINER}/restartCount"), json!(3));
+    assert_eq!(gated.seen_throughout().at(30), "waiting/not-ready");
+}
+
+#[test]
+fn a_probe_that_kills_and_an_eviction_are_named() {
+    let mut scene = Scene::web("crash");
+    scene.set(new_pods, "/spec/containers/0/startupProbe", json!({"tcpSocket": {"port": 8080}}));
+    scene.set(new_pods, &format!("{CONTAINER}/state"), json!({"terminated": {"exitCode": 143}})).at(0);
+    scene.assert_says("(SIGTERM); it may be stopped for failing its startup probe (TCP port 8080)");
+
+    let mut scene = Scene::web("never-ready");
+    let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "its volume is too full"});
+    assert_eq!(scene.set(new_pods, "/status", evicted).at(100), "waiting/not-ready");
+    assert!(scene.view.message.contains("(Evicted): its volume is too full"));
+}
+
+#[test]
+fn a_quota_fails_nothing_while_a_new_pod_starts_or_the_controller_has_yet_to_try_again() {
+    let mut scene = Scene::web("quota");
+    let mut starting = Scene::web("never-ready").find(new_pods);
+    starting["metadata"]["ownerReferences"][0]["uid"] = scene.find(new_set)["metadata"]["uid"].clone();
+    scene.objects.push(starting);
+    scene.set(new_set, "/spec/replicas", json!(2));
+    assert!([scene.at(0), scene.at(40)].iter().all(|verdict| verdict.starts_with("waiting")));
+    set_health(&mut scene, new_pods, 0, true);
+    scene.objects.retain(|object| !is_pod_of(object, OLD));
+    assert_eq!([scene.at(40), scene.at(149), scene.at(150)], ["waiting/pods-rejected", "waiting/pods-rejected", "failed/pods-rejected"]);
+}
+
+#[test]
+fn a_workload_that_is_deleted_has_the_arrival_timeout_to_come_back() {
+    let mut scene = Scene::web("never-ready").seen_throughout();
+    scene.objects.clear();
+    assert_eq!(
+        [scene.at(700), scene.at(1299), scene.at(1300)],
+        ["waiting/never-arrived", "waiting/never-arrived", "timed-out/never-arrived"]
+    );
+    scene.assert_says("it was deleted");
 }

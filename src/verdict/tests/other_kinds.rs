@@ -112,7 +112,10 @@ fn a_completed_job_may_be_cleaned_up() {
 }
 
 fn widget(status: Value) -> Scene {
-    Scene::of(vec![json!({"kind": "Widget", "metadata": {"name": "w", "generation": 2}, "status": status})], "widget/w")
+    Scene::of(
+        vec![json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w", "generation": 2}, "status": status})],
+        "widget/w",
+    )
 }
 
 #[test]
@@ -143,4 +146,48 @@ fn b8_a_rule_ties_a_status_to_the_version() {
     assert_eq!(scene.set(is("Widget"), "/status/phase", json!("Succeeded")).at(1), "waiting/not-ready");
     assert_eq!(scene.set(is("Widget"), "/status/promoted", json!(NEW)).at(2), "ready");
     assert_eq!(scene.set(is("Widget"), "/status/phase", json!("Failed")).at(3), "failed/resource-failed");
+}
+
+#[test]
+fn a_kind_of_kubernetes_that_has_no_rule_is_unknown_without_the_whole_timeout() {
+    let mut scene = widget(Value::Null);
+    scene.set(is("Widget"), "/apiVersion", json!("policy/v1"));
+    assert_eq!([scene.at(0), scene.at(30)], ["waiting/cannot-judge", "unknown/cannot-judge"]);
+}
+
+#[test]
+fn a_pod_that_was_changed_in_place_is_not_ready_with_its_old_image() {
+    let mut scene = Scene::recorded("others", "pod/server").wanting("ccccccc3");
+    let server = || named(json!("server"));
+    scene.set(server(), "/spec/containers/0/image", json!("shop:ccccccc3")).set(server(), "/metadata/generation", json!(2));
+    scene.set(server(), "/status/observedGeneration", json!(2));
+    assert_eq!([scene.at(0), scene.at(100)], ["waiting/not-ready"; 2]);
+    assert_eq!(scene.set(server(), "/status/containerStatuses/0/image", json!("shop:ccccccc3")).at(101), "ready");
+}
+
+#[test]
+fn a_job_that_deletes_its_pod_keeps_the_reason_and_one_that_vanishes_is_unknown() {
+    let running = || {
+        let mut scene = Scene::recorded("job-failed", "job/web");
+        scene.set(is("Job"), "/status/conditions", json!([])).at(0);
+        scene
+    };
+    let mut scene = running();
+    scene.objects = vec![Scene::recorded("job-failed", "job/web").find(is("Job"))];
+    assert_eq!(scene.at(1), "failed/job-failed");
+    scene.assert_says("exits with code");
+
+    let mut scene = running();
+    scene.objects.clear();
+    assert_eq!([scene.at(1), scene.at(31)], ["waiting/cannot-judge", "unknown/cannot-judge"]);
+}
+
+#[test]
+fn a_daemonset_that_surges_sees_its_pods_refused() {
+    let mut scene = Scene::recorded("daemonset", "ds/web");
+    scene.set(is("DaemonSet"), "/spec/updateStrategy/rollingUpdate/maxSurge", json!(1)).set(is("Pod"), "/metadata/labels", json!({}));
+    let uid = scene.find(is("DaemonSet"))["metadata"]["uid"].clone();
+    scene.objects.retain(|object| object["kind"] != "Event");
+    scene.objects.push(json!({"kind": "Event", "reason": "FailedCreate", "message": "no account", "involvedObject": {"uid": uid}}));
+    assert_eq!([scene.at(0), scene.at(3), scene.at(33)], ["waiting/not-ready", "waiting/pods-rejected", "failed/pods-rejected"]);
 }
