@@ -1,6 +1,7 @@
 //! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
 
 mod ledger;
+mod listing;
 mod program;
 
 #[cfg(test)]

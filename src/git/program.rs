@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::Retryable;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{Entry, Fault, Relation, Remote};
+use super::{Entry, Fault, Relation, Remote, listing};
 use crate::host::Console;
 use crate::model::{Commit, clip};
 use crate::net::{pauses, split_credentials};
@@ -46,6 +46,8 @@ pub struct GitProgram {
     /// Two fetches into one repository would fight over its locks.
     fetching: Mutex<()>,
     has_branches: Cell<bool>,
+    /// The remote can be asked for the refs with a prefix, for all that is known.
+    takes_prefixes: Cell<bool>,
     /// Commits that have come from the remote.
     present: RefCell<BTreeSet<Commit>>,
 }
@@ -126,6 +128,7 @@ impl GitProgram {
             scratch: OnceCell::new(),
             fetching: Mutex::default(),
             has_branches: Cell::new(false),
+            takes_prefixes: Cell::new(true),
             present: RefCell::default(),
         }
     }
@@ -157,6 +160,30 @@ impl GitProgram {
         self.console.debug(format!("git {}", args.join(" ")));
         let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
         run(scratch.command(args), input, if args[0] == "fetch" { FETCH_DEADLINE } else { DEADLINE }).await
+    }
+
+    /// `ls-remote` has the remote send every ref, and filters them here. Only `fetch` passes its prefixes on, so this is a
+    /// fetch that excludes all that it lists, and downloads nothing. `None` if the remote's answer was no such listing.
+    async fn list_at_the_remote(&self, prefixes: &[String]) -> Result<Option<BTreeMap<String, Commit>>, Fault> {
+        let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
+        let Ok(trace) = NamedTempFile::new_in(&scratch.folder) else { return Ok(None) };
+        self.console.debug(format!("git fetch, to list {}", prefixes.join(" ")));
+        let mut command = scratch.command(&["fetch", "--quiet", "--no-tags", "--no-prune", "--no-write-fetch-head", "origin", "^refs/*"]);
+        command.args(prefixes.iter().map(|prefix| format!("{prefix}*:{prefix}*"))).env("GIT_TRACE_PACKET", trace.path());
+        run(command, "", DEADLINE).await?;
+        Ok(std::fs::read(&trace).ok().and_then(|bytes| listing::in_trace(&String::from_utf8_lossy(&bytes), prefixes)))
+    }
+
+    async fn list_once(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        if self.takes_prefixes.get() {
+            match self.list_at_the_remote(prefixes).await? {
+                Some(refs) => return Ok(refs),
+                None => self.takes_prefixes.set(false),
+            }
+        }
+        let patterns: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
+        let args: Vec<&str> = ["ls-remote", "origin"].into_iter().chain(patterns.iter().map(String::as_str)).collect();
+        Ok(listing::of_ls_remote(&self.git(&args, "").await?))
     }
 
     /// `false` if the remote has no such thing.
@@ -196,7 +223,7 @@ impl Scratch {
         for inherited in ["GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_COMMON_DIR"] {
             command.env_remove(inherited);
         }
-        let given: usize = crate::host::env("GIT_CONFIG_COUNT").and_then(|count| count.parse().ok()).unwrap_or(0);
+        let given = crate::host::env("GIT_CONFIG_COUNT").and_then(|count| count.parse::<u16>().ok()).map_or(0, usize::from);
         for (index, (key, value)) in (given..).zip(&self.settings) {
             command.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
@@ -212,12 +239,7 @@ impl Remote for GitProgram {
     }
 
     async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
-        let patterns: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
-        let args: Vec<&str> = ["ls-remote", "origin"].into_iter().chain(patterns.iter().map(String::as_str)).collect();
-        let listing = (|| self.git(&args, "")).retry(pauses(3)).when(Fault::is_unclear).await?;
-        // A peeled line follows its tag's own, and so replaces it.
-        let refs = listing.lines().filter_map(|line| line.split_once('\t'));
-        Ok(refs.filter_map(|(id, name)| Some((name.trim_end_matches("^{}").to_owned(), Commit::parse(id)?))).collect())
+        (|| self.list_once(prefixes)).retry(pauses(3)).when(Fault::is_unclear).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
