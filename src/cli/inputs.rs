@@ -8,15 +8,20 @@ use crate::config::yaml::{Node, split_words};
 use crate::model::{Problem, did_you_mean};
 
 const DEFAULT_COMMAND: &str = "deploy";
-/// Lists whose items may hold spaces and commas.
-const ONE_PER_LINE: [&str; 2] = ["var", "author"];
+/// A list whose items may hold spaces and commas.
+const ONE_PER_LINE: &str = "var";
 
 /// By flag name. An empty input counts as unset.
-pub fn from_env() -> BTreeMap<String, String> {
-    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    let inputs = variables
-        .filter_map(|(name, value)| Some((name.strip_prefix("INPUT_")?.to_lowercase().replace('_', "-"), value.trim().to_owned())));
-    inputs.filter(|(_, value)| !value.is_empty()).collect()
+pub fn from_env() -> Result<BTreeMap<String, String>, Problem> {
+    let mut inputs = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        let Some(name) = name.to_string_lossy().strip_prefix("INPUT_").map(|name| name.to_lowercase().replace('_', "-")) else { continue };
+        let value = value.to_str().ok_or_else(|| Problem::invalid(format!("the input `{name}` is not UTF-8"), "give it as text"))?;
+        // A secret that was saved from a Windows file starts with a byte order mark.
+        let value = value.trim_start_matches('\u{feff}').trim();
+        inputs.extend((!value.is_empty()).then(|| (name, value.to_owned())));
+    }
+    Ok(inputs)
 }
 
 pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgMatches, Problem> {
@@ -52,10 +57,13 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
         };
         match arg.get_action() {
             ArgAction::SetTrue | ArgAction::Count => words.extend(switch()?.then(|| format!("--{input}"))),
-            ArgAction::Append if ONE_PER_LINE.contains(&input.as_str()) => {
+            ArgAction::Append if input == ONE_PER_LINE => {
                 words.extend(value.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("--{input}={line}")));
             }
-            ArgAction::Append => words.extend(split_words(value).map(|item| format!("--{input}={item}"))),
+            // An author's name may hold spaces, and a list of nothing but commas must not count as unset.
+            ArgAction::Append if input != "author" && split_words(value).next().is_some() => {
+                words.extend(split_words(value).map(|item| format!("--{input}={item}")));
+            }
             _ => words.push(format!("--{input}={value}")),
         }
     }

@@ -35,7 +35,7 @@ pub fn main() -> ExitCode {
     let phase = phase_of(&args);
     let parsed = match phase {
         Phase::Terminal => Ok(Cli::command().get_matches_from(args)),
-        Phase::Main | Phase::Post => inputs::parse(Cli::command(), &inputs::from_env()),
+        Phase::Main | Phase::Post => inputs::from_env().and_then(|given| inputs::parse(Cli::command(), &given)),
     };
     let parsed = parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches).map_err(|error| inputs::problem(&error))?, matches)));
     crate::net::install_crypto();

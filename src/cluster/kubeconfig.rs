@@ -8,6 +8,7 @@ use kube::config::{AuthInfo, Config, ExecInteractiveMode, KubeConfigOptions, Kub
 use secrecy::ExposeSecret;
 
 use super::IdentityFlags;
+use crate::config::yaml;
 use crate::host::{Console, Runner, env};
 use crate::model::{Problem, Secret, did_you_mean};
 use crate::net::explain;
@@ -75,6 +76,15 @@ impl Access {
         };
         let mut merged: Option<Kubeconfig> = None;
         for path in paths.iter().filter(|path| path.exists()) {
+            // kube panics on UTF-16 with a byte left over. A pipe can be read only once, so it is not looked at.
+            if path.is_file() {
+                let file = path.display().to_string();
+                std::fs::read(path)
+                    .ok()
+                    .filter(|bytes| matches!(bytes[..], [0xFE | 0xFF, ..]))
+                    .map(|bytes| yaml::decode(&file, &bytes))
+                    .transpose()?;
+            }
             let file = Kubeconfig::read_from(path).and_then(|file| merged.take().unwrap_or_default().merge(file));
             merged = Some(file.map_err(|error| unreadable(&path.display().to_string(), &error))?);
         }
@@ -96,7 +106,7 @@ fn looks_like_a_path(value: &str) -> bool {
 
 fn content(value: &str) -> Option<String> {
     let looks_right = |text: &String| text.contains("clusters") && text.contains("server");
-    let decoded = || String::from_utf8(BASE64_STANDARD.decode(value.split_whitespace().collect::<String>()).ok()?).ok();
+    let decoded = || yaml::decode("", &BASE64_STANDARD.decode(value.split_whitespace().collect::<String>()).ok()?).ok();
     Some(value.to_owned()).filter(|text| looks_right(text) && text.contains(['\n', '{'])).or_else(|| decoded().filter(looks_right))
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Arg, ArgMatches, Args, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
 use crate::config::keys::{self, Type};
 use crate::config::{Overrides, TargetFlags};
@@ -141,6 +141,8 @@ impl Args for StepFlags {
             let arg = arg.short([("timeout", 't'), ("warn", 'w')].into_iter().find(|(name, _)| *name == key.name).map(|(_, short)| short));
             match key.kind {
                 Type::Boolean => arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
+                // If the last one won, the objects of the first --manifests would be pruned.
+                Type::Words => arg.action(ArgAction::Append).value_name("TEXT"),
                 Type::Duration => arg.value_name("DURATION"),
                 Type::Choice(choices) => arg.value_name(choices.join("|")),
                 Type::Percent | Type::Share | Type::Count | Type::Number => arg.value_name("NUMBER"),
@@ -162,7 +164,7 @@ impl FromArgMatches for StepFlags {
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         step_keys()
-            .filter_map(|key| Some((key.name, matches.get_one::<String>(key.name)?)))
+            .filter_map(|key| Some((key.name, matches.get_many::<String>(key.name)?.cloned().collect::<Vec<_>>().join(" "))))
             .for_each(|(key, value)| self.0.set(key, value));
         Ok(())
     }

@@ -6,27 +6,31 @@ use std::path::{Path, PathBuf};
 
 use super::project::read_file;
 use crate::config::app::{PROCFILE, TSURU_YAML};
+use crate::config::limits;
 use crate::config::manifests::Source;
 use crate::config::yaml::{self, Node};
 use crate::host::Runner;
 use crate::model::Problem;
 
 const ENDINGS: [&str; 5] = [".yaml", ".yml", ".json", ".j2", ".ejson"];
-const MOST_DEPTH: usize = 8;
 
 /// `folder` is deploy.yaml's. Standard input can be read only once, so every step gets what it held.
 pub fn read(paths: &[Node], folder: &Path, stdin: &OnceCell<Vec<u8>>) -> Result<Vec<Source>, Problem> {
-    let mut sources = Vec::new();
+    let (mut sources, mut total) = (Vec::new(), 0);
     for node in paths {
         let unreadable = |path: &Path, error| {
             node.problem(format!("cannot read {}: {error}", path.display()), "check `manifests`; its paths start at deploy.yaml's folder")
         };
-        let mut add = |file: String, bytes: &[u8]| yaml::decode(&file, bytes).map(|text| sources.push(Source { file, text }));
+        let mut add = |file: String, bytes: &[u8]| {
+            total += bytes.len();
+            node.within(limits::MANIFEST_BYTES, total)?;
+            yaml::decode(&file, bytes).map(|text| sources.push(Source { file, text }))
+        };
         if node.text()? == "-" {
             if stdin.get().is_none() {
                 let mut bytes = Vec::new();
                 std::io::stdin()
-                    .take(yaml::MOST_BYTES as u64 + 1)
+                    .take(limits::FILE_BYTES.most as u64 + 1)
                     .read_to_end(&mut bytes)
                     .map_err(|error| unreadable(Path::new("standard input"), error))?;
                 stdin.get_or_init(|| bytes);
@@ -62,8 +66,8 @@ fn files_in(path: &Path, depth: usize) -> std::io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         let is_manifest = depth == 0 || ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending));
         return Ok(Vec::from_iter(is_manifest.then(|| path.to_owned())));
-    } else if depth == MOST_DEPTH {
-        return Err(std::io::Error::other("its folders are nested too deeply"));
+    } else if depth == limits::FOLDER_DEPTH.most {
+        return Err(std::io::Error::other(limits::FOLDER_DEPTH.passed()));
     }
     let mut entries = std::fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
     entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.'));

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::flags::{ProjectFlags, RunFlags, VersionFlags};
 use super::{Problems, manifest_files, soa_dir};
 use crate::config::soa::SystemConfig;
-use crate::config::{Apply, DeployFile, Manner, Plan, Request, Step, Steps, Variables, yaml};
+use crate::config::{Apply, DeployFile, Manner, Plan, Request, Step, Steps, Variables, limits};
 use crate::git::{Ledger, Remote, head_of_checkout};
 use crate::guard;
 use crate::host::Runner;
@@ -41,7 +41,7 @@ pub struct Project<'a> {
 
 pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(yaml::MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    std::fs::File::open(path)?.take(limits::FILE_BYTES.most as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -7,7 +7,7 @@ use super::project::read_file;
 use crate::config::soa::{FileName, InstanceFile, Soa, SystemConfig};
 use crate::config::yaml::{self, Node};
 use crate::host::{Runner, env};
-use crate::model::{Problem, did_you_mean};
+use crate::model::{Place, Problem, did_you_mean};
 
 const USUAL_SOA_DIR: &str = "/nail/etc/services";
 const USUAL_SYSTEM_DIR: &str = "/etc/paasta";
@@ -46,9 +46,16 @@ fn parse(path: &Path) -> Result<Node, Problem> {
 }
 
 pub fn read(service: &str, folder: &Path, system: &SystemConfig) -> Result<Soa, Problem> {
-    let mut files = Vec::new();
+    let (mut files, mut notices) = (Vec::new(), Vec::new());
     for file in names_in(folder)? {
-        if let Some(name) = FileName::parse(&file).filter(|name| system.knows(&name.cluster)) {
+        let is_read =
+            |stem: &&str| *stem == "service" || stem.starts_with("rollback-") || FileName::parse(&format!("{stem}.yaml")).is_some();
+        if let Some(stem) = file.strip_suffix(".yml").filter(is_read) {
+            let place = Place { file: Runner::relative(&folder.join(&file)), line: 1 };
+            notices.push(
+                Problem::invalid("PaaSTA reads no .yml file, so mfd does not either", format!("name it {stem}.yaml")).at(Some(&place)),
+            );
+        } else if let Some(name) = FileName::parse(&file).filter(|name| system.knows(&name.cluster)) {
             let autotuned = system.autotuned_file(&name).map(|path| parse(&folder.join(path))).transpose()?.unwrap_or_default();
             files.push(InstanceFile { content: parse(&folder.join(file))?, name, autotuned });
         }
@@ -57,23 +64,14 @@ pub fn read(service: &str, folder: &Path, system: &SystemConfig) -> Result<Soa, 
     for cluster in files.iter().map(|file| &file.name.cluster).collect::<std::collections::BTreeSet<_>>() {
         soa.add_rollback_file(cluster, &parse(&folder.join(format!("rollback-{cluster}.yaml")))?)?;
     }
+    soa.notices.append(&mut notices);
     Ok(soa)
 }
 
-/// Later files replace the keys of earlier ones. As in PaaSTA, files that this user may not read are passed over.
+/// As in PaaSTA, files that this user may not read are passed over.
 pub fn system_config() -> Result<SystemConfig, Problem> {
     let root = PathBuf::from(env("PAASTA_SYSTEM_CONFIG_DIR").unwrap_or_else(|| USUAL_SYSTEM_DIR.to_owned()));
-    // The parser's own message could quote a password.
-    let broken = |path: &Path| {
-        Problem::invalid(format!("{} is not valid PaaSTA configuration", path.display()), "mend it, or set PAASTA_SYSTEM_CONFIG_DIR")
-    };
-    let mut merged = serde_json::Map::new();
-    for path in json_files(&root, 0) {
-        if let Ok(bytes) = read_file(&path) {
-            merged.extend(serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).map_err(|_| broken(&path))?);
-        }
-    }
-    serde_json::from_value(merged.into()).map_err(|_| broken(&root))
+    SystemConfig::parse(json_files(&root, 0).into_iter().filter_map(|path| Some((path.display().to_string(), read_file(&path).ok()?))))
 }
 
 fn json_files(folder: &Path, depth: usize) -> Vec<PathBuf> {

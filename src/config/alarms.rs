@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Variables;
 use super::keys::{Key, Type, key};
 use super::settings::Settings;
 use super::yaml::Node;
+use super::{Variables, limits};
 use crate::model::{Place, Problem};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
@@ -166,6 +166,7 @@ pub(super) fn whole_span(node: &Node) -> Result<Duration, Problem> {
 pub(super) fn read(settings: &Settings<'_>, variables: &Variables) -> Result<Vec<AlarmSpec>, Problem> {
     let mut alarms: Vec<AlarmSpec> = Vec::new();
     for node in settings.node("alarms").map(Node::items).unwrap_or_default() {
+        node.within(limits::ALARMS, alarms.len() + 1)?;
         let alarm = read_one(node, settings, variables)?;
         if alarms.iter().any(|earlier| earlier.name == alarm.name) {
             return Err(node.problem(format!("alarm {} is listed twice", alarm.name), "give each alarm a name of its own"));

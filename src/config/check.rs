@@ -2,7 +2,10 @@
 
 use super::keys::{self, Key, Type};
 use super::yaml::{Node, Value};
-use crate::model::{Problem, did_you_mean};
+use crate::model::{Problem, clip, did_you_mean};
+
+/// More would only bury the first, and each unknown key costs a search.
+const MOST_ERRORS: usize = 50;
 
 #[derive(Debug, Default)]
 pub(super) struct Checked {
@@ -12,6 +15,9 @@ pub(super) struct Checked {
 
 impl Checked {
     pub fn mapping(&mut self, node: &Node, tables: &[&[Key]]) {
+        if self.errors.len() >= MOST_ERRORS {
+            return;
+        }
         let keys = || tables.iter().copied().flatten();
         let entries = node.entries().unwrap_or_else(|problem| {
             self.errors.push(problem);
@@ -19,6 +25,7 @@ impl Checked {
         });
         for entry in entries {
             match keys().find(|key| key.names().any(|name| name == entry.name)) {
+                _ if self.errors.len() >= MOST_ERRORS => return,
                 Some(key) if entry.name != key.name && node.get(key.name).is_some() => {
                     self.errors.push(entry.problem(
                         format!("`{}` is another name for `{}`, and both are given", entry.name, key.name),
@@ -26,8 +33,7 @@ impl Checked {
                     ));
                 }
                 Some(key) => self.value(entry, key.kind),
-                // A place to keep anchors.
-                None if entry.name.starts_with('_') || entry.name.starts_with("x-") => {}
+                None if entry.holds_anchors() => {}
                 None => self.errors.push(unknown_key(entry, keys().filter(|key| !matches!(key.kind, Type::Inert)))),
             }
         }
@@ -65,8 +71,11 @@ impl Checked {
     }
 
     fn entry(&mut self, entry: &Node) {
-        if let Value::Text(name) = &entry.value {
-            return self.errors.push(entry.problem(format!("`{name}` is not a step"), format!("write `- step: {name}`")));
+        if self.errors.len() >= MOST_ERRORS {
+            return;
+        } else if let Value::Text(name) = &entry.value {
+            let entry = Node { name: "this entry".to_owned(), ..entry.clone() };
+            return self.errors.push(entry.is_not("a step", format!("write `- step: {}`", clip(name, 80))));
         }
         let errors = self.errors.len();
         self.mapping(entry, &[keys::ENTRY, keys::STEP]);
@@ -74,7 +83,10 @@ impl Checked {
         if let Some(nested) = block.iter().find_map(|step| step.get("parallel")) {
             self.errors.push(nested.problem("a parallel block holds another", "list all of its steps in the outer block"));
         } else if block.is_empty() && entry.get("step").is_none() && errors == self.errors.len() {
-            self.errors.push(entry.problem("this entry has no `step` and no `parallel` steps", "add `step: NAME`"));
+            self.errors.push(match entry.entry("step") {
+                Some(name) => name.is_not("a name", "give one, and put quotes around \"null\", which YAML reads as no value"),
+                None => entry.problem("this entry has no `step` and no `parallel` steps", "add `step: NAME`"),
+            });
         }
     }
 }
@@ -90,5 +102,5 @@ fn unknown_key<'a>(entry: &Node, known: impl Iterator<Item = &'a Key>) -> Proble
     } else {
         did_you_mean(&entry.name, known.flat_map(Key::names))
     };
-    entry.problem(format!("unknown key `{}`", entry.name), help)
+    entry.problem(format!("unknown key `{}`", clip(&entry.name, 80)), help)
 }

@@ -6,11 +6,9 @@ use super::soa::Soa;
 use super::step::Draft;
 use super::targets::Scope;
 use super::yaml::{self, Node};
-use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, slack, targets};
+use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets};
 use crate::mark::{Group, is_ref_name};
 use crate::model::{Problem, Version, did_you_mean};
-
-const MOST_STEPS: usize = 1000;
 
 /// A deploy.yaml whose keys and values have been checked. The default is no file at all.
 #[derive(Debug, Default)]
@@ -31,7 +29,9 @@ impl Steps {
     pub fn named<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> Self {
         let mut only: Vec<String> = Vec::new();
         for text in names {
-            for name in yaml::split_words(text.as_ref()) {
+            // A text with no name in it, as from an unset shell variable, must not come to mean every step.
+            let is_blank = yaml::split_words(text.as_ref()).next().is_none();
+            for name in yaml::split_words(text.as_ref()).chain(is_blank.then_some("")) {
                 only.extend((!only.iter().any(|known| known == name)).then(|| name.to_owned()));
             }
         }
@@ -101,6 +101,11 @@ impl DeployFile {
         let named = self.root.get("service").map(|node| variables.render(node)).transpose()?;
         let service = request.service.clone().or(named.clone());
         if let Some(service) = &service {
+            self.root
+                .get("service")
+                .filter(|_| request.service.is_none())
+                .unwrap_or(&Node::default())
+                .within(limits::SERVICE_NAME, service.len())?;
             variables.set("service", service);
         }
         let prefix = match (&request.tag_prefix, self.root.get("tag_prefix"), service.as_ref().filter(|_| named.is_some())) {
@@ -118,7 +123,9 @@ impl DeployFile {
         }
 
         let mut stages = BTreeMap::<usize, Stage>::new();
-        for (listed, is_selected) in self.select(self.with_soa_groups(self.list(&variables, &request.steps)?, request), &request.steps)? {
+        let listed = self.with_soa_groups(self.list(&variables, &request.steps)?, request);
+        self.check_weight(&listed)?;
+        for (listed, is_selected) in self.select(listed, &request.steps)? {
             let settings = Settings {
                 overrides: &request.overrides,
                 layers: listed
@@ -138,16 +145,27 @@ impl DeployFile {
             stages.entry(listed.stage).or_insert(Stage { steps: Vec::new(), gated: false }).gated |= gated;
         }
         let production = self.root.get("production_deploy_group").map(|node| variables.render(node)).transpose()?;
-        // A group's name may hold spaces.
-        let names = |list: &Node| list.items().iter().map(|name| name.text().map(str::to_owned)).collect::<Result<Vec<_>, _>>();
-        let push_groups =
-            self.root.get("allowed_push_groups").map(names).transpose()?.or_else(|| request.soa.as_ref()?.default_push_groups.clone());
+        let push_groups = self
+            .root
+            .get("allowed_push_groups")
+            .map(group_names)
+            .transpose()?
+            .or_else(|| request.soa.as_ref()?.default_push_groups.clone());
         Ok(Plan {
             service,
             push_groups,
             production: production.map(|name| Group { prefix, name }),
             stages: without_empty(stages.into_values()),
         })
+    }
+
+    fn check_weight(&self, listed: &[Listed<'_>]) -> Result<(), Problem> {
+        let (shared, mut total) = (limits::weight(&self.root), 0);
+        for step in listed {
+            total += shared + step.layers.iter().copied().map(limits::weight).sum::<usize>();
+            step.layers.first().unwrap_or(&&self.root).within(limits::PIPELINE_BYTES, total)?;
+        }
+        Ok(())
     }
 
     /// A step whose name needs a variable is passed over when other steps are asked for by name.
@@ -160,20 +178,17 @@ impl DeployFile {
                 .collect());
         }
         let mut listed: Vec<Listed<'_>> = Vec::new();
-        let mut unnamed = None;
+        let (mut unnamed, mut count) = (None, 0);
         for (stage, entry) in self.root.get("pipeline").map(Node::items).unwrap_or_default().iter().enumerate() {
             let block = entry.get("parallel").map(Node::items).filter(|steps| !steps.is_empty());
             let block_name = block.and(entry.get("step")).map(Node::text).transpose()?;
             for step in block.unwrap_or(std::slice::from_ref(entry)) {
                 let Some(node) = step.get("step") else { continue };
+                count += 1;
+                node.within(limits::STEPS, count)?;
                 let Ok(name) = variables.render(node).map_err(|problem| unnamed.get_or_insert(problem)) else { continue };
                 if listed.iter().any(|earlier| earlier.name == name) && !super::step::is_build_step(&name) {
                     return Err(node.problem(format!("step {name} is listed twice"), "give each step a name of its own"));
-                }
-                if listed.len() == MOST_STEPS {
-                    return Err(
-                        node.problem(format!("the pipeline has more than {MOST_STEPS} steps"), "give a step several targets instead")
-                    );
                 }
                 listed.push(Listed { name, stage, block_name, layers: [step].into_iter().chain(block.map(|_| entry)).collect() });
             }
@@ -190,7 +205,7 @@ impl DeployFile {
         listed.retain(|step| !takes_all || used.contains(step.name.as_str()));
         for name in request.steps.only.iter().map(String::as_str).chain(used.into_iter().filter(|_| takes_all)) {
             if !listed.iter().any(|step| step.is_called(name)) {
-                listed.push(Listed { name: name.to_owned(), stage: MOST_STEPS, block_name: None, layers: Vec::new() });
+                listed.push(Listed { name: name.to_owned(), stage: limits::STEPS.most, block_name: None, layers: Vec::new() });
             }
         }
         listed
@@ -251,6 +266,15 @@ impl DeployFile {
         let slack = slack::read(&settings, &self.root, &request.authors)?;
         Draft { group, place, settings, variables, image, slack, soa, manner: request.manner, instances, is_asked_for }.finish(targets)
     }
+}
+
+/// A group's name may hold spaces, so only commas and line breaks part the names in one text.
+fn group_names(list: &Node) -> Result<Vec<String>, Problem> {
+    let names = match list.text() {
+        Ok(text) => text.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).collect(),
+        Err(_) => list.items().iter().map(Node::text).collect::<Result<Vec<_>, _>>()?,
+    };
+    Ok(names.into_iter().map(str::to_owned).collect())
 }
 
 fn without_empty(stages: impl Iterator<Item = Stage>) -> Vec<Stage> {

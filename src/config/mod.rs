@@ -5,6 +5,7 @@ pub mod app;
 mod check;
 mod deploy_file;
 pub mod keys;
+pub mod limits;
 pub mod manifests;
 mod paasta_alarms;
 mod plan;

@@ -3,6 +3,7 @@
 use super::alarms::{self, AlarmSpec, Bounds, SourceKind};
 use super::check::Checked;
 use super::keys::{Key, Type, inert, key};
+use super::limits;
 use super::settings::Settings;
 use super::yaml::Node;
 use crate::model::Problem;
@@ -34,6 +35,7 @@ pub(super) fn from_rollback_file(cluster: &str, root: &Node) -> Result<(Vec<Alar
     for kind in [SourceKind::Prometheus, SourceKind::SignalFx, SourceKind::Splunk] {
         let conditions = root.get("conditions").and_then(|conditions| conditions.get(kind.key())).map(Node::items).unwrap_or_default();
         for (number, node) in (1..).zip(conditions) {
+            node.within(limits::ALARMS, found.len() + 1)?;
             let query = node.get("query").ok_or_else(|| node.problem("this condition has no `query`", "add one that gives a number"))?;
             let alarm = AlarmSpec::new(format!("{cluster}/{}-{number}", kind.key()), kind).read(node, |key| root.get(key))?;
             if alarm.bounds == Bounds::default() {

@@ -52,9 +52,17 @@ pub(super) fn read(settings: &Settings<'_>, root: &Node, authors: &[String]) -> 
             wait: settings.is_on("notify_after_wait", usual)?,
         },
         pings_for_unhealthy_pods: settings.is_on("should_ping_for_unhealthy_pods", true)?,
-        authors: authors.to_vec(),
+        authors: authors.iter().flat_map(|text| people(text)).map(str::to_owned).collect(),
         operators: settings.node("operators").or(root.get("operators")).map(operators).transpose()?,
         approval_timeout: settings.get("approval_timeout", Node::duration)?.filter(|span| !span.is_zero()),
+    })
+}
+
+/// A name may hold spaces, so they part only addresses and member IDs.
+fn people(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', '\n']).map(str::trim).flat_map(|part| {
+        let is_list = part.split_whitespace().all(|word| is_member_id(word) || is_email(word));
+        if is_list { part.split_whitespace().collect() } else { vec![part] }
     })
 }
 

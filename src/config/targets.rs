@@ -1,5 +1,5 @@
-use super::Variables;
 use super::yaml::{Node, split_words};
+use super::{Variables, limits};
 use crate::model::{Problem, Selection, StatusRule, StatusRules, Target, WorkloadRef};
 
 /// A target given on the command line. A context or a namespace alone redirects the step's own targets.
@@ -32,7 +32,10 @@ impl TargetFlags {
             let Some(list) = node.get(key) else { return Ok(Vec::new()) };
             list.words()?.into_iter().map(|word| variables.fill(word).map_err(|problem| problem.at(list.place.as_ref()))).collect()
         };
-        let contexts = [words("context")?, words("contexts")?].concat();
+        let mut contexts = [words("context")?, words("contexts")?].concat();
+        if contexts.is_empty() && node.get("context").or(node.get("contexts")).is_some() {
+            contexts.push(String::new());
+        }
         Ok(Self {
             contexts,
             namespace: text("namespace")?,
@@ -53,12 +56,13 @@ impl TargetFlags {
             }
             _ => {}
         }
+        limits::WORKLOADS.check(self.workloads.iter().flat_map(|text| split_words(text)).count())?;
         let mut workloads =
             self.workloads.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse).collect::<Result<Vec<_>, _>>()?;
         workloads.sort();
         workloads.dedup();
         let kinds = self.kinds.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse_kind).collect::<Result<Vec<_>, _>>()?;
-        match (self.selector.clone().filter(|selector| !selector.trim().is_empty()), workloads.is_empty()) {
+        match (self.selector.as_deref().map(on_one_line).filter(|selector| !selector.is_empty()), workloads.is_empty()) {
             (Some(selector), true) => Ok(Selection::Labelled { selector, kinds }),
             (None, false) if kinds.is_empty() => Ok(Selection::Named { workloads }),
             (None, false) => Err(Problem::invalid("`kinds` goes with a selector, not with workloads", "remove it")),
@@ -67,6 +71,21 @@ impl TargetFlags {
                 Err(Problem::invalid("a target has no workloads and no selector", "add `workloads: [deployment/NAME]`, or a `selector`"))
             }
         }
+    }
+
+    /// `None` is the current context. An empty name, as from an unset variable, must not fall back to that cluster.
+    fn contexts(&self) -> Result<Vec<Option<String>>, Problem> {
+        let mut contexts = Vec::new();
+        for text in &self.contexts {
+            if split_words(text).next().is_none() {
+                return Err(Problem::invalid("the context is empty", "name one, or leave it out to use the kubeconfig's current one"));
+            }
+            for context in split_words(text).map(|context| Some(context.to_owned())) {
+                contexts.extend((!contexts.contains(&context)).then_some(context));
+                limits::CONTEXTS.check(contexts.len())?;
+            }
+        }
+        Ok(if contexts.is_empty() { vec![None] } else { contexts })
     }
 
     fn expand(&self, scope: Scope, rules: &StatusRules, node: Option<&Node>) -> Result<Vec<Target>, Problem> {
@@ -81,11 +100,7 @@ impl TargetFlags {
             .at(place));
         }
         let selection = self.selection(scope).map_err(|problem| problem.at(place))?;
-        let mut contexts: Vec<_> =
-            self.contexts.iter().flat_map(|text| split_words(text)).map(|context| Some(context.to_owned())).collect();
-        if contexts.is_empty() {
-            contexts.push(None);
-        }
+        let contexts = self.contexts().map_err(|problem| problem.at(place))?;
         let target = |context| Target {
             context,
             namespace: self.namespace.clone(),
@@ -117,14 +132,22 @@ pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variabl
             &StatusRules { ready_when: rules("ready_when")?, failed_when: rules("failed_when")? },
             Some(node),
         )?);
+        node.within(limits::TARGETS, targets.len())?;
     }
     Ok(targets)
+}
+
+/// A selector may have a requirement on each line.
+fn on_one_line(selector: &str) -> String {
+    selector.lines().map(|line| line.trim().trim_end_matches(',')).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(",")
 }
 
 fn status_rule(node: &Node, variables: &Variables) -> Result<StatusRule, Problem> {
     let path = node.get("path").ok_or_else(|| node.problem("this rule has no `path`", "add one, such as $.status.phase"))?;
     // kubectl writes the same path as {.status.phase}.
     let bare = path.text()?.trim_start_matches('{').trim_end_matches('}').trim_start_matches('$');
+    // The path's parser recurses, and backtracks at each level.
+    path.within(limits::PATH_BRACKETS, bare.matches(['[', '(']).count())?;
     let rooted = format!("${}{bare}", if bare.starts_with(['.', '[']) { "" } else { "." });
     let parsed = rooted
         .parse()

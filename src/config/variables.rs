@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use super::limits;
 use super::yaml::Node;
 use crate::model::{Problem, Version, did_you_mean};
 
@@ -67,7 +68,9 @@ impl Variables {
             text += before;
             text += &self.values.get(name).cloned().or(stand_in).ok_or_else(|| self.undefined(name))?;
             rest = after;
+            limits::VALUE_BYTES.check(text.len())?;
         }
+        limits::VALUE_BYTES.check(text.len() + rest.len())?;
         Ok(text + rest)
     }
 

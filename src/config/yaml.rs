@@ -5,12 +5,17 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 
+use super::limits;
 use crate::model::time::parse_duration;
 use crate::model::{Place, Problem, clip};
 
-pub const MOST_BYTES: usize = 4 << 20;
+/// What a web page or a word processor puts in place of a space, or between words.
+const NO_BREAK_SPACES: [char; 3] = ['\u{a0}', '\u{2007}', '\u{202f}'];
+const INVISIBLE: [char; 4] = ['\u{ad}', '\u{200b}', '\u{2060}', '\u{feff}'];
+const CURLY_QUOTES: [char; 5] = ['‘', '’', '“', '”', '„'];
 
 #[derive(Debug, Clone, Default)]
 pub struct Node {
@@ -32,12 +37,11 @@ pub enum Value {
 /// Reads UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Problem> {
     let at_line = |line: usize| Place { file: file.to_owned(), line: line as u64 };
-    if bytes.len() > MOST_BYTES {
-        return Err(Problem::invalid(format!("the file is larger than {} MiB", MOST_BYTES >> 20), "check that this is the right file")
-            .at(Some(&at_line(1))));
-    }
-    let utf16 =
-        |unit: fn([u8; 2]) -> u16| String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 1);
+    limits::FILE_BYTES.check(bytes.len()).map_err(|problem| problem.at(Some(&at_line(1))))?;
+    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (units, []) => String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 1),
+        _ => Err(1),
+    };
     let text = match bytes {
         [0xFF, 0xFE, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
         [0xFE, 0xFF, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
@@ -53,44 +57,99 @@ pub fn options() -> serde_saphyr::Options {
         strict_booleans: true,
         with_snippet: false,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-        // Many instances that merge one template are normal. The other budgets still stop an alias bomb.
-        budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false },
+        // The parser holds back only 32 comments in a row, and a block that is commented out has more.
+        emit_comments: false,
+        budget: serde_saphyr::budget! {
+            max_depth: limits::DEPTH.most,
+            max_documents: limits::DOCUMENTS.most,
+            max_nodes: limits::NODES.most,
+            max_total_scalar_bytes: limits::TEXT_BYTES.most,
+            max_anchors: limits::ALIASES.most,
+            max_aliases: limits::ALIASES.most,
+            max_merge_keys: limits::ALIASES.most,
+            // Many instances that merge one template are normal. The other budgets still stop an alias bomb.
+            enforce_alias_anchor_ratio: false,
+        },
     }
 }
 
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
     let text = decode(file, bytes)?;
+    let mut options = options();
+    // Otherwise `selector: !canary` would be an empty value with a tag, and `null` could not be a key.
+    (options.reject_unsupported_tags, options.null_as_string) = (true, true);
     let documents: Vec<Spanned<Raw>> =
-        serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| syntax_problem(file, &text, &error))?;
+        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| syntax_problem(file, &text, &error))?;
     let mut roots = documents.into_iter().map(|raw| build("the file", raw, None, &Source { file, text: &text }));
     let root = roots.next().unwrap_or_else(|| Node {
         name: "the file".to_owned(),
         place: Some(Place { file: file.to_owned(), line: 1 }),
         value: Value::Null,
     });
+    // Where unknown keys are allowed, as in soa-configs, such a key would be passed over in silence.
+    let is_pasted = |node: &Node| node.name.contains(NO_BREAK_SPACES) || is_disguised(&node.name);
+    if let Some((key, what)) = root.find(&is_pasted).and_then(|key| Some((key, pasted(&key.name)?))) {
+        return Err(key.problem(format!("the key `{}` holds {what}", clip(&key.name, 80)), RETYPE));
+    }
     match roots.next() {
         Some(second) => Err(second.problem("the file holds a second YAML document", "remove the `---` above it, or the document")),
         None => Ok(root),
     }
 }
 
+const RETYPE: &str = "type this line again, with plain spaces and straight quotes";
+
+/// Names what looks like YAML's spaces and quotes, and is not.
+fn pasted(text: &str) -> Option<&'static str> {
+    [(&NO_BREAK_SPACES[..], "a no-break space"), (&INVISIBLE, "an invisible character"), (&CURLY_QUOTES, "curly quotes")]
+        .into_iter()
+        .find_map(|(marks, what)| text.contains(marks).then_some(what))
+}
+
+/// Whether it only looks like a name or a value that something could match.
+fn is_disguised(text: &str) -> bool {
+    text.trim_start().starts_with(CURLY_QUOTES) || text.contains(INVISIBLE)
+}
+
+/// The limit that stopped the parser, if one did.
+pub fn limit_passed(error: &serde_saphyr::Error) -> Option<limits::Limit> {
+    if error.to_string().contains("recursion limit exceeded") {
+        return Some(limits::DEPTH);
+    }
+    Some(match error.budget_breach()? {
+        BudgetBreach::Depth { .. } => limits::DEPTH,
+        BudgetBreach::Documents { .. } => limits::DOCUMENTS,
+        BudgetBreach::Aliases { .. } | BudgetBreach::Anchors { .. } | BudgetBreach::MergeKeys { .. } => limits::ALIASES,
+        BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => limits::TEXT_BYTES,
+        _ => limits::NODES,
+    })
+}
+
 pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Problem {
-    let line = error.location().map_or(1, |location| location.line().max(1));
-    let written = text.lines().nth(line as usize - 1).unwrap_or_default();
+    let place = Place { file: file.to_owned(), line: error.location().map_or(1, |location| location.line().max(1)) };
+    if let Some(limit) = limit_passed(error) {
+        return limit.passed().at(Some(&place));
+    }
+    let line = |back: usize| (place.line as usize).checked_sub(back).and_then(|index| text.lines().nth(index)).unwrap_or_default();
+    let (written, above) = (line(1), line(2));
     let said = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let help = if error.budget_breach().is_some() {
-        "the file is nested too deeply, or its aliases expand to too much: simplify it"
-    } else if written.trim_start_matches(' ').starts_with('\t') {
-        "indent with spaces: YAML does not allow tabs there"
+    let help = if written.trim_start_matches(' ').starts_with('\t') {
+        "indent with spaces: YAML does not allow tabs there".to_owned()
     } else if said.contains("duplicate") {
-        "keep one of the two"
-    } else if written.contains(": {") || written.contains(['[', '{']) {
-        "close every bracket, and put quotes around a value that holds a {variable}"
+        "keep one of the two".to_owned()
+    } else if let Some(what) = pasted(written) {
+        format!("it holds {what}: {RETYPE}")
+    } else if let Some(what) = pasted(above) {
+        format!("the line above holds {what}: type it again")
+    } else if [": !", ": *", ": @", "- !", "- *", "- @"].iter().any(|start| written.contains(start)) {
+        "put quotes around a value that starts with ! or @, or with a * that is no alias".to_owned()
+    } else if written.contains(['[', '{']) {
+        "close every bracket, and put quotes around a value that holds a {variable}".to_owned()
     } else {
-        "check the indentation and the quotes on this line and the one above"
+        "check the indentation and the quotes on this line and the one above".to_owned()
     };
     let said = said.split(" at line ").next().unwrap_or_default();
-    Problem::invalid(format!("this is not valid YAML: {}", clip(said, 200)), help).at(Some(&Place { file: file.to_owned(), line }))
+    Problem::invalid(format!("this is not valid YAML: {}", clip(said, 200)), help).at(Some(&place))
 }
 
 enum Raw {
@@ -121,7 +180,7 @@ fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &Source<'
                 written.filter(|written| !written.is_empty() && !written.contains(['"', '\'', '\n', ' '])).map_or(parsed, str::to_owned),
             )
         }
-        Raw::List(items) => Value::List(items.into_iter().map(|item| build(name, item, None, source)).collect()),
+        Raw::List(items) => Value::List(items.into_iter().map(|item| build(&clip(name, 100), item, None, source)).collect()),
         Raw::Map(entries) => {
             Value::Map(entries.into_iter().map(|(key, value)| build(&key.value, value, Some(key.defined.line()), source)).collect())
         }
@@ -197,6 +256,10 @@ impl Node {
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "a mapping".to_owned(),
         };
+        let help = match &self.value {
+            Value::Text(text) if let Some(what) = pasted(text) => format!("it holds {what}: {RETYPE}"),
+            _ => help.into(),
+        };
         self.problem(format!("{} is {found}, and must be {what}", self.name), help)
     }
 
@@ -221,9 +284,22 @@ impl Node {
         }
     }
 
-    /// Whether it, or any node below it, passes the test.
+    /// Whether its key is one of those that are only a place to keep anchors.
+    pub fn holds_anchors(&self) -> bool {
+        self.name.starts_with('_') || self.name.starts_with("x-")
+    }
+
+    /// Itself, or the first node below it, that passes the test.
+    pub fn find(&self, test: &dyn Fn(&Self) -> bool) -> Option<&Self> {
+        match &self.value {
+            _ if test(self) => Some(self),
+            Value::List(nodes) | Value::Map(nodes) => nodes.iter().find_map(|node| node.find(test)),
+            _ => None,
+        }
+    }
+
     pub fn any(&self, test: &dyn Fn(&Self) -> bool) -> bool {
-        test(self) || matches!(&self.value, Value::List(nodes) | Value::Map(nodes) if nodes.iter().any(|node| node.any(test)))
+        self.find(test).is_some()
     }
 
     /// One item may stand for a list of one.
@@ -237,6 +313,7 @@ impl Node {
 
     pub fn text(&self) -> Result<&str, Problem> {
         match &self.value {
+            Value::Text(text) if is_disguised(text) => Err(self.is_not("a plain text", RETYPE)),
             Value::Text(text) => Ok(text.trim()),
             Value::Map(_) => Err(self.is_not("a text", "put quotes around a value that starts with a {variable}")),
             _ => Err(self.is_not("a text", "give one value")),
@@ -255,6 +332,10 @@ impl Node {
     pub fn words(&self) -> Result<Vec<&str>, Problem> {
         let texts = self.items().iter().map(Self::text).collect::<Result<Vec<_>, _>>()?;
         Ok(texts.into_iter().flat_map(split_words).collect())
+    }
+
+    pub fn within(&self, limit: limits::Limit, count: usize) -> Result<(), Problem> {
+        limit.check(count).map_err(|problem| problem.at(self.place.as_ref()))
     }
 
     fn read<T>(&self, what: &str, help: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Problem> {

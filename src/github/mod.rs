@@ -95,8 +95,9 @@ impl Reply {
         let number = |name| self.header(name)?.parse::<i64>().ok();
         let reset = number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
         let is_limit = self.status == StatusCode::TOO_MANY_REQUESTS || self.message().contains("rate limit");
-        let seconds =
-            number("retry-after").or(reset.map(|reset| reset + 1 - jiff::Timestamp::now().as_second())).or(is_limit.then_some(60))?;
+        let seconds = number("retry-after")
+            .or(reset.map(|reset| reset.saturating_sub(jiff::Timestamp::now().as_second() - 1)))
+            .or(is_limit.then_some(60))?;
         Some(Duration::from_secs(seconds.clamp(1, 3600) as u64))
     }
 }

@@ -11,9 +11,9 @@ pub use console::Console;
 pub use journal::Journal;
 pub use runner::Runner;
 
-/// An environment variable. An empty one counts as unset.
+/// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default could name another cluster.
 pub fn env(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn random_token() -> String {

@@ -152,5 +152,23 @@ mod tests {
             let mark = group(&name).deploy_tag(&Version { commit: commit(), image_version, digest }, Stamp::parse(&stamp).unwrap());
             prop_assert_eq!(group(&name).read_tag(&mark.ref_name(), &commit(), "deploy"), Some(mark));
         }
+
+        #[test]
+        fn no_group_reads_anothers_tag(name in "a[a1.-]{0,2}", more in "[a1.-]{1,2}|-20260101T000000(-deploy)?", build in proptest::option::of("[a1-]{1,3}")) {
+            let version = Version { commit: commit(), image_version: build, digest: None };
+            let (short, long) = (group(&name), group(&format!("{name}{more}")));
+            for (writer, reader) in [(&short, &long), (&long, &short)] {
+                prop_assert_eq!(reader.read_tag(&writer.deploy_tag(&version, Stamp::origin()).ref_name(), &commit(), "deploy"), None);
+                prop_assert_eq!(reader.read_record(&writer.record_ref(Record::Claim, &Stamp::origin())), None);
+            }
+        }
+
+        #[test]
+        fn any_tag_that_is_read_ends_in_its_time(middle in "[-+aé]{0,3}[0-9é]{7,8}T[0-9é]{5,6}|[-+a]{0,3}-[0-9]{8}T[0-9]{6}") {
+            if let Some(mark) = group("a").read_tag(&format!("refs/tags/paasta-a{middle}-deploy"), &commit(), "deploy") {
+                prop_assert!(middle.starts_with(['-', '+']) && middle.ends_with(&format!("-{}", mark.stamp)), "{}", middle);
+                prop_assert!(Stamp::next(jiff::Timestamp::UNIX_EPOCH, Some(&mark.stamp)).is_none_or(|next| next > mark.stamp));
+            }
+        }
     }
 }

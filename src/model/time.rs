@@ -79,5 +79,18 @@ mod tests {
             let span = Duration::from_secs(seconds);
             prop_assert_eq!(parse_duration(&format_duration(span)), Some(span));
         }
+
+        #[test]
+        fn units_add_up(parts in prop::array::uniform4(prop::option::of(0..40_u64)), gap in " ?") {
+            let given: Vec<_> = parts.into_iter().zip([('d', 86_400), ('H', 3600), ('m', 60), ('s', 1)]).filter_map(|(count, unit)| Some((count?, unit))).collect();
+            let text: String = given.iter().map(|(count, (unit, _))| format!("{count}{gap}{unit}{gap}")).collect();
+            let total = Duration::from_secs(given.iter().map(|(count, (_, size))| count * size).sum());
+            prop_assert_eq!(parse_duration(&text), Some(total).filter(|_| !given.is_empty() && total <= LONGEST));
+        }
+
+        #[test]
+        fn no_text_gives_more_than_the_longest(text in "([0-9]{0,25}[.]?[0-9]{0,2}[dhmsé e-]?){1,3}") {
+            prop_assert!(parse_duration(&text).is_none_or(|span| span <= LONGEST));
+        }
     }
 }

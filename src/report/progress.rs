@@ -13,7 +13,9 @@ pub fn pods(targets: &[TargetView]) -> (u32, u32) {
         let size = workload.desired.max(1);
         (if workload.verdict == Verdict::Ready { size } else { workload.ready.min(workload.desired) }, size)
     };
-    workloads(targets).map(|(_, workload)| weigh(workload)).fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1))
+    workloads(targets)
+        .map(|(_, workload)| weigh(workload))
+        .fold((0, 0), |sum, one| (one.0.saturating_add(sum.0), one.1.saturating_add(sum.1)))
 }
 
 fn workloads(targets: &[TargetView]) -> impl Iterator<Item = (&TargetView, &WorkloadView)> {

@@ -170,6 +170,15 @@ fn hostile() -> impl Strategy<Value = String> {
         "https://x.example",
         "\\",
         "%0A",
+        "'",
+        "\"",
+        "`",
+        "$HOME",
+        "*",
+        "&",
+        ",",
+        "é",
+        "<!channel>",
     ];
     prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..8).prop_map(|pieces| pieces.concat())
 }
@@ -190,5 +199,35 @@ proptest! {
         prop_assert_eq!(prose(&page).lines().count(), prose(&clean).lines().count());
         let markdown: String = prose(&page).lines().filter(|line| !line.starts_with("<details")).collect();
         prop_assert!(!prose(&page).contains("@org") && ["[a](", "https://", "```"].iter().all(|markup| !markdown.contains(markup)));
+    }
+
+    #[test]
+    fn the_runner_reads_an_annotation_back_as_it_was_meant(file in hostile(), message in hostile()) {
+        let place = Some(Place { file, line: 1 });
+        let command = annotation::Annotation { level: annotation::Level::Error, place, title: message.clone(), message: message.clone() }.command();
+        let (properties, data) = command.strip_prefix("::error ").unwrap().split_once("::").unwrap();
+        prop_assert_eq!(properties.split(',').map(|pair| pair.split('=').next().unwrap()).collect::<Vec<_>>(), ["file", "line", "title"]);
+        prop_assert_eq!(data.replace("%0A", "\n").replace("%25", "%"), text::log_lines(&message).join("\n"));
+    }
+
+    #[test]
+    fn slack_gets_no_mention_no_broken_entity_and_no_open_block(foreign in hostile(), most in 3..60_usize) {
+        let block = super::slack::code(&[foreign.clone(), foreign], most);
+        let inside = block.strip_prefix("```\n").unwrap().strip_suffix("\n```").unwrap();
+        prop_assert!(!inside.contains(['<', '>']) && !inside.contains("```") && inside.len() <= most, "{}", block);
+        prop_assert!(inside.split('&').skip(1).all(|rest| ["amp;", "lt;", "gt;"].iter().any(|name| rest.starts_with(name))), "{}", block);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(20))]
+
+    #[test]
+    fn a_shell_reads_each_word_back(words in prop::collection::vec(hostile(), 1..50)) {
+        let quoted: Vec<_> = words.iter().map(|word| text::shell(word)).collect();
+        let folder = tempfile::TempDir::new().unwrap();
+        let script = format!("printf '%s\\n' {}", quoted.join(" "));
+        let printed = std::process::Command::new("sh").args(["-c", &script]).current_dir(&folder).output().unwrap().stdout;
+        prop_assert_eq!(String::from_utf8(printed).unwrap(), words.iter().map(|word| text::one_line(word) + "\n").collect::<String>());
     }
 }

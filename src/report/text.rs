@@ -46,7 +46,7 @@ pub fn markdown(text: &str) -> String {
             // GitHub finds mentions and references after it has parsed the Markdown, so only a gap stops them.
             '@' | '#' => escaped.extend(['\\', c, '\u{200b}']),
             ':' if !line[index + 1..].starts_with(' ') => escaped += "\\:",
-            '.' if line[..index].to_ascii_lowercase().ends_with("www") => escaped += "\\.",
+            '.' if line.as_bytes()[..index].last_chunk::<3>().is_some_and(|last| last.eq_ignore_ascii_case(b"www")) => escaped += "\\.",
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '!' => escaped.extend(['\\', c]),
             c => escaped.push(c),
         }

@@ -10,6 +10,7 @@ mod credentials;
 mod errors;
 mod github;
 mod guards;
+mod input;
 mod kinds;
 mod manifests;
 mod marks;

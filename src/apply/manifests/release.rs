@@ -235,6 +235,7 @@ async fn from_files(writer: &Writer<'_>, want: &Want) -> Result<Vec<Manifest>, P
         } else {
             manifests.extend(source.manifests(&variables)?);
         }
+        crate::config::limits::OBJECTS.check(manifests.len()).map_err(|problem| problem.at(step.place.as_ref()))?;
     }
     if let Some(settings) = &step.app {
         let mut own = app::objects(writer.job, settings, want).await?;

@@ -9,6 +9,7 @@ use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+use super::limits;
 use super::settings::Settings;
 use super::yaml::{self, Node};
 use crate::model::{Place, Problem};
@@ -42,7 +43,9 @@ impl ManifestSettings {
         Ok(Self {
             paths,
             prune: settings.is_on("prune", true)?,
-            prune_also: prune_also.collect::<Result<_, _>>()?,
+            prune_also: prune_also
+                .collect::<Result<_, _>>()
+                .map_err(|problem| problem.at(settings.node("prune_also").and_then(|node| node.place.as_ref())))?,
             allow_protected_namespace: settings.is_on("allow_protected_namespace", false)?,
         })
     }
@@ -128,8 +131,9 @@ impl Source {
         let mut options = yaml::options();
         (options.strict_booleans, options.legacy_octal_numbers) = (false, true);
         let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
+            let problem = yaml::syntax_problem(&self.file, &text, &error);
             // The parser's own words could quote a Secret's value.
-            Problem { message: "this is not valid YAML".to_owned(), ..yaml::syntax_problem(&self.file, &text, &error) }
+            if yaml::limit_passed(&error).is_some() { problem } else { Problem { message: "this is not valid YAML".to_owned(), ..problem } }
         })?;
         let mut manifests = Vec::new();
         for Spanned { value, referenced, .. } in documents.into_iter().filter(|document| !document.value.is_null()) {
@@ -152,9 +156,16 @@ impl Source {
         templates.set_auto_escape_callback(|_| AutoEscape::None);
         templates.set_fuel(Some(FUEL));
         variables.iter().for_each(|(name, value)| templates.add_global(name.clone(), value.clone()));
-        templates.render_named_str(&self.file, &self.text, ()).map_err(|error| {
+        let mut output = std::io::Cursor::new(vec![0; limits::FILE_BYTES.most].into_boxed_slice());
+        let rendered = templates
+            .template_from_named_str(&self.file, &self.text)
+            .and_then(|template| template.render_captured_to((), &mut output).map(drop));
+        rendered.map(|()| String::from_utf8_lossy(&output.get_ref()[..output.position() as usize]).into_owned()).map_err(|error| {
             let known = variables.keys().filter(|name| !name.starts_with('_'));
             let (message, help) = match error.kind() {
+                ErrorKind::WriteFailure => {
+                    (format!("what the template writes is past the limit of {}", limits::FILE_BYTES), "check its loops".to_owned())
+                }
                 ErrorKind::UndefinedError => (
                     "this line uses a variable that has no value".to_owned(),
                     format!("pass --var NAME=VALUE, or use one of: {}", crate::model::some_of(known, 30)),
@@ -220,6 +231,12 @@ mod tests {
         for (file, text, says) in [
             ("a.j2", "a: 1\nb: {{ imag }}", "a.j2:2: this line uses a variable that has no value"),
             ("a.j2", "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "a.j2:1: the template fails"),
+            (
+                "a.j2",
+                "{% for a in range(99) %}{{ 'x' * 99999 }}{% endfor %}",
+                "a.j2:1: what the template writes is past the limit of 4 MiB",
+            ),
+            ("a.yaml", &("[".repeat(99) + &"]".repeat(99)), "a.yaml:1: this is past the limit of 64 levels"),
             ("a.yaml", "a: 1\n  b: 2", "a.yaml:2: this is not valid YAML"),
             ("a.yaml", "\njust text", "a.yaml:2: this object has no usable `apiVersion`"),
             ("a.yaml", "{apiVersion: v1, kind: Pod, metadata: {name: ../x}}", "a.yaml:1: this object has no usable `metadata.name`"),

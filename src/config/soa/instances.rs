@@ -1,10 +1,12 @@
 //! The instances in `<type>-<cluster>.yaml`.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::InstanceFile;
-use crate::config::Variables;
 use crate::config::yaml::Node;
+use crate::config::{Variables, limits};
 use crate::model::{Place, Problem, Target, WorkloadRef};
 
 const KUBERNETES: [&str; 2] = ["kubernetes", "eks"];
@@ -67,8 +69,8 @@ fn sanitise(name: &str) -> String {
     name.strip_prefix("--").map_or_else(|| name.clone(), |rest| format!("underscore-{rest}")).to_lowercase()
 }
 
-pub(super) fn read(service: &str, file: &InstanceFile, service_yaml: &Node) -> Result<Vec<Instance>, Problem> {
-    let mut instances = Vec::new();
+pub(super) fn read(service: &str, file: &InstanceFile, service_yaml: &Node, instances: &mut Vec<Instance>) -> Result<(), Problem> {
+    let autotuned: BTreeMap<&str, &Node> = file.autotuned.entries()?.iter().map(|entry| (entry.name.as_str(), entry)).collect();
     for entry in file.content.entries()?.iter().filter(|entry| !entry.name.starts_with('_')) {
         entry.entries()?;
         // Each action of a Tron job is an instance, and inherits from its job.
@@ -77,11 +79,12 @@ pub(super) fn read(service: &str, file: &InstanceFile, service_yaml: &Node) -> R
             actions.iter().map(|action| (format!("{}.{}", entry.name, action.name), action)).collect()
         });
         for (name, own) in named {
-            let layers: Vec<&Node> = [own, entry].into_iter().chain(file.autotuned.get(&name)).chain([service_yaml]).collect();
+            own.within(limits::INSTANCES, instances.len() + 1)?;
+            let layers: Vec<&Node> = [own, entry].into_iter().chain(autotuned.get(name.as_str()).copied()).chain([service_yaml]).collect();
             instances.push(instance(service, &file.name, name, &layers)?);
         }
     }
-    Ok(instances)
+    Ok(())
 }
 
 fn instance(service: &str, file: &FileName, name: String, layers: &[&Node]) -> Result<Instance, Problem> {
@@ -92,6 +95,7 @@ fn instance(service: &str, file: &FileName, name: String, layers: &[&Node]) -> R
         .into_iter()
         .for_each(|(fact, value)| facts.set(fact, value));
     let interpolate = |node: &Node| {
+        node.text()?;
         facts.render(node).map_err(|problem| Problem { help: "use {cluster}, {instance} or {service}".to_owned(), ..problem })
     };
     let group = setting("deploy_group").map(interpolate).transpose()?.unwrap_or_else(|| format!("{}.{name}", file.cluster));

@@ -48,7 +48,7 @@ impl Soa {
         });
         let mut instances = Vec::new();
         for file in files {
-            instances.extend(instances::read(service, file, service_yaml)?);
+            instances::read(service, file, service_yaml, &mut instances)?;
         }
         Ok(Self {
             service: service.to_owned(),
@@ -106,6 +106,10 @@ impl Soa {
                 });
             if let Selection::Named { workloads } = &mut target.selection {
                 workloads.extend(instance.workload.clone());
+            }
+        }
+        for target in targets.values_mut() {
+            if let Selection::Named { workloads } = &mut target.selection {
                 workloads.sort_by(WorkloadRef::cmp);
                 workloads.dedup();
             }

@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::json;
 
 use super::FileName;
-use crate::config::yaml::{Node, Value};
+use crate::config::yaml::{self, Node, Value};
+use crate::model::{Place, Problem};
+
+const HELP: &str = "mend it, or set PAASTA_SYSTEM_CONFIG_DIR";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -26,6 +30,32 @@ pub struct SystemConfig {
 }
 
 impl SystemConfig {
+    /// From each file's name and bytes. Later files replace the keys of earlier ones.
+    pub fn parse(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<Self, Problem> {
+        // The parser's own message could quote a password.
+        let broken = |message: String, place: &Place| Problem::invalid(message, HELP).at(Some(place));
+        let mut merged = serde_json::Map::new();
+        let mut faults = BTreeMap::new();
+        for (file, bytes) in files {
+            let text = yaml::decode(&file, &bytes)?;
+            let at = |line: usize| Place { file: file.clone(), line: line.max(1) as u64 };
+            let keys: serde_json::Map<_, _> =
+                serde_json::from_str(&text).map_err(|error| broken("this is not a valid JSON object".to_owned(), &at(error.line())))?;
+            for (key, value) in keys {
+                let line = || text.lines().position(|line| line.contains(&format!("\"{key}\""))).map_or(1, |index| index + 1);
+                let is_wrong = !value.is_null() && Self::deserialize(json!({&key: value})).is_err();
+                faults.insert(key.clone(), is_wrong.then(|| broken(format!("`{key}` has a value of the wrong type"), &at(line()))));
+                merged.insert(key, value);
+            }
+        }
+        merged.retain(|_, value| !value.is_null());
+        match faults.into_values().flatten().next() {
+            Some(problem) => Err(problem),
+            None => Self::deserialize(serde_json::Value::Object(merged))
+                .map_err(|_| Problem::invalid("PaaSTA's system configuration is not valid", HELP)),
+        }
+    }
+
     /// With no list of clusters, every file names one.
     pub fn knows(&self, cluster: &str) -> bool {
         self.clusters.as_ref().is_none_or(|clusters| clusters.iter().any(|known| known == cluster))
