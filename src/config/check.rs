@@ -5,7 +5,7 @@ use super::yaml::{Node, Value};
 use crate::model::{Problem, clip, did_you_mean};
 
 /// More would only bury the first, and each unknown key costs a search.
-const MOST_ERRORS: usize = 50;
+const MOST_ERRORS: usize = 200;
 
 #[derive(Debug, Default)]
 pub(super) struct Checked {

@@ -225,7 +225,7 @@ fn an_image_that_is_the_same_for_every_commit_is_refused() {
 #[test]
 fn a_flood_of_faults_is_cut_short() {
     let flood: String = (0..5000).map(|n| format!("key{n}: 1\n")).collect();
-    assert_eq!(DeployFile::parse("deploy.yaml", flood.as_bytes()).unwrap_err().len(), 50);
+    assert_eq!(DeployFile::parse("deploy.yaml", flood.as_bytes()).unwrap_err().len(), 200);
 }
 
 #[test]
