@@ -7,7 +7,7 @@ branding:
 # Each input is the flag of the same name. Defaults live in mfd, so that deploy.yaml can override them.
 inputs:
   command:
-    description: "What to run: deploy (the default), wait, mark, rollback, hold, unhold, promote, plan, validate, status, history and others"
+    description: "What to run: deploy (the default), wait, mark, rollback, run, hold, unhold, promote, plan, validate, status, history and others"
   step:
     description: Only this step, or this parallel block; several may be listed
   from:
@@ -108,6 +108,22 @@ inputs:
     description: The GitHub environment of that Deployment
   environment-url:
     description: Where the deployed service can be reached
+  template:
+    description: "For run: the PodTemplate or the workload to take the pod from, as KIND/NAME"
+  container:
+    description: "For run: the container that runs the task"
+  script:
+    description: "For run: the command as a script, for the image's sh -e"
+  argv:
+    description: "For run: the command as one word a line, with no shell"
+  keep-entrypoint:
+    description: "For run: pass the command to the container's entrypoint, and not in place of it"
+  env:
+    description: "For run: variables for the task, as one NAME=VALUE a line; NAME alone passes the step's own"
+  label:
+    description: "For run: labels for the pod, as one KEY=VALUE a line"
+  stdin:
+    description: "For run: a file to send to the task's standard input"
   result-file:
     description: Write the result as JSON to this file
   audit-log:
@@ -207,6 +223,8 @@ outputs:
     description: The first step behind a manual gate
   digest:
     description: The digest of the image that promote copied
+  exit-code:
+    description: "For run: the exit code of the task's container"
   result:
     description: The whole result, as JSON
 

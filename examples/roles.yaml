@@ -71,6 +71,30 @@ rules:
     resources: [pods/log]
     verbs: [get]
 ---
+# Whoever may create pods can use every Secret and service account of the namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mfd-run
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch]
+  # Only for stdin.
+  - apiGroups: [""]
+    resources: [pods/attach]
+    verbs: [get, create]
+  # The templates.
+  - apiGroups: ["", apps, batch, argoproj.io]
+    resources: [podtemplates, deployments, statefulsets, daemonsets, jobs, cronjobs, rollouts]
+    verbs: [get]
+---
 # For DaemonSets only, with a ClusterRoleBinding: lets mfd excuse nodes that join late or go down.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

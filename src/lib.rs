@@ -31,6 +31,7 @@ mod guard;
 mod job;
 mod pipeline;
 mod session;
+mod task;
 
 // Entry.
 mod cli;

@@ -8,8 +8,8 @@ use crate::config::yaml::{Node, split_words};
 use crate::model::{Problem, did_you_mean};
 
 const DEFAULT_COMMAND: &str = "deploy";
-/// A list whose items may hold spaces and commas.
-const ONE_PER_LINE: &str = "var";
+/// Lists whose items may hold spaces and commas.
+const ONE_PER_LINE: [&str; 4] = ["var", "argv", "env", "label"];
 
 /// By flag name. An empty input counts as unset.
 pub fn from_env() -> Result<BTreeMap<String, String>, Problem> {
@@ -57,7 +57,7 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
         };
         match arg.get_action() {
             ArgAction::SetTrue | ArgAction::Count => words.extend(switch()?.then(|| format!("--{input}"))),
-            ArgAction::Append if input == ONE_PER_LINE => {
+            ArgAction::Append if ONE_PER_LINE.contains(&input.as_str()) => {
                 words.extend(value.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("--{input}={line}")));
             }
             // An author's name may hold spaces, and a list of nothing but commas must not count as unset.

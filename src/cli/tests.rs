@@ -84,7 +84,7 @@ fn tabled(pages: &[&str]) -> BTreeSet<String> {
 
 #[test]
 fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_else() {
-    let documented = tabled(&["configuration", "commands", "alarms", "slack", "manifests", "apps", "promote"]);
+    let documented = tabled(&["configuration", "commands", "alarms", "slack", "manifests", "apps", "promote", "run"]);
     let cli: &'static clap::Command = Box::leak(Box::new(Cli::command()));
     let keys = [keys::TOP, keys::ENTRY, keys::STEP].into_iter().flat_map(key_names);
     let words = keys.chain(Outcome::ALL.map(Outcome::code)).chain(cli.get_subcommands().map(clap::Command::get_name));

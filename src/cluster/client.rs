@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{Method, header};
+use http::{Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::client::{AuthError, Body};
@@ -140,6 +140,8 @@ impl Cluster {
         let mut config = lock(&self.config).clone();
         // kube's own retries can take minutes, unseen.
         config.default_retry = false;
+        // A task may leave its input unread for any time. Every other write has mfd's own deadline.
+        config.write_timeout = None;
         config.headers.push((header::USER_AGENT, header::HeaderValue::from_static(net::USER_AGENT)));
         let built =
             timeout(2 * LATER_DEADLINE, tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(ApiError::from))).await;
@@ -165,11 +167,12 @@ impl Cluster {
         self.reconnect().await;
     }
 
-    async fn send_once(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+    async fn send_once(&self, call: &Call<'_>, deadline: Duration) -> Result<Response<Body>, ApiError> {
         let mut request = http::Request::builder().method(&call.method).uri(call.path).header(header::ACCEPT, call.accept);
         if let Some(identity) = &self.identity {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", identity.token().await?.expose()));
         }
+        request = call.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         if call.body.is_some() {
             request = request.header(header::CONTENT_TYPE, call.content_type);
         }
@@ -183,14 +186,18 @@ impl Cluster {
         {
             *lock(&self.skew) = date.duration_since(Timestamp::now());
         }
-        if parts.status.is_success() {
-            return Ok(body);
+        if parts.status.is_success() || parts.status == StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(Response::from_parts(parts, body));
         }
         Err(ApiError::from_status(parts.status.as_u16(), &self.within(deadline, body.collect()).await?.to_bytes()))
     }
 
     /// Returns once the headers have come.
     pub(super) async fn open(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+        self.respond(call, deadline).await.map(Response::into_body)
+    }
+
+    pub(super) async fn respond(&self, call: &Call<'_>, deadline: Duration) -> Result<Response<Body>, ApiError> {
         match self.send_once(call, deadline).await {
             Err(error) if error.is(401) => {
                 self.renew_credentials().await;
@@ -238,11 +245,12 @@ pub struct Call<'a> {
     pub accept: &'a str,
     pub content_type: &'a str,
     pub body: Option<&'a Value>,
+    pub headers: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> Call<'a> {
     pub fn get(path: &'a str) -> Self {
-        Self { method: Method::GET, path, accept: "application/json, */*", content_type: "application/json", body: None }
+        Self { method: Method::GET, path, accept: "application/json, */*", content_type: "application/json", body: None, headers: &[] }
     }
 
     pub fn with_body(method: Method, path: &'a str, content_type: &'a str, body: &'a Value) -> Self {

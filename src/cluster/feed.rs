@@ -122,8 +122,8 @@ impl Feed {
 
     fn query(&self) -> String {
         let labels = self.source.labels().map(|labels| format!("labelSelector={}&", encode(labels)));
-        let name = self.source.name().map(|name| format!("fieldSelector=metadata.name%3D{name}&"));
-        format!("{}?{}{}", self.path(), labels.unwrap_or_default(), name.unwrap_or_default())
+        let fields = self.source.fields().map(|fields| format!("fieldSelector={}&", encode(&fields)));
+        format!("{}?{}{}", self.path(), labels.unwrap_or_default(), fields.unwrap_or_default())
     }
 
     async fn list(&self, deadline: Duration) -> Result<(Vec<Object>, String), ApiError> {

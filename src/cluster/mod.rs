@@ -1,11 +1,14 @@
 //! Kubernetes: the one factory for clients, and what mfd reads through them.
 
+pub mod attach;
 mod client;
 mod discovery;
 pub mod evidence;
 mod feed;
 mod identity;
 mod kubeconfig;
+pub mod log;
+mod pod_watch;
 mod site;
 mod watch;
 
@@ -15,6 +18,7 @@ use std::sync::{Arc, Mutex};
 pub use client::{ApiError, Call, Cluster};
 pub use identity::IdentityFlags;
 pub use kubeconfig::Access;
+pub use pod_watch::{PodWatch, Sighting};
 pub use site::Site;
 pub use watch::{Patience, Watches};
 

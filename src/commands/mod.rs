@@ -15,6 +15,7 @@ mod promote;
 mod restart;
 mod rollback;
 mod rollback_status;
+mod run;
 mod soa_dir;
 mod status;
 mod validate;
@@ -45,6 +46,8 @@ pub enum Command {
     Rollback(rollback::Rollback),
     /// Restart workloads pod by pod, and wait until the new pods are serving
     Restart(restart::Restart),
+    /// Run a one-off task in a pod, and exit with its code
+    Run(run::RunTask),
     /// Stop deploys to a group
     Hold(hold::PutHold),
     /// Allow deploys to a group again
@@ -91,6 +94,7 @@ pub enum Work {
         order: Box<Order>,
         pause_ok: bool,
     },
+    Task(Box<crate::task::Task>),
     /// It has printed its answer. This is the same for programs.
     Answered(serde_json::Value),
     /// It has printed its answer, which is a no.
@@ -124,6 +128,7 @@ impl Command {
                 | Self::History(_)
                 | Self::Plan(_)
                 | Self::Promote(_)
+                | Self::Run(_)
                 | Self::Schema
         )
     }
@@ -135,6 +140,7 @@ impl Command {
             Self::WaitForDeployment(command) => command.prepare(session).await,
             Self::Rollback(command) => command.prepare(session).await,
             Self::Restart(command) => command.prepare(session).await,
+            Self::Run(command) => command.prepare(session).await,
             Self::Hold(command) => command.run(session).await,
             Self::Unhold(command) => command.run(session).await,
             Self::Promote(command) => command.run(session).await,
@@ -163,6 +169,9 @@ fn answer_in_json(session: &Session, answer: serde_json::Value) -> Work {
 const UNFINISHED: &str = "unfinished";
 
 pub async fn run(session: &Session, command: Command, phase: Phase, result_file: Option<&Path>) -> u8 {
+    if phase == Phase::Post && matches!(command, Command::Run(_)) {
+        return run::clean_up(session).await;
+    }
     if phase == Phase::Post && session.journal.read(UNFINISHED, "") != Some(true) {
         return 0;
     }
@@ -177,6 +186,7 @@ pub async fn run(session: &Session, command: Command, phase: Phase, result_file:
     let (report, pause_ok) = match work {
         Ok(Work::Answered(answer)) => return deliver::answer(session, &answer, result_file, 0),
         Ok(Work::Declined(answer)) => return deliver::answer(session, &answer, result_file, 1),
+        Ok(Work::Task(task)) => return run::carry_out(session, *task, result_file).await,
         Ok(Work::Run { order, .. }) if phase == Phase::Post => (pipeline::resume(session, &order).await, false),
         Ok(Work::Run { order, pause_ok }) => {
             drop(session.journal.write(UNFINISHED, "", &true));

@@ -15,6 +15,7 @@ mod slack;
 pub mod soa;
 mod step;
 mod targets;
+pub mod task;
 mod variables;
 pub mod yaml;
 
@@ -26,5 +27,5 @@ pub use deploy_file::{DeployFile, Request, Steps};
 pub use plan::{Apply, Plan, Recovery, Stage, Step};
 pub use settings::Overrides;
 pub use step::Manner;
-pub use targets::TargetFlags;
+pub use targets::{TargetFlags, check_namespace};
 pub use variables::Variables;

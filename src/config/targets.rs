@@ -90,15 +90,7 @@ impl TargetFlags {
 
     fn expand(&self, scope: Scope, rules: &StatusRules, node: Option<&Node>) -> Result<Vec<Target>, Problem> {
         let place = node.and_then(|node| node.place.as_ref());
-        if let Some(namespace) =
-            self.namespace.as_ref().filter(|name| !Target::is_object_name(name) || name.len() > 63 || name.contains('.'))
-        {
-            return Err(Problem::invalid(
-                format!("`{namespace}` is not a namespace's name"),
-                "use up to 63 lower-case letters, digits and `-`",
-            )
-            .at(place));
-        }
+        self.namespace.as_deref().map_or(Ok(()), check_namespace).map_err(|problem| problem.at(place))?;
         let selection = self.selection(scope).map_err(|problem| problem.at(place))?;
         let contexts = self.contexts().map_err(|problem| problem.at(place))?;
         let target = |context| Target {
@@ -154,4 +146,11 @@ fn status_rule(node: &Node, variables: &Variables) -> Result<StatusRule, Problem
         .map_err(|error| path.is_not("a JSONPath", format!("{error}; write it as $.status.conditions[?(@.type == 'Ready')].status")))?;
     let text = |key| node.get(key).map(|value| variables.render(value)).transpose();
     Ok(StatusRule { path: parsed, equals: text("equals")?, contains: text("contains")? })
+}
+
+pub fn check_namespace(name: &str) -> Result<(), Problem> {
+    if !Target::is_object_name(name) || name.len() > 63 || name.contains('.') {
+        return Err(Problem::invalid(format!("`{name}` is not a namespace's name"), "use up to 63 lower-case letters, digits and `-`"));
+    }
+    Ok(())
 }

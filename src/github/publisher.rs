@@ -263,7 +263,7 @@ impl Page {
 /// `neutral` and `skipped` satisfy a required check, so only what the run also passes gets them.
 fn conclusion(outcome: Outcome, is_ignored: bool) -> &'static str {
     match outcome {
-        Outcome::Deployed | Outcome::Marked => "success",
+        Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => "success",
         Outcome::Skipped => "skipped",
         _ if is_ignored => "neutral",
         Outcome::Superseded | Outcome::Cancelled | Outcome::Paused => "cancelled",
@@ -274,7 +274,7 @@ fn conclusion(outcome: Outcome, is_ignored: bool) -> &'static str {
 
 fn state(outcome: Outcome) -> &'static str {
     match outcome {
-        Outcome::Deployed | Outcome::Marked => "success",
+        Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => "success",
         Outcome::Superseded => "inactive",
         Outcome::Failed | Outcome::TimedOut | Outcome::RolledBack | Outcome::RollbackFailed => "failure",
         _ => "error",

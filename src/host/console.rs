@@ -1,6 +1,7 @@
 //! The one writer of standard output and standard error. Every line passes the masks, and stays text.
 
 use std::io::{IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
@@ -95,12 +96,29 @@ impl Console {
         self.write(data.trim_end(), false);
     }
 
+    pub fn in_workflow(&self) -> bool {
+        self.0.in_workflow
+    }
+
+    /// Whether a runner could be reading standard output. It reads a pipe, so a script's `>file` is safe from it.
+    pub fn output_may_reach_runner(&self) -> bool {
+        let output = std::io::stdout().as_fd().try_clone_to_owned().and_then(|output| std::fs::File::from(output).metadata());
+        self.0.in_workflow && (super::Runner::is_own_step() || !output.is_ok_and(|output| output.is_file()))
+    }
+
+    /// A task's own bytes, past the masks. Only for an output that no runner reads.
+    pub fn pass_through(&self, bytes: &[u8]) -> std::io::Result<()> {
+        let mut output = std::io::stdout().lock();
+        output.write_all(bytes)?;
+        output.flush()
+    }
+
     pub fn block(&self, outcome: Outcome, block: &str) {
         let block = self.clean(block);
         let colour = match outcome {
             _ if self.0.bars.is_none() || env("NO_COLOR").is_some() => None,
             Outcome::Skipped => None,
-            Outcome::Deployed | Outcome::Marked => Some(32),
+            Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => Some(32),
             Outcome::Paused => Some(33),
             _ => Some(31),
         };

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     Skipped,
+    Succeeded,
     Deployed,
     Marked,
     Paused,
@@ -24,8 +25,9 @@ pub enum Outcome {
 
 impl Outcome {
     #[cfg(test)]
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Skipped,
+        Self::Succeeded,
         Self::Deployed,
         Self::Marked,
         Self::Paused,
@@ -44,6 +46,7 @@ impl Outcome {
     pub fn code(self) -> &'static str {
         match self {
             Self::Skipped => "skipped",
+            Self::Succeeded => "succeeded",
             Self::Deployed => "deployed",
             Self::Marked => "marked",
             Self::Paused => "paused",
@@ -62,7 +65,7 @@ impl Outcome {
 
     pub fn exit_code(self) -> u8 {
         match self {
-            Self::Skipped | Self::Deployed | Self::Marked => 0,
+            Self::Skipped | Self::Succeeded | Self::Deployed | Self::Marked => 0,
             Self::Invalid | Self::Unknown => 2,
             Self::Paused => 3,
             _ => 1,

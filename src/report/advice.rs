@@ -23,7 +23,11 @@ fn command<'a>(purpose: &'static str, words: impl IntoIterator<Item = &'a str>) 
 }
 
 fn kubectl(purpose: &'static str, target: &TargetView, words: &[&str]) -> Suggestion {
-    command(purpose, ["kubectl", "--context", &target.context, "-n", &target.namespace].into_iter().chain(words.iter().copied()))
+    kubectl_in(purpose, &target.context, &target.namespace, words)
+}
+
+pub fn kubectl_in(purpose: &'static str, context: &str, namespace: &str, words: &[&str]) -> Suggestion {
+    command(purpose, ["kubectl", "--context", context, "-n", namespace].into_iter().chain(words.iter().copied()))
 }
 
 fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {

@@ -68,6 +68,21 @@ pub struct StepReport {
     /// What a dry run would change, line by line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub diff: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<TaskReport>,
+}
+
+/// What only `mfd run` has to tell.
+#[derive(Debug, Clone, Serialize)]
+pub struct TaskReport {
+    pub context: String,
+    pub namespace: String,
+    pub pod: String,
+    pub container: String,
+    /// Absent unless the container was seen to end.
+    pub exit_code: Option<i32>,
+    pub output_is_whole: bool,
+    pub pod_is_deleted: bool,
 }
 
 /// The last good version when the step began.
@@ -127,6 +142,7 @@ impl StepReport {
             timeline: Vec::new(),
             changes: Changes::default(),
             diff: Vec::new(),
+            task: None,
         }
     }
 
@@ -165,8 +181,15 @@ impl Report {
         self.problems.iter().find_map(|problem| problem.cause).or_else(|| self.deciding_step()?.cause)
     }
 
+    pub fn task_exit_code(&self) -> Option<i32> {
+        self.deciding_step()?.task.as_ref()?.exit_code
+    }
+
     /// `shop 9f3c2ab to prod`
     pub fn subject(&self, step: &StepReport) -> String {
+        if let Some(task) = &step.task {
+            return format!("pod/{}", task.pod);
+        }
         let what = [self.service.as_deref().unwrap_or_default(), &step.version].join(" ");
         match (what.trim(), step.place.is_some() || step.step != "wait") {
             ("", _) => step.step.clone(),
@@ -182,7 +205,7 @@ impl Report {
         })
     }
 
-    pub fn outputs(&self, hide: impl Fn(serde_json::Value) -> serde_json::Value) -> [(&'static str, String); 7] {
+    pub fn outputs(&self, hide: impl Fn(serde_json::Value) -> serde_json::Value) -> [(&'static str, String); 8] {
         let ran = || self.steps.iter().filter(|step| step.tag.is_some() || step.previous.is_some());
         let step = self.deciding_step().filter(|step| step.outcome.is_failure()).or_else(|| ran().next_back());
         let previous = step.and_then(|step| step.previous.as_ref());
@@ -194,6 +217,7 @@ impl Report {
             ("previous-commit", text(previous.and_then(|previous| previous.commit.as_ref()).map(Commit::as_str))),
             ("previous-image", text(previous.and_then(|previous| previous.image.as_ref()).map(Image::as_str))),
             ("next-step", text(self.next_step.as_deref())),
+            ("exit-code", self.task_exit_code().map(|code| code.to_string()).unwrap_or_default()),
             ("result", hide(self.json_for_output()).to_string()),
         ]
     }

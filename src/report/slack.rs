@@ -87,7 +87,7 @@ impl Card {
 fn emoji(outcome: Option<Outcome>) -> &'static str {
     match outcome {
         None => ":hourglass_flowing_sand:",
-        Some(Outcome::Deployed | Outcome::Marked | Outcome::Skipped) => ":white_check_mark:",
+        Some(Outcome::Succeeded | Outcome::Deployed | Outcome::Marked | Outcome::Skipped) => ":white_check_mark:",
         Some(Outcome::Paused) => ":double_vertical_bar:",
         Some(Outcome::RolledBack) => ":rewind:",
         Some(Outcome::Superseded | Outcome::Cancelled) => ":black_square_for_stop:",

@@ -13,7 +13,7 @@ const MOST_ROWS: usize = 30;
 
 fn sign(outcome: Outcome) -> &'static str {
     match outcome {
-        Outcome::Deployed | Outcome::Marked => "✅",
+        Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => "✅",
         Outcome::Skipped => "⏭️",
         Outcome::Paused => "⏸️",
         Outcome::RolledBack => "↩️",

@@ -12,6 +12,7 @@ mod pod_trouble;
 mod reading;
 mod scope;
 mod shelf;
+pub mod task;
 mod tracker;
 
 #[cfg(test)]

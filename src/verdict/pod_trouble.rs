@@ -61,11 +61,11 @@ pub(super) fn is_being_set_up(pod: &Pod) -> bool {
     containers.peek().is_some() && containers.all(|container| container.status.state.waiting.as_deref().is_some_and(is_creating))
 }
 
-fn name(container: Running<'_>) -> String {
+pub(super) fn name(container: Running<'_>) -> String {
     format!("{}container {}", if container.is_init { "init " } else { "" }, container.spec.name)
 }
 
-fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
+pub(super) fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
     let waiting = container.status.state.waiting.as_ref()?;
     let fatal_if = |fatal| if fatal { Gravity::Fatal } else { Gravity::Passing };
     let says = |message: &str| format!("{} cannot start: {message}", name(container));
@@ -93,7 +93,7 @@ fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
     })
 }
 
-fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes: u32) -> Option<Trouble> {
+pub(super) fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes: u32) -> Option<Trouble> {
     let status = container.status;
     let crashes = memory.crashes_of(&container.spec.name);
     let is_down = container.crashes() > status.restart_count;
@@ -127,7 +127,7 @@ fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes:
     Some(Trouble::new(cause, gravity, detail).with_log(pod, container, status.state.running.is_some()))
 }
 
-fn meaning(exit_code: i32) -> &'static str {
+pub(super) fn meaning(exit_code: i32) -> &'static str {
     match exit_code {
         0 => ", and should keep running",
         126 => " (not executable)",
@@ -156,13 +156,13 @@ pub(super) fn ended_by_its_node(pod: &Pod) -> Option<Trouble> {
     Some(Trouble::new(Cause::NotReady, Gravity::Passing, format!("the node ended the pod ({}): {}", status.reason, status.message.trim())))
 }
 
-fn unscheduled(pod: &Pod) -> Option<Trouble> {
+pub(super) fn unscheduled(pod: &Pod) -> Option<Trouble> {
     let condition = pod.status.conditions.when_false("PodScheduled")?;
     let reason = condition.message.split(" preemption:").next().unwrap_or_default();
     Some(Trouble::new(Cause::Unschedulable, Gravity::Passing, format!("no node takes the pod: {reason}")))
 }
 
-fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<Trouble> {
+pub(super) fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<Trouble> {
     // Pulling begins only after the volumes are mounted, so it outdates their failures.
     if !is_being_set_up(pod) || around.last_event(&pod.metadata.uid, &["Pulling", "Pulled"]).is_some() {
         return None;
@@ -180,7 +180,7 @@ fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<Trouble> {
     })
 }
 
-fn not_ready(pod: &Pod) -> Option<Trouble> {
+pub(super) fn not_ready(pod: &Pod) -> Option<Trouble> {
     let passing = |detail: String| Trouble::new(Cause::NotReady, Gravity::Passing, detail);
     if let Some(container) = pod.containers().find(|container| container.status.state.running.is_some() && !container.status.ready) {
         let state = match &container.spec.readiness_probe {

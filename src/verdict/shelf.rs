@@ -24,13 +24,21 @@ const TELLING_EVENTS: [&str; 9] = [
 /// One collection to list and watch. The strings are label selectors.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Source {
-    Workloads { resource: Resource, name: Option<String>, labels: Option<String> },
+    Workloads {
+        resource: Resource,
+        name: Option<String>,
+        labels: Option<String>,
+    },
     Pods(String),
     ReplicaSets(String),
     Revisions(String),
     Slices(String),
     Nodes,
     Events,
+    /// One pod, by its name.
+    Pod(String),
+    /// The events about one object, by its UID.
+    EventsOf(String),
 }
 
 impl Source {
@@ -38,12 +46,12 @@ impl Source {
         let other = |group, singular| Resource::new(Kind::Custom, group, "v1", singular);
         match self {
             Self::Workloads { resource, .. } => resource.clone(),
-            Self::Pods(_) => other("", "pod"),
+            Self::Pods(_) | Self::Pod(_) => other("", "pod"),
             Self::ReplicaSets(_) => other("apps", "replicaset"),
             Self::Revisions(_) => other("apps", "controllerrevision"),
             Self::Slices(_) => other("discovery.k8s.io", "endpointslice"),
             Self::Nodes => Resource { namespaced: false, ..other("", "node") },
-            Self::Events => other("", "event"),
+            Self::Events | Self::EventsOf(_) => other("", "event"),
         }
     }
 
@@ -51,14 +59,23 @@ impl Source {
         match self {
             Self::Workloads { labels, .. } => labels.as_deref(),
             Self::Pods(labels) | Self::ReplicaSets(labels) | Self::Revisions(labels) | Self::Slices(labels) => Some(labels),
-            Self::Nodes | Self::Events => None,
+            Self::Nodes | Self::Events | Self::Pod(_) | Self::EventsOf(_) => None,
         }
     }
 
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Workloads { name, .. } => name.as_deref(),
+            Self::Pod(name) => Some(name),
             _ => None,
+        }
+    }
+
+    /// The field selector.
+    pub fn fields(&self) -> Option<String> {
+        match self {
+            Self::EventsOf(uid) => Some(format!("involvedObject.uid={uid}")),
+            _ => self.name().map(|name| format!("metadata.name={name}")),
         }
     }
 
@@ -70,12 +87,12 @@ impl Source {
     pub fn parse(&self, json: &str) -> serde_json::Result<Object> {
         Ok(match self {
             Self::Workloads { resource, .. } => Object::Workload(Box::new(Workload::parse(resource, json)?)),
-            Self::Pods(_) => Object::Pod(serde_json::from_str(json)?),
+            Self::Pods(_) | Self::Pod(_) => Object::Pod(serde_json::from_str(json)?),
             Self::ReplicaSets(_) => Object::ReplicaSet(serde_json::from_str(json)?),
             Self::Revisions(_) => Object::Revision(serde_json::from_str(json)?),
             Self::Slices(_) => Object::Slice(serde_json::from_str(json)?),
             Self::Nodes => Object::Node(serde_json::from_str(json)?),
-            Self::Events => Object::Event(serde_json::from_str(json)?),
+            Self::Events | Self::EventsOf(_) => Object::Event(serde_json::from_str(json)?),
         })
     }
 }

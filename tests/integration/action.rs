@@ -14,7 +14,7 @@ fn inputs_may_be_empty_padded_or_lists() {
     assert_eq!((run.step_outcomes(), project.marks("pr-7")), (vec!["marked", "marked"], vec![commit]));
     assert_eq!(
         run.outputs.keys().collect::<Vec<_>>(),
-        ["cause", "next-step", "outcome", "previous-commit", "previous-image", "result", "tag"]
+        ["cause", "exit-code", "next-step", "outcome", "previous-commit", "previous-image", "result", "tag"]
     );
     assert!(run.outputs["tag"].starts_with("deploy/shop/pr-7-") && run.summary.contains("Marked: shop"));
 }

@@ -21,6 +21,7 @@ mod push_groups;
 mod registry;
 mod restart;
 mod rollback;
+mod run;
 mod slack;
 mod under_act;
 mod waiting;

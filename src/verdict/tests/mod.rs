@@ -2,6 +2,7 @@
 
 mod deployments;
 mod other_kinds;
+mod tasks;
 
 use std::time::Duration;
 

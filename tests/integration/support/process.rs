@@ -42,7 +42,7 @@ impl Mfd {
         self
     }
 
-    pub fn stdin(self, text: &str) -> Self {
+    pub fn stdin(self, text: impl AsRef<[u8]>) -> Self {
         std::fs::write(self.files.path().join("stdin"), text).unwrap();
         self
     }
@@ -109,6 +109,7 @@ impl Running {
         Run {
             code: self.child.wait().unwrap().code(),
             stdout: self.read("stdout"),
+            stdout_bytes: std::fs::read(self.files.path().join("stdout")).unwrap(),
             log: self.log(),
             summary: self.read("summary"),
             outputs,
@@ -129,6 +130,7 @@ impl Drop for Running {
 pub struct Run {
     pub code: Option<i32>,
     pub stdout: String,
+    pub stdout_bytes: Vec<u8>,
     pub log: String,
     pub summary: String,
     pub outputs: BTreeMap<String, String>,
