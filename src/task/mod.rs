@@ -63,7 +63,9 @@ impl Task {
             Ok(uid) => self.attend(session, &uid, input, began).await,
             Err((ending, may_exist)) => {
                 let is_deleted = !may_exist || self.remove(session, None, false).await;
-                self.report(ending, true, is_deleted)
+                // With no timeline, the report says that nothing was changed.
+                let timeline = Vec::from_iter(may_exist.then(|| (0.0, format!("asked for pod/{name}"))));
+                StepReport { timeline, ..self.report(ending, true, is_deleted) }
             }
         };
         report.seconds = clock::now().since(began).as_secs_f64();
