@@ -150,7 +150,7 @@ fn only_what_this_step_dropped_is_pruned_and_a_dry_run_shows_it_first() {
     space.apply(&config("neighbour", "blue"));
     let other_step = format!("mark -l other --config ../other.yaml --apply manifests --manifests - -n {}", space.name);
     project.write("../other.yaml", "pipeline: [{step: other}]");
-    project.mfd(&other_step).stdin(&config("taken-over", "blue").to_string()).run().ends(0, "marked");
+    project.mfd(&other_step).stdin(config("taken-over", "blue").to_string()).run().ends(0, "marked");
     project.mfd(&other_step).stdin("").run().ends(2, "invalid").says("hold no object");
 
     ["dropped", "taken-over", "claim"].into_iter().for_each(|name| drop_file(&project, name));
