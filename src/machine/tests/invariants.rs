@@ -271,7 +271,7 @@ fn the_random_runs_reach_every_ending() {
     let never: Vec<_> = Outcome::ALL.into_iter().filter(|outcome| !reached.contains(outcome)).collect();
     assert_eq!(
         never,
-        [Outcome::Skipped, Outcome::Paused, Outcome::Invalid, Outcome::Refused],
-        "only the pipeline and the guards give these"
+        [Outcome::Skipped, Outcome::Succeeded, Outcome::Paused, Outcome::Invalid, Outcome::Refused],
+        "only the pipeline, the guards and tasks give these"
     );
 }
