@@ -107,8 +107,11 @@ impl<'a> Job<'a> {
     pub async fn new(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Result<Self, Problem> {
         let mut job = Self { session, order, step, want, ledger: order.ledger(session, step), sites: Vec::new() };
         let (targets, patience) = (step.targets.iter().filter(|_| step.waits || step.applies()), job.patience().at_first());
-        let resolve =
-            async |target| Site::resolve(&session.clusters, target, patience).await.map_err(|problem| problem.at(target.place.as_ref()));
+        let resolve = async |target| {
+            Site::resolve(&session.clusters, target, patience, order.purpose == Purpose::Wait)
+                .await
+                .map_err(|problem| problem.at(target.place.as_ref()))
+        };
         job.sites = try_join_all(targets.map(resolve)).await?;
         Ok(job)
     }

@@ -3,21 +3,26 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::future::OptionFuture;
 use http::{Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::client::{AuthError, Body};
 use serde_json::Value;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Access;
+use super::health::Health;
 use super::identity::Identity;
 use crate::host::{Console, lock};
+use crate::model::time::format_duration;
 use crate::model::{Cause, Outcome, Problem, clip};
 use crate::net::{self, explain};
 
 /// A pooled connection can be dead without a sign, so the first try is given up quickly.
 pub(super) const FIRST_DEADLINE: Duration = Duration::from_secs(8);
+/// A write may wait 10 s for an admission webhook.
+const FIRST_WRITE_DEADLINE: Duration = Duration::from_secs(15);
 pub(super) const LATER_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +35,8 @@ pub enum ApiError {
         code: u16,
         message: String,
     },
+    /// A refusal that is not believed yet.
+    Doubted(Box<Self>),
 }
 
 impl ApiError {
@@ -41,11 +48,14 @@ impl ApiError {
         // Server-side apply answers 500 to an object that does not fit its schema.
         let is_malformed =
             matches!(self, Self::Status { code: 500, message } if message.starts_with("failed to create typed patch object"));
-        !is_malformed && matches!(self, Self::Unreachable(_) | Self::Status { code: 408 | 410 | 429 | 500.., .. })
+        !is_malformed && matches!(self, Self::Unreachable(_) | Self::Doubted(_) | Self::Status { code: 408 | 410 | 429 | 500.., .. })
     }
 
     pub fn is_about_access(&self) -> bool {
-        matches!(self, Self::Credentials(_) | Self::Status { code: 401 | 403, .. })
+        match self {
+            Self::Doubted(error) => error.is_about_access(),
+            _ => matches!(self, Self::Credentials(_) | Self::Status { code: 401 | 403, .. }),
+        }
     }
 
     /// The role lacks a verb. Admission and quotas answer 403 too.
@@ -79,6 +89,7 @@ impl fmt::Display for ApiError {
             Self::Unreachable(message) | Self::Credentials(message) => f.write_str(message),
             Self::Status { code: 401, .. } => f.write_str("the API server does not accept the credentials (401)"),
             Self::Status { code, message } => write!(f, "{message} ({code})"),
+            Self::Doubted(error) => error.fmt(f),
         }
     }
 }
@@ -110,6 +121,7 @@ pub struct Cluster {
     client: tokio::sync::Mutex<Option<kube::Client>>,
     /// The API server's clock less ours.
     skew: Mutex<SignedDuration>,
+    health: Mutex<Health>,
 }
 
 impl Cluster {
@@ -124,6 +136,7 @@ impl Cluster {
             console,
             client: tokio::sync::Mutex::default(),
             skew: Mutex::default(),
+            health: Mutex::default(),
         }
     }
 
@@ -168,6 +181,8 @@ impl Cluster {
     }
 
     async fn send_once(&self, call: &Call<'_>, deadline: Duration) -> Result<Response<Body>, ApiError> {
+        let quiet_until = lock(&self.health).quiet_until();
+        OptionFuture::from(quiet_until.map(sleep_until)).await;
         let mut request = http::Request::builder().method(&call.method).uri(call.path).header(header::ACCEPT, call.accept);
         if let Some(identity) = &self.identity {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", identity.token().await?.expose()));
@@ -187,9 +202,23 @@ impl Cluster {
             *lock(&self.skew) = date.duration_since(Timestamp::now());
         }
         if parts.status.is_success() || parts.status == StatusCode::SWITCHING_PROTOCOLS {
+            lock(&self.health).allow(call.permission());
             return Ok(Response::from_parts(parts, body));
         }
-        Err(ApiError::from_status(parts.status.as_u16(), &self.within(deadline, body.collect()).await?.to_bytes()))
+        Err(self.read_failure(call, &parts, &self.within(deadline, body.collect()).await?.to_bytes()))
+    }
+
+    fn read_failure(&self, call: &Call<'_>, head: &http::response::Parts, body: &[u8]) -> ApiError {
+        let (mut health, now) = (lock(&self.health), Instant::now());
+        if let Some(seconds) = head.headers.get(header::RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse().ok()) {
+            health.keep_quiet(Duration::from_secs(seconds), now);
+        }
+        if matches!(head.status, StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE) {
+            health.went_down(now);
+        }
+        let error = ApiError::from_status(head.status.as_u16(), body);
+        let is_own = serde_json::from_slice::<Value>(body).is_ok_and(|status| status["kind"] == "Status");
+        if is_own { error } else { health.weigh_foreign(error, &call.permission()) }
     }
 
     /// Returns once the headers have come.
@@ -198,19 +227,23 @@ impl Cluster {
     }
 
     pub(super) async fn respond(&self, call: &Call<'_>, deadline: Duration) -> Result<Response<Body>, ApiError> {
-        match self.send_once(call, deadline).await {
+        let result = match self.send_once(call, deadline).await {
             Err(error) if error.is(401) => {
                 self.renew_credentials().await;
                 self.send_once(call, deadline).await
             }
             other => other,
-        }
+        };
+        result.map_err(|error| lock(&self.health).weigh(error, call.permission(), Instant::now()))
     }
 
     pub(super) async fn within<T>(&self, deadline: Duration, exchange: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
         let silent = || ApiError::Unreachable(format!("the API server did not answer within {} s", deadline.as_secs()));
         let result = timeout(deadline, exchange).await.map_or_else(|_| Err(silent()), |result| Ok(result?));
-        if result.is_err() {
+        if let Err(error) = &result {
+            if error.is_transient() {
+                lock(&self.health).went_down(Instant::now());
+            }
             self.reconnect().await;
         }
         result
@@ -221,19 +254,36 @@ impl Cluster {
         Ok(self.within(deadline, body.collect()).await?.to_bytes())
     }
 
-    /// Repeats the call while the failure looks passing, for up to `patience`. The call must be safe to repeat.
+    /// Repeats the call while the failure looks passing, until the cluster has failed for `patience`. The call must be safe to repeat.
     pub async fn json(&self, call: &Call<'_>, patience: Duration) -> Result<Value, ApiError> {
-        let (give_up, mut pauses) = (Instant::now() + patience, net::pauses(usize::MAX));
-        let mut deadline = if call.method == Method::GET { FIRST_DEADLINE } else { LATER_DEADLINE };
+        let (is_write, mut pauses) = (call.method != Method::GET, net::pauses(usize::MAX));
+        if let Some(error) = lock(&self.health).given_up(is_write, patience, Instant::now()) {
+            return Err(error);
+        }
+        let (start, first_deadline) = (Instant::now(), if is_write { FIRST_WRITE_DEADLINE } else { FIRST_DEADLINE });
+        let mut deadline = first_deadline;
         loop {
-            match (self.send(call, deadline).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.is_transient() && Instant::now() + pause < give_up => tokio::time::sleep(pause).await,
-                (result, _) => {
-                    return serde_json::from_slice(&result?)
-                        .map_err(|error| ApiError::Unreachable(format!("the answer is not JSON: {error}")));
-                }
+            let began = Instant::now();
+            let result = self.send(call, deadline).await.and_then(|bytes| {
+                serde_json::from_slice(&bytes).map_err(|error| ApiError::Unreachable(format!("the answer is not JSON: {error}")))
+            });
+            let failing_since = lock(&self.health).note(is_write, result.as_ref().err(), began, Instant::now());
+            let (Err(error), Some(since), Some(pause)) = (&result, failing_since, pauses.next()) else { return result };
+            let Some(left) = (since.min(start) + patience).checked_duration_since(Instant::now() + pause) else { return result };
+            if left > FIRST_DEADLINE {
+                self.tell_of_retry(error, left);
             }
-            deadline = give_up.saturating_duration_since(Instant::now()).clamp(FIRST_DEADLINE, LATER_DEADLINE);
+            sleep(pause).await;
+            deadline = left.clamp(first_deadline, LATER_DEADLINE);
+        }
+    }
+
+    fn tell_of_retry(&self, error: &ApiError, left: Duration) {
+        if lock(&self.health).is_time_to_tell(Instant::now()) {
+            // A webhook's message may quote a Secret.
+            let said =
+                if let ApiError::Status { code, .. } = error { format!("the API server answered {code}") } else { error.to_string() };
+            self.console.say(format!("context {}: {said}; trying again for up to {}", self.context, format_duration(left)));
         }
     }
 }
@@ -249,6 +299,13 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
+    /// What a role must allow for it.
+    fn permission(&self) -> String {
+        let (path, query) = self.path.split_once('?').unwrap_or((self.path, ""));
+        let scope = query.split('&').filter(|part| part.starts_with("watch=") || part.starts_with("fieldSelector="));
+        format!("{} {path} {}", self.method, scope.collect::<String>())
+    }
+
     pub fn get(path: &'a str) -> Self {
         Self { method: Method::GET, path, accept: "application/json, */*", content_type: "application/json", body: None, headers: &[] }
     }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::client::{FIRST_DEADLINE, LATER_DEADLINE};
 use super::{ApiError, Call, Cluster};
 use crate::host::clock;
-use crate::model::Moment;
+use crate::model::{Kind, Moment};
 use crate::net::{encode, pauses};
 use crate::verdict::objects::Meta;
 use crate::verdict::{Change, Object, Source};
@@ -82,13 +82,16 @@ impl Feed {
             let listed = if may_list { self.list(deadline).await } else { self.get(deadline).await };
             let version = match listed {
                 Ok((objects, version)) => self.send(Message::Listed(objects, at)).await.then_some(version),
+                Err(error) if !error.is_transient() && self.is_of_absent_rollouts().await => {
+                    self.send(Message::Listed(Vec::new(), at)).await;
+                    return;
+                }
                 Err(error) if error.is(403) && may_list && self.source.name().is_some() => {
                     (may_list, may_watch) = (false, false);
                     continue;
                 }
                 Err(error) => {
                     self.send(Message::Failed(error, if may_list { "list" } else { "get" })).await;
-                    // A restarting API server denies everything for a moment.
                     (may_list, may_watch, deadline) =
                         (true, true, if deadline == FIRST_DEADLINE { LATER_DEADLINE } else { FIRST_DEADLINE });
                     sleep(backoff.next().unwrap_or(GRACE).min(GRACE)).await;
@@ -96,7 +99,7 @@ impl Feed {
                 }
             };
             let Some(version) = version else { return };
-            (deadline, backoff) = (FIRST_DEADLINE, pauses(usize::MAX));
+            deadline = FIRST_DEADLINE;
             if may_watch {
                 let error = self.watch(version).await;
                 self.cluster.console.debug(format!("the watch of {} broke: {error}", self.path()));
@@ -108,8 +111,19 @@ impl Feed {
                     self.cluster.context
                 ));
             }
-            sleep_until(began + if may_watch { Duration::from_secs(1) } else { self.polling_interval }).await;
+            // Watches that keep breaking must not turn into a storm of lists, which cost the server far more.
+            if !may_watch || began.elapsed().as_secs() >= WATCH_SECONDS {
+                backoff = pauses(usize::MAX);
+            }
+            let pause = backoff.next().unwrap_or(GRACE).clamp(Duration::from_secs(1), GRACE);
+            sleep_until(began + if may_watch { pause } else { self.polling_interval }).await;
         }
+    }
+
+    /// A selector covers Argo Rollouts unless the cluster was seen to lack them.
+    async fn is_of_absent_rollouts(&self) -> bool {
+        let is_selected = matches!(&self.source, Source::Workloads { resource, labels: Some(_), .. } if resource.kind == Kind::ArgoRollout);
+        is_selected && self.cluster.serves(&self.source.resource(), FIRST_DEADLINE).await == Ok(false)
     }
 
     async fn send(&self, message: Message) -> bool {

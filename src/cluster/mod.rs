@@ -5,6 +5,7 @@ mod client;
 mod discovery;
 pub mod evidence;
 mod feed;
+mod health;
 mod identity;
 mod kubeconfig;
 pub mod log;

@@ -2,11 +2,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use super::{Cluster, Clusters};
 use crate::model::{Criteria, Kind, Problem, Resource, Selection, StatusRules, Target, Want};
 use crate::verdict::Assignment;
 
 const LONG_RUNNING: [&str; 4] = ["deployment", "statefulset", "daemonset", "rollout"];
+const QUICK_LOOK: Duration = Duration::from_secs(1);
 
 /// A target with its client, its namespace and its kinds resolved.
 #[derive(Clone)]
@@ -21,7 +24,8 @@ pub struct Site {
 }
 
 impl Site {
-    pub async fn resolve(clusters: &Clusters, target: &Target, patience: Duration) -> Result<Self, Problem> {
+    /// A site that `is_only_watched` does not wait for a dead cluster to say whether it has Argo Rollouts: its feed finds out.
+    pub async fn resolve(clusters: &Clusters, target: &Target, patience: Duration, is_only_watched: bool) -> Result<Self, Problem> {
         let cluster = clusters.get(target.context.as_deref()).await?;
         let mut resources = BTreeMap::<Resource, Vec<String>>::new();
         let selector = match &target.selection {
@@ -38,9 +42,16 @@ impl Site {
                     resources.insert(cluster.resolve(kind, patience).await?, Vec::new());
                 }
                 for resource in LONG_RUNNING.into_iter().filter(|_| kinds.is_empty()).filter_map(Resource::known) {
-                    if resource.kind != Kind::ArgoRollout
-                        || cluster.serves(&resource, patience).await.map_err(|error| error.problem(&cluster, "list the kinds"))?
-                    {
+                    let is_included = match resource.kind {
+                        Kind::ArgoRollout if is_only_watched => {
+                            !matches!(timeout(QUICK_LOOK, cluster.serves(&resource, Duration::ZERO)).await, Ok(Ok(false)))
+                        }
+                        Kind::ArgoRollout => {
+                            cluster.serves(&resource, patience).await.map_err(|error| error.problem(&cluster, "list the kinds"))?
+                        }
+                        _ => true,
+                    };
+                    if is_included {
                         resources.insert(resource, Vec::new());
                     }
                 }
