@@ -12,7 +12,7 @@ use super::{Entry, Fault, Remote};
 use crate::host::Console;
 use crate::mark::{Claim, Group, History, Hold, Mark, Record, Stamp, Standing, decode, encode};
 use crate::model::{Commit, Outcome, Problem, Version};
-use crate::net::pauses;
+use crate::net::retries;
 
 /// Each lost round is another run's mark, so this bounds how many runs can race.
 const MOST_ROUNDS: usize = 100;
@@ -92,7 +92,7 @@ impl Ledger {
                 _ => Err(fault),
             }
         };
-        attempt.retry(pauses(WRITE_RETRIES)).when(Fault::is_unclear).await
+        attempt.retry(retries(WRITE_RETRIES)).when(Fault::is_unclear).await
     }
 
     async fn put_tag(&self, mark: &Mark) -> Result<bool, Fault> {
@@ -102,6 +102,13 @@ impl Ledger {
 
     fn push_problem(&self, fault: Fault, name: &str) -> Problem {
         fault.problem(format!("push {name} to {}", self.remote.name()))
+    }
+
+    fn mark_problem(&self, fault: Fault, name: &str) -> Problem {
+        let help = "the write may have arrived all the same: check the way to the remote, then run again, which completes it";
+        let is_unclear = fault.is_unclear();
+        let problem = self.push_problem(fault, name);
+        if is_unclear { Problem { help: help.to_owned(), ..problem } } else { problem }
     }
 
     /// `vet` sees the listing that the mark will follow, and can refuse.
@@ -134,7 +141,7 @@ impl Ledger {
             Ok(found) if found.note.as_deref().and_then(decode).as_ref() == Some(&claim) => None,
             Ok(found) => return self.complete(&claim_ref, &found).await.map(|_| false),
             Err(Fault::Refused { message, .. }) => Some(message),
-            Err(fault) => return Err(self.push_problem(fault, &claim_ref)),
+            Err(fault) => return Err(self.mark_problem(fault, &claim_ref)),
         };
         if request.claims_are_pruned && refusal.is_none() {
             let now_newest = self.tags().await?.marks.into_iter().next();
@@ -156,7 +163,7 @@ impl Ledger {
             }
             _ => {}
         }
-        is_made.map_err(|fault| self.push_problem(fault, &mark.tag))
+        is_made.map_err(|fault| self.mark_problem(fault, &mark.tag))
     }
 
     /// Makes the mark that a claim is for, in case its run has died.
@@ -203,7 +210,7 @@ impl Ledger {
         let mut commit = mark.version.commit.clone();
         for _ in 0..MOST_ROUNDS {
             let force = || self.remote.force(name, &commit);
-            force.retry(pauses(WRITE_RETRIES)).when(Fault::is_unclear).await.map_err(|fault| self.push_problem(fault, name))?;
+            force.retry(retries(WRITE_RETRIES)).when(Fault::is_unclear).await.map_err(|fault| self.push_problem(fault, name))?;
             match self.tags().await?.newest() {
                 Some(newest) if newest.version.commit != commit => commit = newest.version.commit.clone(),
                 _ => break,
@@ -227,7 +234,7 @@ impl Ledger {
     pub async fn delete(&self, name: &str) -> Result<(), Problem> {
         let delete = || self.remote.delete(name);
         delete
-            .retry(pauses(WRITE_RETRIES))
+            .retry(retries(WRITE_RETRIES))
             .when(Fault::is_unclear)
             .await
             .map_err(|fault| fault.problem(format!("delete {name} on {}", self.remote.name())))

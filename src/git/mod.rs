@@ -1,5 +1,6 @@
 //! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
 
+mod child;
 mod ledger;
 mod listing;
 mod program;

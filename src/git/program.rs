@@ -2,42 +2,27 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::Retryable;
 use tempfile::{NamedTempFile, TempDir};
-use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::sync::{Mutex, OnceCell};
 
+use super::child::run;
 use super::{Entry, Fault, Relation, Remote, listing};
 use crate::host::Console;
-use crate::model::{Commit, clip};
-use crate::net::{pauses, split_credentials};
+use crate::model::Commit;
+use crate::net::{retries, split_credentials};
 use crate::report::{Change, Changes};
 
+const RETRIES: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A remote that cannot filter sends its whole history.
 const FETCH_DEADLINE: Duration = Duration::from_secs(600);
 /// The settings of a checkout that say how to reach its remotes.
 const ACCESS_SETTINGS: &str = r"^(http\.|credential\.|url\.|core\.sshcommand$)";
-const REFUSALS: [&str; 11] = [
-    "permission denied",
-    "authentication failed",
-    "could not read username",
-    "does not appear to be a git repository",
-    "repository not found",
-    "' not found",
-    "error: 403",
-    "error: 401",
-    "host key verification failed",
-    "dubious ownership",
-    "insufficient permission",
-];
-/// Rejections that only mean that another push was under way.
-const CONTENTION: [&str; 5] = ["cannot lock", "failed to update ref", "failed to lock", "stale info", "already exists"];
 
 pub struct GitProgram {
     url: String,
@@ -55,50 +40,6 @@ pub struct GitProgram {
 struct Scratch {
     folder: TempDir,
     settings: Vec<(String, String)>,
-}
-
-async fn run(mut command: Command, input: &str, deadline: Duration) -> Result<String, Fault> {
-    command
-        .env("GIT_TERMINAL_PROMPT", "0")
-        .env("LC_ALL", "C")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true);
-    // In a group of its own, a push is not cut off halfway by a Ctrl-C that is meant for mfd.
-    let mut child = command
-        .process_group(0)
-        .spawn()
-        .map_err(|error| Fault::Refused { message: format!("cannot run git: {error}"), help: "install git".to_owned() })?;
-    let finish = async {
-        if let Some(mut stdin) = child.stdin.take() {
-            stdin.write_all(input.as_bytes()).await?;
-        }
-        child.wait_with_output().await
-    };
-    let output = tokio::time::timeout(deadline, finish)
-        .await
-        .map_err(|_| Fault::Unclear(format!("git did not finish in {} s", deadline.as_secs())))?;
-    let output = output.map_err(|error| Fault::Unclear(error.to_string()))?;
-    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    if output.status.success() { Ok(stdout) } else { Err(classify(&stdout, &String::from_utf8_lossy(&output.stderr))) }
-}
-
-fn classify(stdout: &str, stderr: &str) -> Fault {
-    let rejections = stdout.lines().filter(|line| line.starts_with('!')).filter_map(|line| line.rsplit('\t').next());
-    let is_noise = |line: &&str| {
-        line.is_empty()
-            || ["hint:", "warning:", "error: failed to push", "Please make", "and the repo"].iter().any(|start| line.starts_with(start))
-    };
-    let message = clip(&stderr.lines().map(str::trim).filter(|line| !is_noise(line)).chain(rejections).collect::<Vec<_>>().join("; "), 500);
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.to_lowercase().contains(phrase));
-    if says(&REFUSALS) {
-        Fault::Refused { message, help: "check --git-url, and that git has credentials that may write to it".to_owned() }
-    } else if says(&["[remote rejected]"]) && !says(&CONTENTION) {
-        Fault::Refused { message, help: "let this user push the ref in the remote's rules or hooks".to_owned() }
-    } else {
-        Fault::Unclear(message)
-    }
 }
 
 async fn in_checkout(args: &[&str]) -> Option<String> {
@@ -190,7 +131,8 @@ impl GitProgram {
     async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
         let _alone = self.fetching.lock().await;
         let attempt = || async {
-            match self.git(&["fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--filter=tree:0", "origin", refspec], "").await {
+            // Its progress tells a long fetch from one that hangs.
+            match self.git(&["fetch", "--progress", "--no-tags", "--no-write-fetch-head", "--filter=tree:0", "origin", refspec], "").await {
                 Err(Fault::Unclear(message))
                     if ["couldn't find remote ref", "not our ref", "unadvertised object"].iter().any(|phrase| message.contains(phrase)) =>
                 {
@@ -199,7 +141,7 @@ impl GitProgram {
                 other => other.map(|_| true),
             }
         };
-        attempt.retry(pauses(3)).when(Fault::is_unclear).await
+        attempt.retry(retries(RETRIES)).when(Fault::is_unclear).await
     }
 
     async fn local(&self, revision: &str) -> Option<Commit> {
@@ -239,7 +181,7 @@ impl Remote for GitProgram {
     }
 
     async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
-        (|| self.list_once(prefixes)).retry(pauses(3)).when(Fault::is_unclear).await
+        (|| self.list_once(prefixes)).retry(retries(RETRIES)).when(Fault::is_unclear).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {

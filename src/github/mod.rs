@@ -21,10 +21,12 @@ use tokio::sync::OnceCell;
 
 use crate::git::Fault;
 use crate::host::{Console, lock};
+use crate::model::time::format_duration;
 use crate::model::{Problem, Secret, clip};
 use crate::net::{self, Http};
 
-const RETRIES: usize = 3;
+const RETRIES: usize = 5;
+const MOST_RATE_LIMITS: usize = 3;
 /// A longer rate limit ends the call: a deploy should not hang for most of an hour.
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
@@ -190,19 +192,26 @@ impl GitHub {
 
     /// A read is repeated after a failure. A write is repeated only after a rate limit, which did not carry it out.
     pub async fn call(&self, method: Method, path: &str, body: Option<Value>, urgency: Urgency) -> Result<Reply, Fault> {
-        let mut pauses = net::pauses(RETRIES);
+        let (mut retries, mut limits) = (None, 0);
         loop {
+            self.pace.turn(false, urgency, LONGEST_PAUSE).await.map_err(used_up)?;
+            // The time spent waiting for a rate limit does not count against the retries.
+            let pauses = retries.get_or_insert_with(|| net::retries(RETRIES));
             let attempt = async {
-                self.pace.turn(false, urgency, LONGEST_PAUSE).await.map_err(used_up)?;
                 let client = self.client.get_or_try_init(|| self.connect()).await?;
                 self.pace.turn(method != Method::GET, urgency, LONGEST_PAUSE).await.map_err(used_up)?;
                 self.send_with(client, &method, path, body.as_ref()).await
             };
             match (attempt.await, pauses.next()) {
-                (Ok(reply), retry) => {
+                (Ok(reply), _) => {
                     let Some(pause) = reply.rate_limit() else { return Ok(reply) };
                     self.pace.back_off(pause);
-                    retry.ok_or_else(|| used_up(pause))?;
+                    (retries, limits) = (None, limits + 1);
+                    if limits > MOST_RATE_LIMITS || pause > LONGEST_PAUSE {
+                        return Err(used_up(pause));
+                    } else if urgency == Urgency::Deploy {
+                        self.console.say(format!("waiting {} for GitHub's rate limit", format_duration(pause)));
+                    }
                 }
                 (Err(Fault::Unclear(_)), Some(pause)) if method == Method::GET => tokio::time::sleep(pause).await,
                 (Err(fault), _) => return Err(fault),
@@ -216,5 +225,5 @@ impl GitHub {
 }
 
 fn used_up(pause: Duration) -> Fault {
-    Fault::Unclear(format!("GitHub's rate limit is used up for another {}", crate::model::time::format_duration(pause)))
+    Fault::Unclear(format!("GitHub's rate limit is used up for another {}", format_duration(pause)))
 }

@@ -12,6 +12,7 @@ use crate::host::env;
 use crate::model::{Problem, Secret};
 
 pub const DEADLINE: Duration = Duration::from_secs(20);
+const RETRY_SPAN: Duration = Duration::from_secs(45);
 pub const USER_AGENT: &str = concat!("mfd/", env!("CARGO_PKG_VERSION"));
 
 /// kube panics unless the process has chosen its cryptography.
@@ -72,6 +73,12 @@ fn is_same_server(from: &Url, to: &Url) -> bool {
 pub fn pauses(count: usize) -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
     let builder = ExponentialBuilder::new().with_min_delay(Duration::from_millis(250)).with_max_delay(Duration::from_secs(4));
     builder.with_jitter().with_max_times(count).build()
+}
+
+/// Like [`pauses`], but they end early where each attempt hangs until its deadline.
+pub fn retries(count: usize) -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
+    let began = tokio::time::Instant::now();
+    pauses(count).take_while(move |_| began.elapsed() < RETRY_SPAN)
 }
 
 /// An error's chain, with each part said once.
