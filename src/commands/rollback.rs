@@ -113,6 +113,10 @@ impl Rollback {
         let Some(asked) = asked else {
             let mut history = ledger.history().await?;
             ledger.read_claims(&mut history, CLAIM_DEPTH, false).await?;
+            // Going one further back would pass over a version that has not been tried, or return to the bad one.
+            if let Some(begun) = history.unfinished_rollback() {
+                return Ok(begun.version.clone());
+            }
             let good = history.last_good(history.newest().map(|newest| &newest.version), Timestamp::now());
             let none = || {
                 Problem::new(

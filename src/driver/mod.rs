@@ -36,7 +36,6 @@ use crate::report::{Changes, StepReport};
 
 /// GitHub ends a cancelled job after about 4 min 45 s, and the report must be out by then.
 const WAIT_AFTER_CANCEL: Duration = Duration::from_secs(180);
-const BOOKKEEPING: Duration = Duration::from_secs(30);
 
 /// The answer of a background task.
 enum Done {
@@ -218,11 +217,19 @@ impl<'a> Driver<'a> {
                 let fence = |stamp: &Stamp| Fence::new(&job.step.group, stamp.clone());
                 let (want, ours, (earlier, written)) = (self.want.clone(), fence(&self.stamp), self.written.clone());
                 let undone = (leg == Leg::Back).then(|| fence(&earlier));
-                async move { Done::Applied(apply::apply(job, &Write { want: &want, fence: ours, undoes: undone.zip(Some(&written)) }).await) }.boxed_local()
+                let stamp = self.mark.as_ref().map(|mark| mark.stamp.clone());
+                let apply = async move {
+                    let applied = apply::apply(job, &Write { want: &want, fence: ours, undoes: undone.zip(Some(&written)) }).await;
+                    if leg == Leg::Back {
+                        writes::tag_own_version(job, &want, stamp).await;
+                    }
+                    applied
+                };
+                apply.map(Done::Applied).boxed_local()
             }
             Effect::Gather => {
                 self.next_diagnosis = None;
-                let (evidence, overtaken) = (self.gather(), writes::overtaken(job, self.mark.clone()));
+                let (evidence, overtaken) = (self.gather(), writes::overtaken(job, self.mark_to_defend()));
                 futures::future::join(evidence, overtaken).map(|(evidence, overtaken)| Done::Gathered(evidence, overtaken)).boxed_local()
             }
             Effect::Finalize(leg) => {
@@ -270,9 +277,15 @@ impl<'a> Driver<'a> {
         None
     }
 
+    /// A rollback's mark that was given up on may arrive after all, and does not overtake its own run.
+    fn mark_to_defend(&self) -> Option<Mark> {
+        let mark = self.mark.clone()?;
+        Some(Mark { version: self.want.version.clone().filter(|_| self.leg == Leg::Back).unwrap_or(mark.version), ..mark })
+    }
+
     /// Often at first, when a newer run is likeliest, and then within a metered remote's budget.
     fn poll_marks(&mut self) {
-        let (job, mark) = (self.job, self.mark.clone());
+        let (job, mark) = (self.job, self.mark_to_defend());
         let Some(ledger) = job.ledger.as_ref().filter(|_| mark.is_some()) else { return };
         let (least, most) = if ledger.remote.is_metered() { (10, 60) } else { (3, 30) };
         let pause = (clock::now().since(self.began) / 10).clamp(Duration::from_secs(least), Duration::from_secs(most));
@@ -386,9 +399,14 @@ impl<'a> Driver<'a> {
         };
         ending::describe(&mut self.report, &ending, &context);
 
-        let gave_up = self.leg == Leg::Forward && ending.outcome.is_failure() && ending.outcome != Outcome::Superseded;
-        let ended = OptionFuture::from(self.mark.as_ref().filter(|_| gave_up).map(|mark| writes::record_ended(self.job, mark)));
-        drop(tokio::time::timeout(BOOKKEEPING, ended).await);
+        // A rollback that reached no verdict stays open, for `mfd rollback --previous` to finish.
+        let is_rollback = self.leg == Leg::Back || self.job.order.purpose == Purpose::Rollback;
+        let gave_up = match ending.setback.as_ref().map_or(ending.outcome, |setback| setback.outcome) {
+            Outcome::Superseded | Outcome::RolledBack => false,
+            Outcome::Unknown | Outcome::Cancelled | Outcome::MarkFailed => !is_rollback,
+            outcome => outcome.is_failure(),
+        };
+        OptionFuture::from(self.mark.as_ref().filter(|_| gave_up).map(|mark| writes::record_ended(self.job, mark))).await;
         if let Some(comparison) = self.comparison.take()
             && let Ok(done) = tokio::time::timeout(Duration::from_secs(2), comparison).await
         {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::{Record, Recorder};
-use crate::git::{Ledger, MarkRequest};
+use crate::git::{Fault, Ledger, MarkRequest};
 use crate::guard::{self, CLAIM_DEPTH};
 use crate::job::{Job, Purpose};
 use crate::machine::Leg;
@@ -16,12 +16,16 @@ use crate::report::Changes;
 /// What a run may take beyond its timeout and its certify delay.
 const SLACK: Duration = Duration::from_secs(120);
 const LOOKUP: Duration = Duration::from_secs(10);
+/// How long a remote may hold up the restoring of a workload, or a verdict.
+const HOLD_UP: Duration = Duration::from_secs(30);
+/// What the writes of one mark take where they are paced.
+const TURN: Duration = Duration::from_secs(4);
 /// Each deletion is a request, so a long history is pruned over several runs.
 const MOST_PRUNED: usize = 20;
 
 pub(super) struct Marked {
     pub mark: Option<Mark>,
-    /// The version that was tagged as rolled back.
+    /// The version that `mfd rollback` has replaced.
     pub bad: Option<Version>,
     /// Whether `follow_ref` was moved to it.
     pub follower: Result<(), Problem>,
@@ -36,24 +40,30 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
     let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait) else { return Ok(unmarked) };
     let replaced = std::cell::RefCell::new(None);
     let vet = async |history: &History| {
-        replaced.replace(history.newest().cloned());
+        if job.order.purpose == Purpose::Rollback {
+            replaced.replace(to_replace(ledger, history, want.version.as_ref()).await?);
+        }
         match (&own, history.newest()) {
             (Some(own), Some(newest)) if newest.stamp > own.stamp => Err(superseded(newest)),
             (Some(_), _) => Ok(()),
             (None, _) => guard::vet(job, history).await,
         }
     };
-    let made = match &want.version {
-        Some(version) if own.as_ref().is_none_or(|own| own.version != *version) => {
-            push(job, ledger, recorder, leg, version, vet).await.map(Some)
+    let make = async {
+        match &want.version {
+            Some(version) if own.as_ref().is_none_or(|own| own.version != *version) => {
+                push(job, ledger, recorder, leg, version, vet).await.map(Some)
+            }
+            // The mark is there from before a cancel, or the version to restore has no commit to mark.
+            version => vet(&ledger.tags().await?).await.map(|()| own.clone().filter(|_| version.is_some())),
         }
-        // The mark is there from before a cancel, or the version to restore has no commit to mark.
-        version => async { vet(&ledger.tags().await?).await.map(|()| own.clone().filter(|_| version.is_some())) }.await,
     };
-    let mark = match made {
-        Err(problem) if leg == Leg::Back && problem.outcome == Outcome::MarkFailed && job.step.applies() => {
+    // The workload can be restored without the remote, and the fence still keeps it from a newer run's work.
+    let is_optional = leg == Leg::Back && job.step.applies();
+    let mark = match if is_optional { briefly(job, ledger, "mark the rollback", make).await } else { make.await } {
+        Err(problem) if is_optional && problem.outcome == Outcome::MarkFailed => {
             job.warn(format!(
-                "the rollback has no mark, so the newest mark still names the bad version: {}\n{}",
+                "the rollback has no mark, so the newest mark may still name the bad version: {}\n{}",
                 problem.message, problem.help
             ));
             None
@@ -61,21 +71,55 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
         other => other?,
     };
     let follower = match job.step.follow_ref.as_ref().zip(mark.as_ref()) {
+        Some((name, mark)) if is_optional => {
+            job.or_warn(briefly(job, ledger, &format!("move {name}"), ledger.move_follower(name, mark)).await);
+            Ok(())
+        }
         Some((name, mark)) => ledger.move_follower(name, mark).await,
         None => Ok(()),
     };
-    let bad = match (leg, job.order.purpose) {
-        (Leg::Back, _) => job.want.version.clone().filter(|bad| Some(bad) != want.version.as_ref()),
-        (Leg::Forward, Purpose::Rollback) => {
-            replaced.take().map(|replaced| replaced.version).filter(|bad| Some(bad) != want.version.as_ref())
-        }
-        (Leg::Forward, _) => None,
-    };
+    let bad = replaced.take().filter(|bad| leg == Leg::Forward && Some(bad) != want.version.as_ref());
+    let stamp = mark.as_ref().or(own.as_ref()).map(|mark| mark.stamp.clone());
     if let Some(bad) = &bad {
-        let stamp = mark.as_ref().map(|mark| mark.stamp.clone()).or(own.map(|own| own.stamp)).or(Stamp::next(Timestamp::now(), None));
-        job.or_warn(ledger.tag_rolled_back(bad, stamp.unwrap_or_else(Stamp::origin)).await);
+        tag_rolled_back(job, bad, stamp).await;
+    } else if leg == Leg::Back && !job.step.applies() {
+        tag_own_version(job, &want, stamp).await;
     }
     Ok(Marked { mark, bad, follower })
+}
+
+/// The version that `mfd rollback` goes back from. A run that was killed may have marked the way back already.
+async fn to_replace(ledger: &Ledger, history: &History, wanted: Option<&Version>) -> Result<Option<Version>, Problem> {
+    let mut history = history.clone();
+    if history.newest().is_some_and(|newest| Some(&newest.version) == wanted) {
+        ledger.read_claims(&mut history, 1, false).await?;
+    }
+    let begun = history.unfinished_rollback().map(|mark| &mark.version).filter(|begun| Some(*begun) == wanted);
+    let replaced = history.marks.iter().map(|mark| &mark.version).find(|version| Some(*version) != begun);
+    Ok(replaced.filter(|version| begun.is_none() || !history.is_rolled_back(version)).cloned())
+}
+
+/// The tag makes the guard refuse a re-run. So where the step applies, it comes only after the good version is written.
+pub(super) async fn tag_own_version(job: &Job<'_>, good: &Want, stamp: Option<Stamp>) {
+    if let Some(bad) = job.want.version.as_ref().filter(|bad| Some(*bad) != good.version.as_ref()) {
+        tag_rolled_back(job, bad, stamp).await;
+    }
+}
+
+async fn tag_rolled_back(job: &Job<'_>, bad: &Version, stamp: Option<Stamp>) {
+    if let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait) {
+        let tag = ledger.tag_rolled_back(bad, stamp.unwrap_or_else(|| Stamp::at(Timestamp::now())));
+        job.or_warn(briefly(job, ledger, &format!("tag {bad} as rolled back"), tag).await);
+    }
+}
+
+/// For a write that can be done without. One that is cut off is like that of a run that has died.
+async fn briefly<T>(job: &Job<'_>, ledger: &Ledger, doing: &str, write: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+    // On GitHub, the steps of a stage take turns to write.
+    let beside = job.order.plan.stages.iter().map(|stage| stage.steps.len().saturating_sub(1)).max().unwrap_or(0);
+    let bound = HOLD_UP + TURN * if ledger.remote.is_metered() { beside as u32 } else { 0 };
+    let late = || Fault::Unclear(format!("{} did not take it within {} s", ledger.remote.name(), bound.as_secs())).problem(doing);
+    tokio::time::timeout(bound, write).await.unwrap_or_else(|_| Err(late()))
 }
 
 async fn push(
@@ -138,8 +182,9 @@ pub(super) async fn finalize(job: &Job<'_>, own: Option<Mark>) -> Result<(), Pro
     if job.order.purpose == Purpose::Wait {
         return Ok(());
     }
-    if job.step.waits {
-        job.or_warn(ledger.record(mark::Record::Verified, &own).await);
+    let record = briefly(job, ledger, "record the mark as verified", ledger.record(mark::Record::Verified, &own));
+    if job.step.waits && job.or_warn(record.await).is_none() {
+        return Ok(());
     }
     if let Some(keep) = job.step.keep_marks {
         job.or_warn(prune(ledger, keep).await);
@@ -158,7 +203,7 @@ async fn prune(ledger: &Ledger, keep: usize) -> Result<(), Problem> {
 
 pub(super) async fn record_ended(job: &Job<'_>, own: &Mark) {
     if let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait && job.step.waits) {
-        job.or_warn(ledger.record(mark::Record::Ended, own).await);
+        job.or_warn(briefly(job, ledger, "record the mark as ended", ledger.record(mark::Record::Ended, own)).await);
     }
 }
 

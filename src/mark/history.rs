@@ -120,6 +120,12 @@ impl History {
         self.good_marks(other_than, now).next()
     }
 
+    /// The newest mark, if it is a rollback whose run meant to wait and has left no verdict.
+    pub fn unfinished_rollback(&self) -> Option<&Mark> {
+        let is_open = |mark: &&Mark| !self.has(Record::Verified, mark) && !self.has(Record::Ended, mark);
+        self.newest().filter(is_open).filter(|mark| self.claim_of(mark).is_some_and(|claim| claim.rollback && claim.waits_until.is_some()))
+    }
+
     /// Whether some run is still trying a version that no run has vouched for.
     pub fn is_on_trial(&self, version: &Version, now: Timestamp) -> bool {
         let standings = || self.marks.iter().filter(|mark| mark.version == *version).map(|mark| self.standing(mark, now));
