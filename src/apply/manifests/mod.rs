@@ -33,7 +33,7 @@ pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, F
 async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Applied, Failure> {
     let writer = Writer::new(job, site, &write.fence, false);
     let release = Release::assemble(&writer, write.want).await?;
-    let writer = writer.for_release(&release).await;
+    let writer = writer.for_release(&release).await?;
     let mut applied = Applied::default();
     for phase in Phase::ALL {
         let items: Vec<_> = release.items.iter().filter(|item| item.phase == phase).collect();
@@ -70,13 +70,14 @@ fn together<T>(results: Vec<Result<T, Problem>>) -> Result<Vec<T>, Problem> {
 
 /// Once a release is certified: its record becomes one to go back to, and what it dropped is deleted.
 pub(super) async fn finalize(job: &Job<'_>, fence: &Fence, prunes: bool) {
-    for site in &job.sites {
+    let at_site = async |site| {
         let writer = Writer::new(job, site, fence, false);
         job.or_warn(record::vouch(&writer).await);
         if prunes {
             job.or_warn(prune::after_release(&writer).await);
         }
-    }
+    };
+    join_all(job.sites.iter().map(at_site)).await;
 }
 
 /// For a command that only looks or waits: what the version's release holds, by its record.

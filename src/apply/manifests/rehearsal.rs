@@ -44,7 +44,7 @@ pub(in crate::apply) async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Probl
 async fn rehearse_at(job: &Job<'_>, site: &Site, fence: &Fence) -> Result<Rehearsal, Problem> {
     let writer = Writer::new(job, site, fence, true);
     let release = Release::assemble(&writer, &job.want).await?;
-    let writer = writer.for_release(&release).await;
+    let writer = writer.for_release(&release).await?;
     let (records, secret) = (record::list(&writer).await?, record::secret_for(&writer, &release, &job.want)?);
     let own_namespace = release.items.iter().find(|item| item.phase == Phase::Namespaces && item.manifest.name() == site.namespace);
     let is_new_namespace = match own_namespace {

@@ -36,15 +36,11 @@ impl<'a> Writer<'a> {
         Self { job, site, fence, is_dry, autoscaled: BTreeSet::new() }
     }
 
-    pub async fn for_release(self, release: &Release) -> Self {
+    pub async fn for_release(self, release: &Release) -> Result<Self, Problem> {
         let has_replicas =
             release.items.iter().any(|item| !item.manifest.object["spec"]["replicas"].is_null() || item.manifest.is("Deployment"));
         let path = format!("/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers", self.site.namespace);
-        let live = if has_replicas {
-            self.job.or_warn(self.get(&path, "the autoscalers, whose replica counts may be reset").await).flatten()
-        } else {
-            None
-        };
+        let live = if has_replicas { self.autoscalers(&path).await? } else { None };
         let own = release
             .items
             .iter()
@@ -54,7 +50,19 @@ impl<'a> Writer<'a> {
             live.iter().filter_map(|list| list["items"].as_array()).flatten().chain(own).map(|scaler| &scaler["spec"]["scaleTargetRef"]);
         let autoscaled = targets
             .filter_map(|target| Some((target["kind"].as_str().unwrap_or("Deployment").to_owned(), target["name"].as_str()?.to_owned())));
-        Self { autoscaled: autoscaled.collect(), ..self }
+        Ok(Self { autoscaled: autoscaled.collect(), ..self })
+    }
+
+    /// A role may do without them. An outage must not pass for that, since it would scale a busy workload down.
+    async fn autoscalers(&self, path: &str) -> Result<Option<Value>, Problem> {
+        let cluster = &self.site.cluster;
+        match cluster.json(&Call::get(path), self.job.write_patience(self.is_dry)).await {
+            Err(error) if error.is_transient() => Err(error.problem(cluster, "read the autoscalers")),
+            Err(error) if error.is(404) => Ok(None),
+            other => Ok(self
+                .job
+                .or_warn(other.map_err(|error| error.problem(cluster, "read the autoscalers, whose replica counts may be reset")))),
+        }
     }
 
     pub async fn call(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value, ApiError> {
@@ -78,8 +86,10 @@ impl<'a> Writer<'a> {
     /// Deletes the very object that was read, and no later state of it. `false` if it has changed.
     pub async fn delete(&self, path: &str, live: &Value, what: &str) -> Result<bool, Problem> {
         let preconditions = json!({"uid": live["metadata"]["uid"], "resourceVersion": live["metadata"]["resourceVersion"]});
+        // A Job must outlast its pods, or the next task would run beside the last.
+        let policy = if live["kind"] == "Job" { "Foreground" } else { "Background" };
         match self
-            .call(Method::DELETE, path, "application/json", &json!({"preconditions": preconditions, "propagationPolicy": "Background"}))
+            .call(Method::DELETE, path, "application/json", &json!({"preconditions": preconditions, "propagationPolicy": policy}))
             .await
         {
             Err(error) if error.is(409) => Ok(false),
