@@ -8,6 +8,7 @@ mod alarms;
 mod apps;
 mod credentials;
 mod errors;
+mod faults;
 mod github;
 mod guards;
 mod input;

@@ -1,3 +1,4 @@
+pub mod api_proxy;
 pub mod github;
 pub mod issuer;
 pub mod lab;
@@ -13,7 +14,7 @@ pub mod splunk;
 
 use std::time::{Duration, Instant};
 
-pub use process::Mfd;
+pub use process::{Mfd, Run};
 pub use project::Project;
 
 /// Only a hang reaches this. No test asserts how long something takes.

@@ -89,9 +89,13 @@ impl Running {
 
     #[track_caller]
     pub fn until_it_says(mut self, text: &str) -> Self {
-        until(text, || self.log().contains(text) || self.child.try_wait().unwrap().is_some());
+        until(text, || self.log().contains(text) || self.has_ended());
         assert!(self.log().contains(text), "it ended without saying `{text}`:\n{}", self.log());
         self
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     pub fn signal(self, name: &str) -> Self {
@@ -100,7 +104,7 @@ impl Running {
     }
 
     pub fn finish(mut self) -> Run {
-        until("mfd's exit", || self.child.try_wait().unwrap().is_some());
+        until("mfd's exit", || self.has_ended());
         let entries = |name| {
             self.read(name).lines().filter_map(|line| line.split_once('=')).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
         };
