@@ -168,7 +168,7 @@ inputs:
   ca-file:
     description: More CA certificates to trust, in PEM
   deploy-group:
-    description: "The deploy group, for the commands that take one; `step` means the same"
+    description: "The deploy group, for commands other than deploy and plan, which take `step`"
   current:
     description: Wait for the template that is there now, whatever its version
   all-deploy-groups:

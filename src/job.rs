@@ -2,19 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use crate::apply::{Applied, ImageReads};
+use crate::apply::{Applied, Fence, ImageReads};
 use crate::cluster::{Patience, Site, Watches};
 use crate::config::manifests::Source;
-use crate::config::{Plan, Step};
+use crate::config::{Apply, Plan, Step};
 use crate::git::{Ledger, Remote};
-use crate::mark::Stops;
+use crate::mark::{Group, Stamp, Stops};
 use crate::model::{Criteria, Problem, Want};
 use crate::report::advice::Again;
-use crate::report::{Report, StepReport};
+use crate::report::{Report, StepReport, Suggestion};
 use crate::session::Session;
+
+/// What is left of the post step's time, after its mark and its apply.
+const WAIT_AFTER_CANCEL: Duration = Duration::from_secs(180);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -45,6 +49,8 @@ pub struct Order {
     /// The steps come from a file or a flag, so another run can name them.
     pub steps_are_named: bool,
     pub force: bool,
+    /// Put the groups on hold, once the checks have passed.
+    pub holds: bool,
     pub dry_run: bool,
 }
 
@@ -64,6 +70,7 @@ impl Order {
             purpose,
             steps_are_named: true,
             force: false,
+            holds: false,
             dry_run: false,
         }
     }
@@ -77,7 +84,13 @@ impl Order {
     }
 
     pub fn again<'a>(&self, session: &'a Session, step: &'a Step) -> Again<'a> {
-        Again { step: self.steps_are_named.then(|| step.name()), flags: &session.repeated_flags, has_image_template: step.image.is_some() }
+        Again { step: self.steps_are_named.then(|| step.name()), flags: &session.repeated, has_image_template: step.image.is_some() }
+    }
+
+    /// The command that takes the run up again at a step.
+    pub fn go_on(&self, session: &Session, next: &Step) -> Option<Suggestion> {
+        let left = self.plan.steps().skip_while(|step| step.name() != next.name()).map(Step::name).collect::<Vec<_>>().join(",");
+        self.again(session, next).proceed(&self.want, self.plan.is_a_selection.then_some(&left))
     }
 
     pub fn report(&self, session: &Session, steps: Vec<StepReport>) -> Report {
@@ -101,11 +114,13 @@ pub struct Job<'a> {
     pub want: Want,
     pub ledger: Option<Ledger>,
     pub sites: Vec<Site>,
+    /// In the post step: why there are no sites.
+    pub blocked: Option<Problem>,
 }
 
 impl<'a> Job<'a> {
     pub async fn new(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Result<Self, Problem> {
-        let mut job = Self { session, order, step, want, ledger: order.ledger(session, step), sites: Vec::new() };
+        let mut job = Self::without_sites(session, order, step, want);
         let (targets, patience) = (step.targets.iter().filter(|_| step.waits || step.applies()), job.patience().at_first());
         let resolve = async |target| {
             Site::resolve(&session.clusters, target, patience, order.purpose == Purpose::Wait)
@@ -116,12 +131,38 @@ impl<'a> Job<'a> {
         Ok(job)
     }
 
+    /// A rollback's mark needs no cluster, and is made even if the credentials are gone.
+    pub async fn to_resume(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Self {
+        let job = Self::new(session, order, step, want.clone()).await;
+        job.unwrap_or_else(|problem| Self { blocked: Some(problem), ..Self::without_sites(session, order, step, want) })
+    }
+
+    fn without_sites(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Self {
+        Self { session, order, step, want, ledger: order.ledger(session, step), sites: Vec::new(), blocked: None }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        if self.session.resumes { self.step.timeout.min(WAIT_AFTER_CANCEL) } else { self.step.timeout }
+    }
+
+    /// Whose fences and release records are this step's. Services that share a namespace must not take each other's.
+    pub fn owner(&self) -> Option<String> {
+        let Group { prefix, name } = &self.step.group;
+        let of_remote = || Some(self.ledger.as_ref()?.remote.name().trim_end_matches('/').rsplit(['/', ':']).next()?.replace(".git", ""));
+        let service = self.order.plan.service.clone().or_else(of_remote)?;
+        Some(if prefix.split('/').any(|part| part == service) { format!("{prefix}{name}") } else { format!("{service}:{prefix}{name}") })
+    }
+
+    pub fn fence(&self, time: Stamp) -> Fence {
+        Fence::new(self.owner().filter(|_| self.step.apply != Apply::Image).unwrap_or_else(|| self.step.group.to_string()), time)
+    }
+
     pub fn patience(&self) -> Patience {
-        Patience { blind: self.step.blind_timeout.min(self.step.timeout), polling_interval: self.step.polling_interval }
+        Patience { blind: self.step.blind_timeout.min(self.timeout()), polling_interval: self.step.polling_interval }
     }
 
     /// A dry run may be the first request to a cluster.
-    pub fn write_patience(&self, is_dry: bool) -> std::time::Duration {
+    pub fn write_patience(&self, is_dry: bool) -> Duration {
         if is_dry { self.patience().at_first() } else { self.patience().blind }
     }
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::cluster::Clusters;
+use crate::config::Step;
 use crate::git::{GitProgram, Remote, url_of_remote};
 use crate::github::{GitHub, Publisher, Repository};
 use crate::host::keyboard::Keyboard;
@@ -13,6 +14,7 @@ use crate::ldap::Directory;
 use crate::model::Problem;
 use crate::net::Http;
 use crate::registry::Registries;
+use crate::report::advice::Repeated;
 use crate::slack::Slack;
 use crate::telemetry::{Audit, Metrics};
 
@@ -36,11 +38,15 @@ pub struct Session {
     /// Tells this run's claims from all others.
     pub run: String,
     pub actor: String,
-    /// The flags that a command to paste must repeat, to find the same things.
-    pub repeated_flags: Vec<String>,
+    pub repeated: Repeated,
 }
 
 impl Session {
+    /// A run that was cancelled must not pass, whatever its step says.
+    pub fn may_ignore(&self, step: &Step) -> bool {
+        step.ignore_failure && !self.resumes && !self.signals.has_come()
+    }
+
     /// The remote for marks: the one given, else the workflow's repository, else the checkout's `origin`.
     pub async fn remote(&self, given: Option<&str>) -> Result<Rc<dyn Remote>, Problem> {
         let url = match (given, &self.runner.repository) {

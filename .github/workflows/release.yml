@@ -165,7 +165,9 @@ jobs:
           flags=(--verify-tag --generate-notes)
           if [[ $VERSION == *-* ]]; then flags+=(--prerelease); fi
           gh release create "v$VERSION" "${flags[@]}" dist/*
-      # Last, so that v1 never names a release whose files are missing.
-      - name: Move v1
+      # Last, so that it never names a release whose files are missing. Releases before 1.0 are v1 too.
+      - name: Move the major tag
         if: ${{ !contains(env.VERSION, '-') }}
-        run: git push --force origin HEAD:refs/tags/v1
+        run: |
+          major=${VERSION%%.*}
+          git push --force origin "HEAD:refs/tags/v$((major > 1 ? major : 1))"

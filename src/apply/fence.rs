@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::mark::{Group, Stamp, decode, encode};
+use crate::mark::{Stamp, decode, encode};
 use crate::model::{Cause, Outcome, Problem};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence {
     /// Times order the marks of one group only.
-    group: String,
+    pub(super) group: String,
     pub time: Stamp,
 }
 
@@ -18,8 +18,8 @@ impl Fence {
     /// The fence of the release that created an object, and did not merely adopt it.
     pub const OF_CREATOR: &str = "mfd/created";
 
-    pub fn new(group: &Group, time: Stamp) -> Self {
-        Self { group: group.to_string(), time }
+    pub fn new(group: String, time: Stamp) -> Self {
+        Self { group, time }
     }
 
     pub fn value(&self) -> String {

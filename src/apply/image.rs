@@ -28,7 +28,7 @@ struct Writer<'a> {
 }
 
 pub(super) async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
-    let write = Write { want: &job.want, fence: Fence::new(&job.step.group, Stamp::at(Timestamp::now())), undoes: None };
+    let write = Write { want: &job.want, fence: job.fence(Stamp::at(Timestamp::now())), undoes: None };
     let written = write_all(job, &write, true).await?;
     let changes = written.iter().flat_map(|Written { key, before, after, .. }| {
         after.images.iter().filter_map(move |(name, new)| {

@@ -117,6 +117,7 @@ pub async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Problem> {
 }
 
 pub async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Failure> {
+    job.blocked.clone().map_or(Ok(()), Err)?;
     match job.step.apply {
         Apply::None => Ok(Applied::default()),
         Apply::Image => Ok(image::apply(job, write).await?),

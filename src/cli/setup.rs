@@ -6,6 +6,7 @@ use clap::{ArgAction, ArgMatches, Args};
 
 use crate::cluster::{Access, Clusters, IdentityFlags};
 use crate::commands::{Command, Phase};
+use crate::config::keys;
 use crate::github::{Credential, GitHub, Publisher};
 use crate::host::keyboard::Keyboard;
 use crate::host::signals::Signals;
@@ -14,18 +15,14 @@ use crate::ldap::Directory;
 use crate::model::{Problem, Secret};
 use crate::net::{Http, split_credentials};
 use crate::registry::{Login, Registries};
+use crate::report::advice::Repeated;
 use crate::session::{Session, repository_in};
 use crate::slack::{self, Slack};
 use crate::telemetry::{Audit, Metrics};
 
-/// The flags that say where things are, by their ids.
-const REPEATED: [&str; 14] = [
-    "config",
-    "soa_dir",
-    "service",
-    "tag_prefix",
-    "git_url",
-    "var",
+/// By their ids. See [`Repeated`].
+const PROJECT_FLAGS: [&str; 6] = ["config", "soa_dir", "service", "tag_prefix", "git_url", "var"];
+const TARGET_FLAGS: [&str; 11] = [
     "context",
     "namespace",
     "workloads",
@@ -34,6 +31,9 @@ const REPEATED: [&str; 14] = [
     "kinds",
     "apply",
     "manifests",
+    "allow_protected_namespace",
+    "mark",
+    "follow_ref",
 ];
 
 #[derive(Debug, Args)]
@@ -191,7 +191,7 @@ impl Globals {
             metrics: Metrics::from_env(console.clone()),
             directory,
             actor,
-            repeated_flags: repeated(given),
+            repeated: repeated(given),
             resumes: phase == Phase::Post,
             console,
             runner,
@@ -203,9 +203,17 @@ impl Globals {
     }
 }
 
-fn repeated(given: &ArgMatches) -> Vec<String> {
-    let values =
-        |id: &'static str| given.try_get_raw(id).ok().flatten().into_iter().flatten().map(move |value| (id, value.to_string_lossy()));
-    let flag = |id: &str| format!("--{}", id.replace("named", "workloads").replace('_', "-"));
-    REPEATED.into_iter().flat_map(values).flat_map(|(id, value)| [flag(id), split_credentials(&value).0]).collect()
+fn repeated(given: &ArgMatches) -> Repeated {
+    let words = |id: &str| -> Vec<String> {
+        let flag = format!("--{}", id.replace("named", "workloads").replace('_', "-"));
+        let is_switch = keys::STEP.iter().any(|key| key.name == id && matches!(key.kind, keys::Type::Boolean));
+        let values = given.try_get_raw(id).ok().flatten().into_iter().flatten().map(|value| split_credentials(&value.to_string_lossy()).0);
+        values.flat_map(|value| if is_switch { vec![format!("{flag}={value}")] } else { vec![flag.clone(), value] }).collect()
+    };
+    let others = keys::STEP.iter().filter(|key| key.is_flag && !TARGET_FLAGS.contains(&key.name));
+    Repeated {
+        project: PROJECT_FLAGS.into_iter().flat_map(words).collect(),
+        target: TARGET_FLAGS.into_iter().flat_map(words).collect(),
+        deploy: others.flat_map(|key| words(key.name)).collect(),
+    }
 }

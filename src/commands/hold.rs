@@ -1,14 +1,11 @@
 use clap::Args;
-use jiff::Timestamp;
 use serde_json::json;
 
 use super::flags::ProjectFlags;
 use super::project::Project;
 use super::{Problems, Work};
 use crate::config::Steps;
-use crate::git::{Ledger, head_of_checkout};
-use crate::mark::Hold;
-use crate::model::Problem;
+use crate::guard::put_hold;
 use crate::session::Session;
 
 #[derive(Debug, Args)]
@@ -29,27 +26,10 @@ pub struct LiftHold {
     project: ProjectFlags,
 }
 
-pub async fn put(session: &Session, ledger: &Ledger, reason: &str) -> Result<(), Problem> {
-    let group = &ledger.group.name;
-    // A ref must point at something, and any commit that the remote has will do.
-    let commit = match ledger.tags().await?.newest().map(|newest| newest.version.commit.clone()).or_else(|| session.runner.commit.clone()) {
-        Some(commit) => Some(commit),
-        None => head_of_checkout().await,
-    };
-    let commit = commit
-        .ok_or_else(|| Problem::invalid(format!("{group} has no mark to put a hold on"), "run this in a checkout of a pushed commit"))?;
-    let hold = Hold { actor: session.actor.clone(), reason: reason.to_owned(), since: Timestamp::now() };
-    session.console.say(match ledger.put_hold(&commit, &hold).await?.filter(|standing| *standing != hold) {
-        Some(earlier) => format!("{group} was already put on hold by {}: {}", earlier.actor, earlier.reason),
-        None => format!("{group} is on hold. Lift it with: mfd unhold -l {group}"),
-    });
-    Ok(())
-}
-
 impl PutHold {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
         for ledger in Project::ledgers(session, &self.groups.project, Steps::named(&self.groups.deploy_group)).await? {
-            put(session, &ledger, self.reason.as_deref().unwrap_or("no reason was given")).await?;
+            put_hold(session, &ledger, self.reason.as_deref().unwrap_or("no reason was given")).await?;
         }
         Ok(Work::Answered(json!({"schema": 1, "on_hold": true})))
     }

@@ -96,6 +96,8 @@ impl<'a> Project<'a> {
     pub async fn ledgers(session: &'a Session, flags: &ProjectFlags, groups: Steps) -> Result<Vec<Ledger>, Problems> {
         let mut project =
             Self::open(session, flags, if groups.only.is_empty() { File::Required } else { File::Optional }, Manner::Inspect, groups)?;
+        // A stand-in in the prefix would name refs that no deploy reads.
+        project.file.naming(&project.request)?;
         project.request.variables = project.request.variables.lenient();
         let (plan, remote) = (project.plan()?, project.remote().await?);
         Ok(plan.steps().filter(|step| !step.is_build).map(|step| project.ledger(&remote, step)).collect())

@@ -41,7 +41,6 @@ impl Restart {
         let overrides = &mut project.request.overrides;
         // No version changes, so there is nothing to mark, to look up or to go back to.
         ["mark", "auto_rollback", "verify_image_exists"].into_iter().for_each(|key| overrides.set(key, "false"));
-        overrides.set_default("github_deployment", "false");
         overrides.set_default("wait_for_deployment", "true");
         let order = project.order(Want::default(), Purpose::Restart, false).await?;
         Ok(Order { steps_are_named: has_group, dry_run: self.dry_run, ..order }.into())

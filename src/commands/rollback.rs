@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::flags::RunFlags;
 use super::project::{File, Project};
-use super::{Problems, Work, history, hold};
+use super::{Problems, Work, history};
 use crate::config::{Manner, Steps};
 use crate::git::Ledger;
 use crate::guard::CLAIM_DEPTH;
@@ -48,14 +48,16 @@ impl Rollback {
         let file = if groups.only.is_empty() { File::Required } else { File::Optional };
         let mut project = Project::for_run(session, &self.run, file, Manner::Rollback, groups)?;
         let is_paasta = project.request.soa.is_some();
-        let has_targets = project.file.exists() || project.request.target.names_workloads();
+        let has_file = project.file.exists();
+        let has_targets = has_file || project.request.target.names_workloads();
         let overrides = &mut project.request.overrides;
         overrides.set("auto_rollback", "false");
         overrides.set_default("auto_certify_delay", "0");
         if is_paasta || !has_targets {
             overrides.set_default("wait_for_deployment", "false");
         }
-        if has_version && !self.previous && asked.version.is_none() {
+        let is_image_alone = has_version && !self.previous && asked.version.is_none();
+        if is_image_alone && !has_file {
             overrides.set("mark", "false");
         }
         project.request.version.clone_from(&asked.version);
@@ -75,6 +77,10 @@ impl Rollback {
             remote.iter().flat_map(|remote| steps().filter(|step| step.marks).map(|step| project.ledger(remote, step))).collect();
         if !has_version {
             return Ok(list_candidates(session, &ledgers).await?);
+        } else if let Some(step) = steps().find(|step| self.hold && !step.marks) {
+            return Err(
+                Problem::invalid(format!("step {} makes no marks, so no hold could stop it", step.name()), "leave --hold out").into()
+            );
         } else if let Some(step) = steps().find(|step| self.previous && !step.marks) {
             return Err(Problem::invalid(
                 format!("step {} makes no marks, so it has no previous version", step.name()),
@@ -83,9 +89,9 @@ impl Rollback {
             .into());
         }
 
-        let mut order = Order { force: self.force, ..Order::new(plan.clone(), asked.clone(), remote, Purpose::Rollback) };
+        let mut order = Order { force: self.force, holds: self.hold, ..Order::new(plan.clone(), asked.clone(), remote, Purpose::Rollback) };
         // As in PaaSTA, a version will do that was marked for any of the groups.
-        let histories = try_join_all(ledgers.iter().filter(|_| !session.resumes).map(with_legacy_marks)).await?;
+        let histories = try_join_all(ledgers.iter().filter(|_| !session.resumes && !is_image_alone).map(with_legacy_marks)).await?;
         for (ledger, history) in ledgers.iter().zip(&histories) {
             let (group, version) =
                 (&ledger.group.name, self.choose(ledger, [history].into_iter().chain(&histories), asked.version.as_ref()).await?);
@@ -93,14 +99,10 @@ impl Rollback {
                 let message = format!("{version} is already the marked version of {group}, so nothing is rolled back there");
                 order.objections.push(Problem::new(Outcome::Refused, message, format!("choose another from mfd rollback -l {group}")));
             }
-            order.wants.insert(group.clone(), Want { version: Some(version), ..asked.clone() });
+            let image = if asked.image.is_some() { asked.image.clone() } else { ledger.image_of(&version).await? };
+            order.wants.insert(group.clone(), Want { version: Some(version), exact: image.is_some(), image, ..asked.clone() });
         }
-        let order = project.admit(order).await?;
-        // First, so that no deploy can slip in behind the rollback.
-        for step in steps().filter(|_| self.hold && !session.resumes) {
-            hold::put(session, &project.ledger(&project.remote().await?, step), "put on hold by a rollback").await?;
-        }
-        Ok(order.into())
+        Ok(project.admit(order).await?.into())
     }
 
     async fn choose(

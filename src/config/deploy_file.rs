@@ -97,31 +97,7 @@ impl DeployFile {
         if needs_steps && self.root.get("pipeline").is_none_or(|pipeline| pipeline.items().is_empty()) {
             return Err(self.root.problem("the file has no steps", "add `pipeline:` with at least one `- step: NAME`"));
         }
-        let mut variables = request.version.as_ref().map_or(request.variables.clone(), |version| request.variables.with_version(version));
-        let named = self.root.get("service").map(|node| variables.render(node)).transpose()?;
-        let service = request.service.clone().or(named.clone());
-        if let Some(service) = &service {
-            self.root
-                .get("service")
-                .filter(|_| request.service.is_none())
-                .unwrap_or(&Node::default())
-                .within(limits::SERVICE_NAME, service.len())?;
-            variables.set("service", service);
-        }
-        let prefix = match (&request.tag_prefix, self.root.get("tag_prefix"), service.as_ref().filter(|_| named.is_some())) {
-            (Some(prefix), ..) => variables.fill(prefix)?,
-            (None, Some(node), _) => variables.render(node)?,
-            (None, None, Some(service)) => format!("deploy/{service}/"),
-            (None, None, None) => Group::PAASTA_PREFIX.to_owned(),
-        };
-        if !is_ref_name(&format!("refs/tags/{prefix}x")) {
-            let source = self.root.get("tag_prefix").or(self.root.get("service")).unwrap_or(&self.root);
-            return Err(source.problem(
-                format!("a tag's name cannot start with `{prefix}`"),
-                "use letters, digits and . _ - / in `service` and `tag_prefix`",
-            ));
-        }
-
+        let (variables, service, prefix) = self.naming(request)?;
         let mut stages = BTreeMap::<usize, Stage>::new();
         let listed = self.with_soa_groups(self.list(&variables, &request.steps)?, request);
         self.check_weight(&listed)?;
@@ -154,6 +130,7 @@ impl DeployFile {
         Ok(Plan {
             service,
             push_groups,
+            is_a_selection: !request.steps.only.is_empty(),
             production: production.map(|name| Group { prefix, name }),
             stages: without_empty(stages.into_values()),
         })
@@ -166,6 +143,35 @@ impl DeployFile {
             step.layers.first().unwrap_or(&&self.root).within(limits::PIPELINE_BYTES, total)?;
         }
         Ok(())
+    }
+
+    /// The variables, the service and the tag prefix.
+    pub fn naming(&self, request: &Request) -> Result<(Variables, Option<String>, String), Problem> {
+        let mut variables = request.version.as_ref().map_or(request.variables.clone(), |version| request.variables.with_version(version));
+        let named = self.root.get("service").map(|node| variables.render(node)).transpose()?;
+        let service = request.service.clone().or(named.clone());
+        if let Some(service) = &service {
+            self.root
+                .get("service")
+                .filter(|_| request.service.is_none())
+                .unwrap_or(&Node::default())
+                .within(limits::SERVICE_NAME, service.len())?;
+            variables.set("service", service);
+        }
+        let prefix = match (&request.tag_prefix, self.root.get("tag_prefix"), service.as_ref().filter(|_| named.is_some())) {
+            (Some(prefix), ..) => variables.fill(prefix)?,
+            (None, Some(node), _) => variables.render(node)?,
+            (None, None, Some(service)) => format!("deploy/{service}/"),
+            (None, None, None) => Group::PAASTA_PREFIX.to_owned(),
+        };
+        if !is_ref_name(&format!("refs/tags/{prefix}x")) {
+            let source = self.root.get("tag_prefix").or(self.root.get("service")).unwrap_or(&self.root);
+            return Err(source.problem(
+                format!("a tag's name cannot start with `{prefix}`"),
+                "use letters, digits and . _ - / in `service` and `tag_prefix`",
+            ));
+        }
+        Ok((variables, service, prefix))
     }
 
     /// A step whose name needs a variable is passed over when other steps are asked for by name.

@@ -19,6 +19,8 @@ pub struct Plan {
     pub production: Option<Group>,
     /// Only members of these may mark.
     pub push_groups: Option<Vec<String>>,
+    /// Its steps were asked for by name, so the pipeline may have others.
+    pub is_a_selection: bool,
     pub stages: Vec<Stage>,
 }
 

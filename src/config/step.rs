@@ -56,7 +56,8 @@ fn crash_loop_rule(settings: &Settings<'_>) -> Result<(u32, f64), Problem> {
 impl Draft<'_> {
     pub fn finish(self, targets: Vec<Target>) -> Result<Step, Problem> {
         let Self { settings, variables, manner, .. } = &self;
-        let may_skip = *manner == Manner::Pipeline || !self.is_asked_for;
+        // PaaSTA rolls back every group that an instance uses, whatever the pipeline says.
+        let may_skip = *manner == Manner::Pipeline || !(self.is_asked_for || (*manner == Manner::Rollback && self.soa.is_some()));
         let is_paasta = *manner == Manner::Mark || self.instances.is_some();
         let duration = |key, seconds| Ok::<_, Problem>(settings.get(key, Node::duration)?.unwrap_or(Duration::from_secs(seconds)));
         let limit = |key, seconds| Ok::<_, Problem>(Some(duration(key, seconds)?).filter(|span| !span.is_zero()));

@@ -59,11 +59,16 @@ impl Variables {
         self.fill(node.text()?).map_err(|problem| problem.at(node.place.as_ref()))
     }
 
-    /// Braces around anything but a name are left as they are.
+    /// Braces around anything but a name are left as they are, and `{{name}}` gives `{name}`.
     pub fn fill(&self, template: &str) -> Result<String, Problem> {
         let mut text = String::new();
         let mut rest = template;
         while let Some((before, name, after)) = next_variable(rest) {
+            if let Some((before, after)) = before.strip_suffix('{').zip(after.strip_prefix('}')) {
+                text += &format!("{before}{{{name}}}");
+                rest = after;
+                continue;
+            }
             let stand_in = (self.lenient && !self.is_misspelt(name)).then(|| name.to_lowercase().replace('_', "-"));
             text += before;
             text += &self.values.get(name).cloned().or(stand_in).ok_or_else(|| self.undefined(name))?;
@@ -91,7 +96,7 @@ impl Variables {
         let help = match supplier(name) {
             Some(help) => help.to_owned(),
             None if nearest.ends_with('?') => format!("{nearest} Else pass --var {name}=VALUE"),
-            None => format!("pass --var {name}=VALUE"),
+            None => format!("pass --var {name}=VALUE, or write {{{{{name}}}}} for the text itself"),
         };
         Problem::invalid(format!("{{{name}}} has no value"), help)
     }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use crate::config::SourceKind;
 use crate::job::Job;
 use crate::machine::Trouble;
-use crate::model::{Cause, Outcome, Target, TargetView, Verdict, Version, Want};
+use crate::model::{AlarmView, Cause, Health, Outcome, Target, TargetView, Verdict, Version, Want};
 use crate::telemetry::Metric;
 
 const BY_A_PERSON: &str = "user_initiated_rollback";
@@ -49,16 +50,25 @@ impl<'a> Bookkeeper<'a> {
         }
     }
 
-    pub fn rolling_back(&mut self, trouble: &Trouble, to: &Want) {
+    pub fn rolling_back(&mut self, trouble: &Trouble, alarms: &[AlarmView], to: &Want) {
         let kind = match (trouble.cause, trouble.outcome) {
             (Some(Cause::Operator | Cause::Cancelled), _) => BY_A_PERSON,
-            (Some(Cause::Alarm), _) => "automatic_metric_rollback",
+            (Some(Cause::Alarm), _) => self.type_of_alarm(alarms),
             (_, Outcome::TimedOut) => "automatic_timeout_rollback",
             (Some(Cause::CrashLoop | Cause::OutOfMemory), _) => "automatic_crashloop_rollback",
             _ => "automatic_failure_rollback",
         };
         self.rollback_type = Some(kind);
         self.rollback(&name_of(&self.job.want), to, kind, kind);
+    }
+
+    fn type_of_alarm(&self, alarms: &[AlarmView]) -> &'static str {
+        let is_failing = |view: &&AlarmView| view.ignored.is_none() && view.after.as_ref().is_some_and(|now| now.health == Health::Failing);
+        match alarms.iter().find(is_failing).and_then(|view| self.job.step.alarms.iter().find(|spec| spec.name == view.name)) {
+            Some(spec) if spec.kind == SourceKind::Alertmanager => "automatic_alertmanager_rollback",
+            Some(spec) if spec.allowed_bad_percent.is_some() => "automatic_slo_rollback",
+            _ => "automatic_metric_rollback",
+        }
     }
 
     /// For `mfd rollback`.

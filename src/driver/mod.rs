@@ -24,7 +24,7 @@ pub use record::{Record, Recorder};
 use writes::Marked;
 
 use crate::alarm::Alarms;
-use crate::apply::{self, Applied, Failure, Fence, Write};
+use crate::apply::{self, Applied, Failure, Write};
 use crate::cluster::{Watches, evidence};
 use crate::guard::{LastGood, Survey};
 use crate::host::clock;
@@ -33,9 +33,6 @@ use crate::machine::{Effect, Ending, Event, Leg, Machine, News, Rules, Trouble};
 use crate::mark::{Mark, Stamp};
 use crate::model::{Ask, Evidence, Moment, Outcome, Problem, TargetView, Want};
 use crate::report::{Changes, StepReport};
-
-/// GitHub ends a cancelled job after about 4 min 45 s, and the report must be out by then.
-const WAIT_AFTER_CANCEL: Duration = Duration::from_secs(180);
 
 /// The answer of a background task.
 enum Done {
@@ -83,7 +80,7 @@ struct Driver<'a> {
 pub async fn run(job: &Job<'_>, survey: Survey) -> StepReport {
     let stamp = survey.unmarked_stamp();
     let recorder = Recorder::new(job, Record::new(job, survey.last_good.clone(), stamp.clone()));
-    let rules = Rules { has_alarms: !survey.alarms.is_empty(), ..rules(job, survey.last_good.is_some(), job.step.timeout) };
+    let rules = Rules { has_alarms: !survey.alarms.is_empty(), ..rules(job, survey.last_good.is_some()) };
     let (machine, effects) = Machine::start(rules, clock::now());
     let mut driver = Driver::new(job, &recorder, machine, survey.awaited_mark.clone(), stamp);
     (driver.applied, driver.alarms) = (survey.recorded, survey.alarms);
@@ -96,7 +93,7 @@ pub async fn resume(job: &Job<'_>, record: Record) -> StepReport {
     let own = writes::recover(job, &record).await;
     let has_written = job.order.purpose == Purpose::Deploy && (job.ledger.is_none() || matches!(own, Ok(Some(_))));
     let can_roll_back = has_written && record.last_good.is_some() && (!record.is_serving || record.trouble.is_some());
-    let mut rules = rules(job, can_roll_back, job.step.timeout.min(WAIT_AFTER_CANCEL));
+    let mut rules = rules(job, can_roll_back);
     rules.recovery.auto_rollback |= record.trouble.is_some();
     let (machine, effects) = Machine::resume_cancelled(rules, record.trouble.clone(), clock::now());
     let own = job.or_warn(own).flatten();
@@ -115,14 +112,15 @@ pub async fn resume(job: &Job<'_>, record: Record) -> StepReport {
     driver.run(effects).await
 }
 
-fn rules(job: &Job<'_>, has_last_good: bool, timeout: Duration) -> Rules {
+fn rules(job: &Job<'_>, has_last_good: bool) -> Rules {
     let step = job.step;
     let (waits, warn_percent, recovery) = (step.waits, step.warn_percent, step.recovery);
     Rules {
-        applies: step.applies(),
+        // The apply is where a job that is blocked says so.
+        applies: step.applies() || job.blocked.is_some(),
         waits,
         targets: job.sites.len(),
-        timeout,
+        timeout: job.timeout(),
         warn_percent,
         recovery,
         has_last_good,
@@ -214,7 +212,7 @@ impl<'a> Driver<'a> {
         let task = match effect {
             Effect::Mark(leg) => self.begin(leg),
             Effect::Apply(leg) => {
-                let fence = |stamp: &Stamp| Fence::new(&job.step.group, stamp.clone());
+                let fence = |stamp: &Stamp| job.fence(stamp.clone());
                 let (want, ours, (earlier, written)) = (self.want.clone(), fence(&self.stamp), self.written.clone());
                 let undone = (leg == Leg::Back).then(|| fence(&earlier));
                 let stamp = self.mark.as_ref().map(|mark| mark.stamp.clone());
@@ -238,7 +236,7 @@ impl<'a> Driver<'a> {
                 let own = self.mark.clone().filter(|mark| {
                     job.order.purpose == Purpose::Wait || (has_own_time && Some(&mark.version) == self.want.version.as_ref())
                 });
-                let fence = Some(Fence::new(&job.step.group, self.stamp.clone())).filter(|_| has_own_time);
+                let fence = Some(job.fence(self.stamp.clone())).filter(|_| has_own_time);
                 let finalize = async move {
                     writes::finalize(job, own).await?;
                     OptionFuture::from(fence.as_ref().map(|fence| apply::finalize(job, fence, leg == Leg::Forward))).await;
@@ -312,7 +310,7 @@ impl<'a> Driver<'a> {
             News::RollingBack(trouble) => {
                 // A rollback that the main step began is in the books already.
                 if let Some(good) = self.last_good.as_ref().filter(|_| !self.recorder.is_rolling_back()) {
-                    self.bookkeeper.rolling_back(trouble, &good.want);
+                    self.bookkeeper.rolling_back(trouble, &self.alarms.views(), &good.want);
                 }
                 self.recorder.update(|record| record.trouble = Some(trouble.clone()));
             }

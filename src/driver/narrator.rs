@@ -83,7 +83,7 @@ impl<'a> Narrator<'a> {
     pub fn begin_waiting(&mut self, want: &Want, views: &[TargetView]) {
         let mut places: Vec<String> = views.iter().map(TargetView::place).collect();
         places.dedup();
-        self.note(format!("waiting up to {} for {want} in {}", format_duration(self.job.step.timeout), some_of(places, 5)));
+        self.note(format!("waiting up to {} for {want} in {}", format_duration(self.job.timeout()), some_of(places, 5)));
         (self.said, self.stuck, self.evidence) = Default::default();
         self.last_line = Some(clock::now());
         self.bar = self.job.session.console.progress_bar(self.job.step.name());
@@ -180,7 +180,7 @@ impl<'a> Narrator<'a> {
     pub fn end(mut self, report: &mut StepReport) {
         self.remember(report.outcome.code());
         report.timeline = self.timeline;
-        report.ignored = self.job.step.ignore_failure && report.outcome.is_failure();
+        report.ignored = self.job.session.may_ignore(self.job.step) && report.outcome.is_failure();
         if let Some(runbook) = runbook(self.job.step).filter(|_| report.outcome == crate::model::Outcome::TimedOut) {
             report.help = Some(format!("{} Runbook: {runbook}", report.tip().unwrap_or_default()));
         }
@@ -203,12 +203,15 @@ pub(super) fn countdown_name(control: Control) -> &'static str {
 }
 
 fn open_page(session: &Session, order: &Order, step: &Step, first: Status) -> Option<watch::Sender<Status>> {
-    let is_this_repository = order.remote.as_ref().map(|remote| remote.name()) == session.runner.repository;
-    let commit =
-        order.want_of(step).commit().filter(|commit| is_this_repository && commit.is_whole()).or(session.runner.commit.as_ref())?;
+    let wanted = order.want_of(step).commit();
+    // With no remote, a wait may be for another repository's commit.
+    let is_this_repository =
+        order.remote.as_ref().map_or(order.purpose != Purpose::Wait, |remote| Some(remote.name()) == session.runner.repository);
+    let commit = wanted.filter(|commit| is_this_repository && commit.is_whole()).or(session.runner.commit.as_ref())?;
     let name = ["mfd:"].into_iter().chain(order.plan.service.as_deref()).chain([step.name()]).collect::<Vec<_>>().join(" ");
     let is_production = order.plan.production.as_ref().map_or(step.environment == "production", |production| *production == step.group);
-    let environment = Some(step.environment.clone()).filter(|_| step.records_deployment && order.purpose != Purpose::Wait);
+    let environment =
+        Some(step.environment.clone()).filter(|_| step.records_deployment && order.purpose != Purpose::Wait && wanted.is_some());
     let (environment_url, is_transient) = (step.environment_url.clone(), !step.marks);
     let publication = Publication {
         step: step.name().to_owned(),

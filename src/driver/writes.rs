@@ -1,5 +1,6 @@
 //! The effects that go to the remote.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -10,7 +11,7 @@ use crate::guard::{self, CLAIM_DEPTH};
 use crate::job::{Job, Purpose};
 use crate::machine::Leg;
 use crate::mark::{self, Claim, History, Mark, Stamp};
-use crate::model::{Cause, Outcome, Problem, Version, Want};
+use crate::model::{Cause, Image, Outcome, Problem, Version, Want};
 use crate::report::Changes;
 
 /// What a run may take beyond its timeout and its certify delay.
@@ -38,10 +39,11 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
         recorder.try_update(|record| (record.is_serving, record.trouble) = (false, None))?;
     }
     let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait) else { return Ok(unmarked) };
-    let replaced = std::cell::RefCell::new(None);
+    let (replaced, next_stamp) = (RefCell::new(None), RefCell::new(None));
     let vet = async |history: &History| {
         if job.order.purpose == Purpose::Rollback {
             replaced.replace(to_replace(ledger, history, want.version.as_ref()).await?);
+            next_stamp.replace(Stamp::next(Timestamp::now(), history.last_stamp()));
         }
         match (&own, history.newest()) {
             (Some(own), Some(newest)) if newest.stamp > own.stamp => Err(superseded(newest)),
@@ -52,14 +54,14 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
     let make = async {
         match &want.version {
             Some(version) if own.as_ref().is_none_or(|own| own.version != *version) => {
-                push(job, ledger, recorder, leg, version, vet).await.map(Some)
+                push(job, ledger, recorder, leg, version, want.image.clone().filter(|_| want.exact), vet).await.map(Some)
             }
             // The mark is there from before a cancel, or the version to restore has no commit to mark.
             version => vet(&ledger.tags().await?).await.map(|()| own.clone().filter(|_| version.is_some())),
         }
     };
     // The workload can be restored without the remote, and the fence still keeps it from a newer run's work.
-    let is_optional = leg == Leg::Back && job.step.applies();
+    let is_optional = (leg == Leg::Back || job.order.purpose == Purpose::Rollback) && job.step.applies();
     let mark = match if is_optional { briefly(job, ledger, "mark the rollback", make).await } else { make.await } {
         Err(problem) if is_optional && problem.outcome == Outcome::MarkFailed => {
             job.warn(format!(
@@ -78,8 +80,12 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
         Some((name, mark)) => ledger.move_follower(name, mark).await,
         None => Ok(()),
     };
-    let bad = replaced.take().filter(|bad| leg == Leg::Forward && Some(bad) != want.version.as_ref());
-    let stamp = mark.as_ref().or(own.as_ref()).map(|mark| mark.stamp.clone());
+    let is_restored = |version: &Version| match &want.version {
+        Some(wanted) => wanted == version,
+        None => want.image.iter().flat_map(Image::commits).any(|commit| commit.agrees_with(&version.commit)),
+    };
+    let bad = replaced.take().filter(|bad| leg == Leg::Forward && !is_restored(bad));
+    let stamp = mark.as_ref().or(own.as_ref()).map(|mark| mark.stamp.clone()).or(next_stamp.take());
     if let Some(bad) = &bad {
         tag_rolled_back(job, bad, stamp).await;
     } else if leg == Leg::Back && !job.step.applies() {
@@ -128,6 +134,7 @@ async fn push(
     recorder: &Recorder<'_>,
     leg: Leg,
     version: &Version,
+    image: Option<Image>,
     vet: impl AsyncFn(&History) -> Result<(), Problem>,
 ) -> Result<Mark, Problem> {
     let (session, step) = (job.session, job.step);
@@ -140,6 +147,7 @@ async fn push(
         url: session.runner.run_url.clone(),
         waits_until,
         rollback,
+        image,
     };
     let announce = |claim_ref: &str, mark: &Mark| recorder.try_update(|record| record.claims.push((claim_ref.to_owned(), mark.clone())));
     ledger

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use super::{Entry, Fault, Remote};
 use crate::host::Console;
 use crate::mark::{Claim, Group, History, Hold, Mark, Record, Stamp, Standing, decode, encode};
-use crate::model::{Commit, Outcome, Problem, Version};
+use crate::model::{Commit, Image, Outcome, Problem, Version};
 use crate::net::retries;
 
 /// Each lost round is another run's mark, so this bounds how many runs can race.
@@ -67,8 +67,18 @@ impl Ledger {
     pub async fn read_claims(&self, history: &mut History, depth: usize, all: bool) -> Result<(), Problem> {
         let is_open =
             |mark: &&Mark| all || (history.standing(mark, Timestamp::MIN) == Standing::Unverified && !history.has(Record::Ended, mark));
-        let wanted: Vec<Stamp> =
-            history.marks.iter().take(depth).filter(is_open).filter_map(|mark| history.claim_before(mark)).cloned().collect();
+        let wanted = history.marks.iter().take(depth).filter(is_open).filter_map(|mark| history.claim_before(mark)).cloned().collect();
+        self.read_these_claims(history, wanted).await
+    }
+
+    pub async fn image_of(&self, version: &Version) -> Result<Option<Image>, Problem> {
+        let mut history = self.history().await?;
+        let claim = history.marks.iter().find(|mark| mark.version == *version).and_then(|mark| history.claim_before(mark)).cloned();
+        self.read_these_claims(&mut history, Vec::from_iter(claim)).await?;
+        Ok(history.image_of(version).cloned())
+    }
+
+    async fn read_these_claims(&self, history: &mut History, wanted: Vec<Stamp>) -> Result<(), Problem> {
         for stamp in wanted {
             if !self.claims.borrow().contains_key(&stamp) {
                 let entry = self.read(&self.group.record_ref(Record::Claim, &stamp)).await?;
@@ -116,13 +126,17 @@ impl Ledger {
         for _ in 0..MOST_ROUNDS {
             let history = self.history().await?;
             vet(&history).await?;
-            let newest = history.newest();
-            let stamp = Stamp::next((request.clock)(), newest.map(|mark| &mark.stamp)).ok_or_else(|| {
+            let (newest, last) = (history.newest(), history.last_stamp());
+            // A listing is not one instant, so a record with no tag may also be of a mark that was made meanwhile.
+            if last != newest.map(|mark| &mark.stamp) && self.tags().await?.newest() != newest {
+                continue;
+            }
+            let stamp = Stamp::next((request.clock)(), last).ok_or_else(|| {
                 let tag = newest.map_or("", |mark| &mark.tag);
                 Problem::new(Outcome::MarkFailed, format!("no mark can follow {tag}, whose time is not a real one"), "delete that tag")
             })?;
             let mark = self.group.deploy_tag(request.version, stamp);
-            if self.try_to_mark(request, &mark, newest).await? {
+            if self.try_to_mark(request, &mark, &history).await? {
                 return Ok(mark);
             }
         }
@@ -133,8 +147,8 @@ impl Ledger {
         ))
     }
 
-    async fn try_to_mark(&self, request: &MarkRequest<'_>, mark: &Mark, newest: Option<&Mark>) -> Result<bool, Problem> {
-        let claim_ref = self.group.record_ref(Record::Claim, &newest.map_or_else(Stamp::origin, |newest| newest.stamp.clone()));
+    async fn try_to_mark(&self, request: &MarkRequest<'_>, mark: &Mark, history: &History) -> Result<bool, Problem> {
+        let claim_ref = self.group.record_ref(Record::Claim, history.last_stamp().unwrap_or(&Stamp::origin()));
         let claim = Claim { mark: mark.tag.clone(), ..request.claim.clone() };
         (request.announce)(&claim_ref, mark)?;
         let refusal = match self.put(&claim_ref, &Entry { commit: mark.version.commit.clone(), note: Some(encode(&claim)) }).await {
@@ -145,7 +159,7 @@ impl Ledger {
         };
         if request.claims_are_pruned && refusal.is_none() {
             let now_newest = self.tags().await?.marks.into_iter().next();
-            if now_newest.as_ref() != newest && self.read(&mark.ref_name()).await?.is_none() {
+            if now_newest.as_ref() != history.newest() && self.read(&mark.ref_name()).await?.is_none() {
                 drop(self.remote.delete(&claim_ref).await);
                 return Ok(false);
             }

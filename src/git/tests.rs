@@ -95,7 +95,15 @@ fn ledger(remote: &Rc<Memory>) -> Ledger {
 /// Marks commit `number`, unless a higher one is marked.
 async fn run(remote: &Rc<Memory>, number: usize, skew: i64) -> Result<Mark, Problem> {
     let version = Version::of(Commit::parse(&format!("{number:040}")).unwrap());
-    let claim = Claim { mark: String::new(), run: number.to_string(), actor: String::new(), url: None, waits_until: None, rollback: false };
+    let claim = Claim {
+        mark: String::new(),
+        run: number.to_string(),
+        actor: String::new(),
+        url: None,
+        waits_until: None,
+        rollback: false,
+        image: None,
+    };
     let clock = || Timestamp::UNIX_EPOCH + SignedDuration::from_secs(1_800_000_000 + skew);
     let guard = async |history: &History| match history.newest().is_some_and(|newest| newest.version.commit > version.commit) {
         true => Err(Problem::caused(Outcome::Refused, Cause::OlderCommit, "")),

@@ -83,6 +83,9 @@ impl Reply {
             StatusCode::FORBIDDEN if needs_workflows => format!(
                 "grant this job `{permission}`. If it has that, the commit's .github/workflows differ from every branch's: only an App or a token with `workflows: write` may tag it"
             ),
+            StatusCode::FORBIDDEN if permission.starts_with("checks") => {
+                format!("grant this job `{permission}`; a personal access token cannot write checks at all")
+            }
             StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => format!("grant this job `{permission}`"),
             _ => "check the repository's rulesets".to_owned(),
         };

@@ -43,13 +43,14 @@ pub(super) async fn find(job: &Job<'_>, history: &History, views: &[TargetView])
         history.standing(mark, now) == Standing::NotWaitedFor && unready.any(|template| runs(template, &want) == Some(true))
     };
     let good = history.good_marks(ours, now).take(MOST_CANDIDATES).min_by_key(is_unwell)?;
-    Some(LastGood { want: want_of(job, &good.version)?, is_marked: true })
+    Some(LastGood { want: want_of(job, history, &good.version)?, is_marked: true })
 }
 
-fn want_of(job: &Job<'_>, version: &Version) -> Option<Want> {
+fn want_of(job: &Job<'_>, history: &History, version: &Version) -> Option<Want> {
     // An image that was given outright is this version's alone, but its repository tells where a digest is.
     let by_digest = job.want.image.as_ref().zip(version.digest.as_ref()).filter(|_| job.step.image.is_none());
-    let image = by_digest.map(|(ours, digest)| Image::new(format!("{}@{digest}", ours.repository())));
+    let image =
+        history.image_of(version).cloned().or(by_digest.map(|(ours, digest)| Image::new(format!("{}@{digest}", ours.repository()))));
     job.step.want(&Want { version: Some(version.clone()), exact: image.is_some(), image, ..Want::default() }).ok()
 }
 
@@ -72,7 +73,7 @@ async fn serving(job: &Job<'_>, history: &History, views: &[TargetView]) -> Opti
     let is_served = |want: &Want| snapshots.values().all(|snapshot| runs(snapshot, want) == Some(true));
     let marked = history.marks.iter().take(MOST_CANDIDATES).map(|mark| &mark.version).find(|version| {
         let by_commit = Want { version: Some((*version).clone()), ..Want::default() };
-        is_served(&want_of(job, version).unwrap_or(by_commit))
+        is_served(&want_of(job, history, version).unwrap_or(by_commit))
     });
     let version = match marked {
         Some(version) => Some(version.clone()),

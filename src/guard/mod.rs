@@ -1,9 +1,11 @@
 //! Everything that is checked before a step's first write.
 
+mod hold;
 mod last_good;
 mod marks;
 mod push_groups;
 
+pub use hold::put_hold;
 use jiff::Timestamp;
 pub use last_good::LastGood;
 pub use marks::vet;
@@ -47,7 +49,8 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
         let Some(ledger) = &job.ledger else { return Ok(History::default()) };
         let mut history = ledger.history().await?;
         vet(job, &history).await?;
-        ledger.read_claims(&mut history, CLAIM_DEPTH, false).await?;
+        // Only their claims know the images of earlier runs that were given theirs outright, as this one is.
+        ledger.read_claims(&mut history, CLAIM_DEPTH, job.order.want_of(job.step).image.is_some()).await?;
         Ok(history)
     };
     let cluster = async {

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Claim, Group, Mark, Record, Stamp};
-use crate::model::{Commit, Version};
+use crate::model::{Commit, Image, Version};
 
 /// What became of a mark.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -91,6 +91,17 @@ impl History {
 
     pub fn claim_of(&self, mark: &Mark) -> Option<&Claim> {
         self.claims.get(self.claim_before(mark)?)?.as_ref().filter(|claim| claim.mark == mark.tag)
+    }
+
+    /// The image that a version was last marked with, by the claims that have been read.
+    pub fn image_of(&self, version: &Version) -> Option<&Image> {
+        self.claim_of(self.marks.iter().find(|mark| mark.version == *version)?)?.image.as_ref()
+    }
+
+    /// The time of the newest mark that was ever made. Its records outlive a tag that somebody has deleted.
+    pub fn last_stamp(&self) -> Option<&Stamp> {
+        let recorded = self.records.iter().map(|(_, stamp)| stamp).filter(|stamp| **stamp != Stamp::origin());
+        recorded.chain(self.newest().map(|newest| &newest.stamp)).max()
     }
 
     pub fn standing(&self, mark: &Mark, now: Timestamp) -> Standing {

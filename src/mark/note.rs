@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::model::Image;
+
 const FORMAT: u32 = 1;
 
 /// One run's right to make the next mark. The tag object points at the commit to be marked.
@@ -18,6 +20,9 @@ pub struct Claim {
     /// The time by which the run will have a verdict. Absent when it does not wait.
     pub waits_until: Option<Timestamp>,
     pub rollback: bool,
+    /// The exact image, where the run had one. A tag such as a build number cannot be worked out from the commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,6 @@ macro_rules! causes {
         }
 
         impl Cause {
-            #[cfg(test)]
             pub const ALL: &[Self] = &[$(Self::$name),*];
 
             /// Also the name of the cause's section in docs/causes.md.

@@ -24,7 +24,6 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    #[cfg(test)]
     pub const ALL: [Self; 15] = [
         Self::Skipped,
         Self::Succeeded,

@@ -71,7 +71,7 @@ impl<'a> Gate<'a> {
     }
 
     fn last_card(&self, answer: Answer) -> Card {
-        let go_on = Vec::from_iter(self.order.again(self.session, self.behind[0]).proceed(&self.order.want));
+        let go_on = Vec::from_iter(self.order.go_on(self.session, self.behind[0]));
         match answer {
             Answer::Proceed => Card { outcome: Some(Outcome::Skipped), ..self.card("APPROVED") },
             Answer::Pause => Card { outcome: Some(Outcome::Paused), lines: log::commands(&go_on).collect(), ..self.card("PAUSED") },

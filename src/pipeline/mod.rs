@@ -3,6 +3,7 @@
 mod gate;
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use futures::future::join_all;
 
@@ -13,6 +14,9 @@ use crate::job::{Job, Order};
 use crate::model::{Cause, Outcome, Problem, count};
 use crate::report::{Report, StepReport};
 use crate::session::Session;
+
+/// GitHub ends a cancelled job after about 4 min 45 s, and the report must be out by then.
+const POST_STEP_BOUND: Duration = Duration::from_secs(215);
 
 struct Pipeline<'a> {
     session: &'a Session,
@@ -43,9 +47,14 @@ pub async fn resume(session: &Session, order: &Order) -> Report {
         .plan
         .steps()
         .filter_map(|step| Some((step, Record::read(session.journal, step.name()).filter(|record| record.outcome.is_none())?)));
-    let reports = join_all(open.map(async |(step, record)| match Job::new(session, order, step, record.want.clone()).await {
-        Ok(job) => driver::resume(&job, record).await,
-        Err(problem) => stopped(session, order, step, problem),
+    let reports = join_all(open.map(async |(step, record)| {
+        let (want, undo) =
+            (record.want.clone(), record.last_good.as_ref().and_then(|good| order.again(session, step).undo(&good.want, good.is_marked)));
+        let finish = async { driver::resume(&Job::to_resume(session, order, step, want).await, record).await };
+        tokio::time::timeout(POST_STEP_BOUND, finish).await.unwrap_or_else(|_| {
+            let late = Problem::new(Outcome::RollbackFailed, "the post step ran out of time", "see what is live with mfd status");
+            StepReport { next: Vec::from_iter(undo), ..stopped(session, order, step, Problem { cause: Some(Cause::Cancelled), ..late }) }
+        })
     }));
     order.report(session, reports.await)
 }
@@ -53,7 +62,7 @@ pub async fn resume(session: &Session, order: &Order) -> Report {
 fn stopped(session: &Session, order: &Order, step: &Step, problem: Problem) -> StepReport {
     let mut report = StepReport::new(step.name(), problem.place.as_ref().or(step.place.as_ref()), problem.outcome, problem.to_string());
     (report.cause, report.help, report.version) = (problem.cause, Some(problem.help), order.want_of(step).to_string());
-    report.ignored = step.ignore_failure && problem.outcome != Outcome::Invalid;
+    report.ignored = session.may_ignore(step) && problem.outcome != Outcome::Invalid;
     driver::publish_ending(session, order, step, &report);
     driver::announce_ending(session, order, step, &report);
     report
@@ -113,6 +122,14 @@ impl<'a> Pipeline<'a> {
                 && (!self.step(*position).ignore_failure || problem.outcome == Outcome::Invalid)
             {
                 self.post(*position, stopped(self.session, self.order, self.step(*position), problem.clone()));
+            }
+        }
+        // Before the first mark, so that no deploy can slip in behind a rollback.
+        for (position, result) in checked.iter().flatten().filter(|_| self.order.holds && !self.has_failed()) {
+            if let Some(ledger) = result.as_ref().ok().and_then(|(job, _)| job.ledger.as_ref())
+                && let Err(problem) = guard::put_hold(self.session, ledger, "put on hold by a rollback").await
+            {
+                self.post(*position, stopped(self.session, self.order, self.step(*position), problem));
             }
         }
         for (number, stage) in checked.into_iter().filter(|stage| !stage.is_empty()).enumerate() {
@@ -188,7 +205,7 @@ impl<'a> Pipeline<'a> {
             (board[*position].outcome, board[*position].message) = (Outcome::Paused, "it waits behind a manual gate".to_owned());
         }
         let (next, position) = gated.iter().flatten().next()?;
-        board[*position].next.extend(self.order.again(self.session, next).proceed(&self.order.want));
+        board[*position].next.extend(self.order.go_on(self.session, next));
         Some(next.name().to_owned())
     }
 }

@@ -7,13 +7,23 @@ use crate::model::{Commit, Image, Limit, TargetView, Verdict, Want, WorkloadView
 
 const MOST_WORKLOADS: usize = 3;
 
+/// The flags of this run that a command to paste must repeat.
+#[derive(Debug, Default)]
+pub struct Repeated {
+    /// Which file and which marks. Every command takes them.
+    pub project: Vec<String>,
+    /// What a step acts on.
+    pub target: Vec<String>,
+    /// How a deploy is judged, which a wait or a rollback has its own defaults for.
+    pub deploy: Vec<String>,
+}
+
 /// How to name a step to another run of mfd.
 #[derive(Debug, Clone, Copy)]
 pub struct Again<'a> {
     /// Absent for a wait that has no step.
     pub step: Option<&'a str>,
-    /// This run's flags that say where things are.
-    pub flags: &'a [String],
+    pub flags: &'a Repeated,
     /// The step can work out a version's image by itself.
     pub has_image_template: bool,
 }
@@ -43,7 +53,9 @@ fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {
 
 impl Again<'_> {
     fn mfd(self, purpose: &'static str, words: &[&[&str]]) -> Suggestion {
-        command(purpose, ["mfd"].into_iter().chain(words.concat()).chain(self.flags.iter().map(String::as_str)))
+        let (words, Repeated { project, target, deploy }) = (words.concat(), self.flags);
+        let flags = project.iter().chain(target).chain(deploy.iter().filter(|_| words[0] == "deploy"));
+        command(purpose, ["mfd"].into_iter().chain(words.iter().copied()).chain(flags.map(String::as_str)))
     }
 
     pub fn wait_longer(self, want: &Want, limit: Option<Limit>) -> Suggestion {
@@ -67,9 +79,15 @@ impl Again<'_> {
         Some(self.mfd("Undo the rollback", &[&["deploy", "--step", self.step?], &version_flags(want, true), &["--force"]]))
     }
 
-    pub fn proceed(self, want: &Want) -> Option<Suggestion> {
-        Some(self.mfd("Go on", &[&["deploy", "--from", self.step?], &version_flags(want, true)]))
+    /// `only`: the steps that are left, if the run had not taken all of the pipeline's.
+    pub fn proceed(self, want: &Want, only: Option<&str>) -> Option<Suggestion> {
+        let steps = only.map_or(["--from", self.step?], |only| ["--step", only]);
+        Some(self.mfd("Go on", &[&["deploy"], &steps, &version_flags(want, true)]))
     }
+}
+
+pub fn unhold(group: &str, flags: &[String]) -> String {
+    command("", ["mfd", "unhold", "-l", group].into_iter().chain(flags.iter().map(String::as_str))).command
 }
 
 fn awaited(targets: &[TargetView]) -> impl Iterator<Item = (&TargetView, &WorkloadView)> {

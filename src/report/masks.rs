@@ -19,7 +19,7 @@ impl Masks {
         let whole = secret.expose();
         let mut insert = |form: String| self.0.insert((std::cmp::Reverse(form.len()), form));
         // The lines of a document, such as a lone brace, are not secrets by themselves.
-        let shortest = if whole.trim().contains('\n') { 4 * SHORTEST } else { SHORTEST };
+        let shortest = if whole.trim().contains('\n') { 2 * SHORTEST } else { SHORTEST };
         let lines = whole.lines().map(str::trim).filter(|line| line.len() >= shortest);
         let new: Vec<&str> = lines.filter(|line| insert((*line).to_owned())).collect();
         for line in &new {

@@ -2,9 +2,10 @@
 
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::lab::{IDLE, Space, kubeconfig_as};
+use crate::support::registry::{PASSWORD, Registry};
 use crate::support::{Project, output_of};
 
 const WEB: &str = "web: echo \"$GREETING on $PORT\" >/tmp/health; trap exit TERM; httpd -f -p $PORT -h /tmp & wait";
@@ -60,4 +61,50 @@ fn a_procfile_app_answers_a_failing_health_check_rolls_it_back_and_a_removed_pro
     mfd("wait -l prod").ends(0, "deployed").says("deployment/shop-web");
     mfd("restart -l prod").ends(0, "deployed").says("restarting 1 workload");
     mfd("status").exits(0).says("in-sync");
+}
+
+/// Puts a layer with these files on top of the repository's `base`, and exposes a port.
+fn bake(registry: &Registry, tag: &str, files: &[(&str, &str)]) {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, content) in files {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        header.set_uid(0);
+        header.set_gid(0);
+        archive.append_data(&mut header, name, content.as_bytes()).unwrap();
+    }
+    let layer = String::from_utf8(archive.into_inner().unwrap()).unwrap();
+    let layer = registry.put_blob("shop", "application/vnd.oci.image.layer.v1.tar", &layer);
+    let read = |path: &str| serde_json::from_str::<Value>(&registry.get("shop", path).unwrap()).unwrap();
+    let base = read("manifests/base");
+    let mut config = read(&format!("blobs/{}", base["config"]["digest"].as_str().unwrap()));
+    (config["config"]["WorkingDir"], config["config"]["ExposedPorts"]) = (json!("/srv"), json!({"8080/tcp": {}, "53/udp": {}}));
+    config["rootfs"]["diff_ids"].as_array_mut().unwrap().push(layer["digest"].clone());
+    let config = registry.put_blob("shop", "application/vnd.oci.image.config.v1+json", &config.to_string());
+    registry.put_manifest("shop", tag, json!({"config": config, "layers": [base["layers"][0], layer]}));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_image_in_a_private_registry_brings_its_procfile_health_check_and_port() {
+    let (space, registry, login) = (Space::new(), Registry::with_tokens(), Registry::login("registry"));
+    let project = project_for(&space, "env: {GREETING: baked}");
+    let (commit, repository) = (project.commit(), format!("{}/shop", registry.host));
+    project.mfd(&format!("promote --image {} --to {repository}:base {login}", space.image("base", "crash"))).run().exits(0);
+    let deploy = |tag: &str| project.mfd(&format!("deploy -v --image {repository}:{tag} {login}")).run();
+    deploy("base").ends(2, "invalid").says("no Procfile beside deploy.yaml or in the image");
+
+    bake(
+        &registry,
+        "app",
+        &[("srv/Procfile", WEB), ("home/application/current/tsuru.yml", "healthcheck: {path: /health, interval_seconds: 1}")],
+    );
+    deploy("app").ends(0, "deployed").never_says(PASSWORD);
+    assert_eq!(answer_of_web(&space, &commit, 8080), "baked on 8080");
+    let pod = &space.get("deploy/shop-web")["spec"]["template"]["spec"];
+    assert_eq!(
+        (&pod["imagePullSecrets"][0]["name"], &pod["containers"][0]["livenessProbe"]["httpGet"]["path"]),
+        (&json!("shop-registry"), &json!("/health"))
+    );
 }

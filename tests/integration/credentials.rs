@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use crate::support::issuer::{behind_tls, signed_token};
-use crate::support::lab::{HELD, Space, admin_token, kubeconfig, kubeconfig_as, lab_file};
+use crate::support::lab::{HELD, Space, admin_token, kubeconfig, kubeconfig_as, lab_file, with};
 use crate::support::server::{Request, Response, Server};
 use crate::support::{Mfd, Project, until};
 use crate::waiting::{NEW, rolling_out, wait};
@@ -267,4 +267,22 @@ fn a_github_server_with_a_private_ca_is_trusted_only_with_that_ca() {
     };
     action().run().ends(1, "mark-failed").says("certificate");
     action().input("ca-file", lab_file("ca.crt").to_str().unwrap()).run().ends(0, "marked");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn in_a_pod_mfd_uses_the_mounted_account() {
+    let (space, project) = (Space::new(), Project::new());
+    space.apply(&with(space.web("none"), &[("/spec/replicas", json!(0))]));
+    project.write("account/token", space.token_for("get,list,watch", "deployments,replicasets,pods"));
+    project.write("account/namespace", &space.name);
+    project.write("account/ca.crt", std::fs::read(lab_file("ca.crt")).unwrap());
+    // In a mount namespace of its own, so that the machine's /var/run stays as it is.
+    let script = r#"mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
+                    cp -r account /var/run/secrets/kubernetes.io/serviceaccount && exec "$0" wait --current deploy/web"#;
+    let mut pod = std::process::Command::new("unshare");
+    pod.args(["--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_mfd")]).current_dir(&project.folder);
+    pod.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &project.folder);
+    pod.env("KUBERNETES_SERVICE_HOST", "127.0.0.1").env("KUBERNETES_SERVICE_PORT", "6443");
+    assert!(crate::support::output_of(&mut pod, "").contains("DEPLOYED"));
 }

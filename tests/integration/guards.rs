@@ -86,3 +86,36 @@ fn history_says_what_became_of_each_mark() {
     assert_eq!(rows, [(&*good, "not-waited-for", true), (&*bad, "rolled-back", false), (&*good, "not-waited-for", false)]);
     assert_eq!(project.mfd("history --limit 2").run().exits(0).says("tester").stdout.lines().count(), 3);
 }
+
+#[test]
+fn a_hold_goes_only_where_deploys_read_it_and_says_how_to_lift_it() {
+    let project = Project::with("tag_prefix: deploy/{service}/\npipeline: [{step: prod, wait_for_deployment: false}]");
+    project.commit();
+    project.mfd("hold -l prod").run().ends(2, "invalid").says("{service} has no value");
+    project
+        .mfd("hold -l prod -s shop")
+        .run()
+        .exits(0)
+        .says("no tag starts with deploy/shop/prod")
+        .says("mfd unhold -l prod --service shop");
+    assert_eq!(project.refs("refs/mfd/"), ["refs/mfd/deploy/shop/prod/hold"]);
+}
+
+#[test]
+fn the_command_that_goes_on_takes_the_same_steps_with_the_same_flags() {
+    let project = Project::with("pipeline: [{step: a, trigger_next_step_manually: true}, {step: b}, {step: c}]");
+    project.commit();
+    let paused = project.mfd("deploy --step a,b --wait-for-deployment=false --follow-ref refs/heads/at/{step}").run().ends(3, "paused");
+    project.mfd(&paused.suggestion("Go on").replace('\'', "")).run().ends(0, "marked");
+    assert_eq!(project.refs("refs/heads/at/"), ["refs/heads/at/a", "refs/heads/at/b"]);
+}
+
+#[test]
+fn deleted_tags_that_later_marks_have_followed_stay_deleted() {
+    let project = Project::with(PIPELINE);
+    let (_, kept) = (deployed(&project), deployed(&project));
+    project.refs("refs/tags/").iter().for_each(|tag| drop(project.on_remote(&format!("update-ref -d {tag}"))));
+    let next = deployed(&project);
+    // Nothing tells the last of them from a mark whose run died after its claim.
+    assert_eq!(project.marks("prod"), [kept, next]);
+}

@@ -23,6 +23,8 @@ mod registry;
 mod restart;
 mod rollback;
 mod run;
+#[cfg(target_os = "linux")]
+mod setup;
 mod slack;
 mod under_act;
 mod waiting;

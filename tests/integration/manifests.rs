@@ -250,3 +250,61 @@ fn the_post_step_restores_a_release_with_the_example_role() {
     action("action post").after(&main).run().ends(1, "rolled-back/cancelled");
     assert_eq!((space.serving(), &space.get("cm/settings")["data"]["colour"]), (vec![good.clone()], &json!(good)));
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_release_can_change_only_its_config_drop_a_key_or_an_autoscaler_and_change_its_strategy() {
+    let space = Space::new();
+    let project = project_for(&space, "auto_rollback: true");
+    let (image, scaler) = (space.image("fixed", "healthy"), json!({"kind": "Deployment", "name": "web", "apiVersion": "apps/v1"}));
+    let web = |changes: &[(&str, Value)]| with(with(space.web("fixed"), &[("/spec/replicas", json!(1))]), changes);
+    let deploy = || {
+        project.commit();
+        project.mfd("deploy").run()
+    };
+    put(&project, "web", &web(&[]));
+    put(&project, "settings", &config("settings", "green"));
+    put(&project, "token", &object("Secret", "token", "stringData", json!({"user": "shop", "old": "revoked-token"})));
+    let scaler = object("HorizontalPodAutoscaler", "web", "spec", json!({"maxReplicas": 3, "scaleTargetRef": scaler}));
+    put(&project, "scaler", &with(scaler, &[("/apiVersion", json!("autoscaling/v2"))]));
+    assert_eq!(deploy().ends(0, "deployed").result["service"], "shop");
+
+    let pods = space.kubectl("get pods -o name");
+    put(&project, "settings", &config("settings", "red"));
+    put(&project, "token", &object("Secret", "token", "stringData", json!({"user": "shop"})));
+    deploy().ends(0, "deployed");
+    assert_eq!((space.kubectl("get pods -o name"), &space.get("cm/settings")["data"]["colour"]), (pods, &json!("red")));
+    assert_eq!(space.get("secret/token")["data"], json!({"user": BASE64_STANDARD.encode("shop")}));
+
+    drop_file(&project, "scaler");
+    put(&project, "web", &web(&[("/spec/replicas", json!(2)), ("/spec/strategy/type", json!("Recreate"))]));
+    deploy().ends(0, "deployed").says("2/2 ready");
+
+    put(&project, "web", &web(&[("APP/image", json!("In/Valid"))]));
+    put(&project, "settings", &with(config("settings", "blue"), &[("/immutable", json!(true))]));
+    deploy().ends(1, "rollback-failed/image-pull").says("immutable");
+    let spec = &space.get("deploy/web")["spec"];
+    assert_eq!((&spec["template"]["spec"]["containers"][0]["image"], &spec["strategy"]), (&json!(image), &json!({"type": "Recreate"})));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn services_keep_their_releases_apart_and_helms_hooks_run_only_at_their_time() {
+    let (space, project) = (Space::new(), Project::new());
+    project.commit();
+    let release = |service: &str, objects: &[Value]| {
+        let stream: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
+        let line = format!("mark -l prod -s {service} --wait-for-deployment --apply manifests --manifests - -n {}", space.name);
+        project.mfd(&line).stdin(&stream).run()
+    };
+    let image = space.image("task", "true");
+    let hook = |name: &str, event: &str| {
+        let metadata = json!({"name": name, "namespace": "", "annotations": {"helm.sh/hook": event}});
+        with(migration("true"), &[("/metadata", metadata), ("APP/image", json!(image))])
+    };
+    release("billing", &[config("billing", "green")]).ends(0, "deployed");
+    let hooks = [hook("migrate", "pre-install, pre-upgrade"), hook("drop-all", "pre-delete")];
+    release("shop", &hooks).ends(0, "deployed").says("running job/migrate").says("left out: job/drop-all");
+    assert_eq!([space.has("cm/billing"), space.has("job/drop-all")], [true, false]);
+    release("shop", &[hook("seed", "post-install")]).ends(2, "invalid").says("--no-hooks");
+}

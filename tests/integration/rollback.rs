@@ -237,3 +237,37 @@ fn without_an_apply_a_rollback_moves_the_mark_and_waits_for_whatever_follows_it(
     space.apply(&space.web(&good));
     run.finish().ends(1, "rolled-back/crash-loop");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn images_that_name_no_commit_are_known_by_their_claims_and_a_rollback_by_hand_outlasts_a_refused_mark() {
+    let (space, project, first) = serving("", &[]);
+    let deploy = |tag: &str, behaviour: &str| {
+        let commit = project.commit();
+        (project.mfd(&format!("deploy --image {}", space.image(tag, behaviour))).run(), commit)
+    };
+    let ((_, second), (_, third)) = (deploy("build-2", "healthy"), deploy("build-3", "healthy"));
+    deploy("build-4", "crash").0.ends(1, "rolled-back/crash-loop");
+    assert_eq!((space.serving(), project.marks("prod").pop()), (vec!["build-3".to_owned()], Some(third.clone())));
+
+    project.mfd("rollback -l prod --previous --hold --context nope").run().ends(2, "invalid");
+    assert!(project.refs("refs/mfd/deploy/shop/prod/hold").is_empty());
+    project.mfd("rollback -l prod --previous").run().ends(0, "deployed");
+    assert_eq!((space.serving(), project.marks("prod").pop()), (vec!["build-2".to_owned()], Some(second.clone())));
+
+    project.mfd(&format!("rollback -l prod --hold --image {}:build-3", space.repository())).run().ends(0, "deployed");
+    project.mfd(&format!("deploy -c {second}")).run().ends(1, "refused/on-hold");
+    project.refuse("*-deploy");
+    project.mfd(&format!("rollback -l prod -c {first}")).run().ends(0, "deployed").says("the rollback has no mark");
+    assert_eq!(space.serving(), [first]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_post_step_with_no_credentials_still_marks_and_a_cancel_is_never_ignored() {
+    let (space, project, good) = serving("ignore_failure: true", &[]);
+    space.release_of(&project, HELD);
+    let main = project.mfd("action").spawn().until_it_says("waiting up to").signal("INT").finish().ends(1, "cancelled/cancelled");
+    let post = project.mfd("action post").env("KUBECONFIG", "gone").after(&main).run().ends(1, "rollback-failed/cancelled");
+    assert_eq!((project.marks("prod").pop(), post.suggestion("Undo").contains(&good)), (Some(good), true));
+}

@@ -23,18 +23,21 @@ pub fn rolling_out(behaviour: &str) -> Space {
 #[test]
 #[ignore = "needs the lab"]
 fn a_stuck_rollout_warns_once_is_diagnosed_and_times_out_with_the_command_that_waits_longer() {
-    let space = Space::new();
-    space.image(NEW, HELD);
-    // The kubelet records only a pod's first 25 events promptly, and some must fall within the wait.
-    space.apply(&with(space.web(NEW), &[("APP/readinessProbe/periodSeconds", json!(3))]));
-    crate::support::until("a failed probe", || space.kubectl("get events").contains("Unhealthy"));
+    let space = rolling_out(HELD);
+    space.in_pod(NEW, "true");
+    // A busy kubelet's own events can be a minute late.
+    let pod = json!({"kind": "Pod", "namespace": space.name, "uid": space.get("pods")["items"][0]["metadata"]["uid"]});
+    for (name, time) in [("earlier", "2020-01-01T00:00:00Z"), ("meanwhile", "2099-01-01T00:00:00Z")] {
+        space.apply(&json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}, "involvedObject": pod, "type": "Warning",
+                            "reason": "Noted", "message": format!("{name} in the pod"), "lastTimestamp": time}));
+    }
     let line = "deploy/web --timeout 8 --warn 50% --runbook https://wiki.example/stuck --time-before-first-diagnosis 1";
     let run = wait(&space, line)
         .run()
         .ends(1, "timed-out/not-ready")
         .says("the step's timeout (8s) ran out")
         .says("Runbook: https://wiki.example/stuck");
-    let run = run.says("diagnosis:").says("Readiness probe failed").says("> waiting for database");
+    let run = run.says("diagnosis:").says("Noted: meanwhile").never_says("earlier in the pod").says("> waiting for database");
     assert_eq!(run.log.matches("50% of the 8s timeout has passed").count(), 1);
     assert!(run.suggestion("Wait longer").contains("--timeout 16s"));
     space.release(NEW);

@@ -34,7 +34,7 @@ async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Appli
     let writer = Writer::new(job, site, &write.fence, false);
     let release = Release::assemble(&writer, write.want).await?;
     let writer = writer.for_release(&release).await?;
-    let mut applied = Applied::default();
+    let (mut applied, mut results) = (Applied::default(), Vec::new());
     for phase in Phase::ALL {
         let items: Vec<_> = release.items.iter().filter(|item| item.phase == phase).collect();
         match phase {
@@ -43,9 +43,13 @@ async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Appli
             Phase::Tasks if release.is_restored => {}
             Phase::Tasks => tasks::run(&writer, &items).await?,
             _ => {
-                let results = writer.write_all(&items).await;
-                for (item, written) in items.iter().zip(together(results)?) {
-                    applied.note(site, item, &written.after);
+                for (item, result) in items.iter().zip(writer.write_all(&items).await) {
+                    results.push(result.map(|written| applied.note(site, item, &written.after)));
+                }
+                // One object that cannot go back, such as a claim that has grown, must not keep the bad workloads in place.
+                let can_be_passed = |problem: &Problem| release.is_restored && problem.cause == Some(Cause::ApplyRejected);
+                if !results.iter().filter_map(|result: &Result<(), Problem>| result.as_ref().err()).all(can_be_passed) {
+                    break;
                 }
                 if phase == Phase::Definitions {
                     tasks::wait_for(&writer, &items).await?;
@@ -53,6 +57,7 @@ async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Appli
             }
         }
     }
+    together(results)?;
     if let Some((failed, _)) = &write.undoes {
         job.or_warn(prune::undo(&writer, &release, &failed.time).await);
     }
@@ -82,7 +87,7 @@ pub(super) async fn finalize(job: &Job<'_>, fence: &Fence, prunes: bool) {
 
 /// For a command that only looks or waits: what the version's release holds, by its record.
 pub(super) async fn recorded(job: &Job<'_>) -> Result<Applied, Problem> {
-    let (fence, mut applied) = (Fence::new(&job.step.group, crate::mark::Stamp::origin()), Applied::default());
+    let (fence, mut applied) = (job.fence(crate::mark::Stamp::origin()), Applied::default());
     for site in job.sites.iter().filter(|site| site.resources.is_empty()) {
         let release = Release::assemble(&Writer::new(job, site, &fence, true), &job.want).await?;
         release.items.iter().filter(|item| item.phase != Phase::Tasks).for_each(|item| applied.note_unwritten(site, item));

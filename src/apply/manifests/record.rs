@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::release::Release;
 use super::writer::Writer;
 use crate::config::manifests::Manifest;
-use crate::mark::{Group, Stamp, decode, encode};
+use crate::mark::{Stamp, decode, encode};
 use crate::model::{Image, Outcome, Problem, Version, Want};
 
 const GROUP_LABEL: &str = "mfd/release-of";
@@ -73,8 +73,7 @@ impl Stored {
 }
 
 /// A label's value for a group: readable, and unique by an FNV-1a hash, which no release may change.
-fn slug(group: &Group) -> String {
-    let name = group.to_string();
+fn slug(name: &str) -> String {
     let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     format!("{:.40}-{hash:08x}", format!("mfd-{}", words.join("-").to_lowercase()))
@@ -86,7 +85,7 @@ fn secrets_path(writer: &Writer<'_>) -> String {
 
 /// Newest first.
 pub(super) async fn list(writer: &Writer<'_>) -> Result<Vec<Stored>, Problem> {
-    let path = format!("{}?labelSelector={GROUP_LABEL}%3D{}", secrets_path(writer), slug(&writer.job.step.group));
+    let path = format!("{}?labelSelector={GROUP_LABEL}%3D{}", secrets_path(writer), slug(&writer.fence.group));
     let listing = writer.get(&path, "the release records").await?.unwrap_or_default();
     let mut records: Vec<Stored> = listing["items"].as_array().into_iter().flatten().filter_map(Stored::read).collect();
     records.sort_by(|a, b| b.heading.time.cmp(&a.heading.time));
@@ -112,7 +111,7 @@ pub(super) async fn objects_of(writer: &Writer<'_>, want: &Want) -> Result<Vec<M
     found?.objects()
 }
 
-fn secret_of(group: &Group, heading: &Heading, objects: &[&Value]) -> Result<Value, Problem> {
+fn secret_of(group: &str, heading: &Heading, objects: &[&Value]) -> Result<Value, Problem> {
     let mut packer = GzEncoder::new(Vec::new(), Compression::default());
     let packed = packer
         .write_all(json!(objects).to_string().as_bytes())
@@ -135,7 +134,7 @@ fn secret_of(group: &Group, heading: &Heading, objects: &[&Value]) -> Result<Val
 
 pub(super) fn secret_for(writer: &Writer<'_>, release: &Release, want: &Want) -> Result<Value, Problem> {
     let heading = Heading { time: writer.fence.time.clone(), version: want.version.clone(), image: want.image.clone() };
-    secret_of(&writer.job.step.group, &heading, &release.items.iter().map(|item| &item.manifest.object).collect::<Vec<_>>())
+    secret_of(&writer.fence.group, &heading, &release.items.iter().map(|item| &item.manifest.object).collect::<Vec<_>>())
 }
 
 /// One that exists is this run's own: a reply was lost, or a rollback has no mark of its own.
@@ -172,7 +171,7 @@ pub(super) async fn store(writer: &Writer<'_>, release: &Release, want: &Want) -
 }
 
 pub(super) async fn vouch(writer: &Writer<'_>) -> Result<(), Problem> {
-    let path = format!("{}/{}-{}", secrets_path(writer), slug(&writer.job.step.group), writer.fence.time.to_string().to_lowercase());
+    let path = format!("{}/{}-{}", secrets_path(writer), slug(&writer.fence.group), writer.fence.time.to_string().to_lowercase());
     let labelled =
         writer.call(Method::PATCH, &path, "application/merge-patch+json", &json!({"metadata": {"labels": {GOOD_LABEL: "true"}}})).await;
     labelled.map(drop).map_err(|error| error.problem(&writer.site.cluster, "label the release record as good"))
@@ -184,8 +183,7 @@ mod tests {
 
     #[test]
     fn format_1_stays_readable_under_the_same_name() {
-        let group = Group { prefix: "deploy/shop/".into(), name: "Prod.eu".into() };
-        assert_eq!(slug(&group), "mfd-deploy-shop-prod-eu-3f734de3");
+        assert_eq!(slug("deploy/shop/Prod.eu"), "mfd-deploy-shop-prod-eu-3f734de3");
         let heading =
             r#"{"format":1,"time":"20261225T100000","version":{"commit":"abc1234","image_version":null,"digest":null},"image":null}"#;
         let secret = json!({"metadata": {"labels": {"mfd/good": "true"}, "annotations": {"mfd/release": heading}}, "data": {"objects": "H4sIAAAAAAACA4uuVsrOzEtRslJyzs9Ly0z3TSxQqo0FAB2JIEsWAAAA"}});
@@ -197,9 +195,6 @@ mod tests {
     fn a_release_that_does_not_fit_is_refused() {
         let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(2 * MOST_BYTES).collect();
         let heading = Heading { time: Stamp::origin(), version: None, image: None };
-        assert_eq!(
-            secret_of(&Group { prefix: String::new(), name: "a".into() }, &heading, &[&json!(noise)]).unwrap_err().outcome,
-            Outcome::Refused
-        );
+        assert_eq!(secret_of("a", &heading, &[&json!(noise)]).unwrap_err().outcome, Outcome::Refused);
     }
 }

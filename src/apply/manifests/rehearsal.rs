@@ -26,7 +26,7 @@ pub(in crate::apply) async fn rehearse(job: &Job<'_>) -> Result<Rehearsal, Probl
         )
         .at(job.step.place.as_ref()));
     }
-    let fence = Fence::new(&job.step.group, Stamp::at(Timestamp::now()));
+    let fence = job.fence(Stamp::at(Timestamp::now()));
     let mut each = try_join_all(job.sites.iter().map(|site| rehearse_at(job, site, &fence))).await?.into_iter();
     let first = each.next().unwrap_or_default();
     Ok(each.fold(first, |mut all, one| {

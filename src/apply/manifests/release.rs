@@ -11,9 +11,9 @@ use super::{PROTECTED_NAMESPACES, app, is_restoring, record};
 use crate::apply::Applied;
 use crate::cluster::Site;
 use crate::config::Apply;
-use crate::config::manifests::{Ejson, Manifest};
+use crate::config::manifests::{Ejson, Hook, Manifest};
 use crate::host::env;
-use crate::model::{Kind, Problem, Resource, Secret, Snapshot, Want};
+use crate::model::{Cause, Kind, Outcome, Problem, Resource, Secret, Snapshot, Want, some_of};
 use crate::verdict::objects::Template;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -139,11 +139,15 @@ impl Release {
             let help = "give the target another namespace, or set allow_protected_namespace";
             return Err(Problem::invalid(format!("{namespace} is a protected namespace"), help).at(job.step.place.as_ref()));
         }
+        if job.owner().is_none() {
+            let message = format!("step {} has no service to keep its release records under", job.step.name());
+            return Err(Problem::invalid(message, "set `service` in deploy.yaml, or pass --service").at(job.step.place.as_ref()));
+        }
         let mut manifests = if is_restored { record::objects_of(writer, want).await? } else { from_files(writer, want).await? };
         if job.step.apply == Apply::App {
             app::leave_budgets_alone(writer, &mut manifests).await?;
         }
-        manifests.iter().flat_map(secret_values).for_each(|value| job.session.console.conceal(&value));
+        conceal_secrets(writer, want, &manifests);
 
         let (mut items, mut served) = (Vec::<Item>::new(), HashMap::new());
         for manifest in &manifests {
@@ -157,8 +161,9 @@ impl Release {
                     "check `apiVersion` and `kind`, or add its CustomResourceDefinition",
                 )
             })?;
-            if let Some(other) =
-                manifest.object["metadata"]["namespace"].as_str().filter(|other| item.resource.namespaced && other != namespace)
+            if let Some(other) = manifest.object["metadata"]["namespace"]
+                .as_str()
+                .filter(|other| item.resource.namespaced && !other.is_empty() && other != namespace)
             {
                 return Err(manifest.problem(
                     format!("it is for namespace {other}, and the target is {namespace}"),
@@ -237,6 +242,11 @@ async fn from_files(writer: &Writer<'_>, want: &Want) -> Result<Vec<Manifest>, P
         }
         crate::config::limits::OBJECTS.check(manifests.len()).map_err(|problem| problem.at(step.place.as_ref()))?;
     }
+    let left_out: Vec<String> =
+        manifests.extract_if(.., |manifest| manifest.hook() == Some(Hook::Never)).map(|hook| hook.label()).collect();
+    if !left_out.is_empty() {
+        writer.job.warn(format!("Helm's hooks for tests, rollbacks and uninstalls are left out: {}", some_of(left_out, 5)));
+    }
     if let Some(settings) = &step.app {
         let mut own = app::objects(writer.job, settings, want).await?;
         own.retain(|made| manifests.iter().all(|written| written.id() != made.id()));
@@ -270,11 +280,13 @@ async fn private_key(writer: &Writer<'_>, file: &Ejson) -> Result<Secret, Proble
     key.map(Secret::from).inspect(|key| writer.job.session.console.conceal(key)).ok_or_else(missing)
 }
 
-/// A pod may print what it was given.
-fn secret_values(manifest: &Manifest) -> Vec<Secret> {
-    let texts = |field: &str| {
-        manifest.object[field].as_object().filter(|_| manifest.is("Secret")).into_iter().flatten().filter_map(|(_, value)| value.as_str())
-    };
-    let decoded = texts("data").filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
-    decoded.chain(texts("stringData").map(str::to_owned)).map(Secret::from).collect()
+/// A value that is also in a name which every report shows, such as the service's, is no secret, and hiding it would garble the result.
+fn conceal_secrets(writer: &Writer<'_>, want: &Want, manifests: &[Manifest]) {
+    let (job, site) = (writer.job, writer.site);
+    let names = [writer.fence.group.clone(), site.key(""), want.image.as_ref().map(ToString::to_string).unwrap_or_default()];
+    let codes = Outcome::ALL.map(Outcome::code).into_iter().chain(Cause::ALL.iter().map(|cause| cause.code())).map(str::to_owned);
+    let steps = job.order.plan.steps().map(|step| step.name().to_owned());
+    let shown = names.into_iter().chain(codes).chain(steps).chain(manifests.iter().map(Manifest::label)).collect::<Vec<_>>().join("\0");
+    let values = manifests.iter().flat_map(Manifest::secret_values);
+    values.filter(|value| !shown.contains(value.expose().trim())).for_each(|value| job.session.console.conceal(&value));
 }

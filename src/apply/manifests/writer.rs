@@ -10,9 +10,8 @@ use super::release::{Item, Release};
 use super::{adopt, rejected};
 use crate::apply::{AT_ONCE, Fence, MOST_CONFLICTS};
 use crate::cluster::{ApiError, Call, Site};
-use crate::config::Apply;
 use crate::job::Job;
-use crate::model::{Outcome, Problem};
+use crate::model::{Kind, Outcome, Problem};
 
 /// No stored object has this version, so an apply that names it can only create.
 const NO_VERSION: &str = "1";
@@ -46,8 +45,10 @@ impl<'a> Writer<'a> {
             .iter()
             .filter(|item| ["HorizontalPodAutoscaler", "ScaledObject"].contains(&item.manifest.kind()))
             .map(|item| &item.manifest.object);
-        let targets =
-            live.iter().filter_map(|list| list["items"].as_array()).flatten().chain(own).map(|scaler| &scaler["spec"]["scaleTargetRef"]);
+        let live = live.iter().filter_map(|list| list["items"].as_array()).flatten();
+        // One of this step's that the release no longer holds is about to go.
+        let stays = |scaler: &&Value| self.fence.on(scaler).is_none() || !self.job.step.manifests.prune || !self.job.step.waits;
+        let targets = live.filter(stays).chain(own).map(|scaler| &scaler["spec"]["scaleTargetRef"]);
         let autoscaled = targets
             .filter_map(|target| Some((target["kind"].as_str().unwrap_or("Deployment").to_owned(), target["name"].as_str()?.to_owned())));
         Ok(Self { autoscaled: autoscaled.collect(), ..self })
@@ -113,7 +114,7 @@ impl<'a> Writer<'a> {
         // Leaving the count out would reset it to 1 wherever mfd was its only owner.
         let replicas = live.map(|live| &live["spec"]["replicas"]).filter(|replicas| !replicas.is_null() && object["spec"].is_object());
         let is_autoscaled = self.autoscaled.contains(&(item.manifest.kind().to_owned(), item.manifest.name().to_owned()));
-        let is_left_open = self.job.step.apply == Apply::App && object["spec"]["replicas"].is_null();
+        let is_left_open = matches!(item.resource.kind, Kind::Deployment | Kind::StatefulSet) && object["spec"]["replicas"].is_null();
         if let Some(replicas) = replicas.filter(|_| is_autoscaled || is_left_open) {
             object["spec"]["replicas"] = replicas.clone();
         }
@@ -128,7 +129,7 @@ impl<'a> Writer<'a> {
                 self.fence.check(live, &label)?;
             }
             let object = self.stamped(item, before.as_ref());
-            let adoption = before.as_ref().and_then(adopt::patch);
+            let adoption = before.as_ref().and_then(|live| adopt::patch(live, &object));
             let result = match adoption.as_ref().filter(|_| !self.is_dry) {
                 Some(patch) => match self.call(Method::PATCH, &path, "application/json-patch+json", patch).await {
                     Ok(_) => continue,

@@ -43,7 +43,7 @@ fn container(objects: &[Manifest], name: &str) -> Value {
 fn an_app_with_every_key() {
     let keys = "processes: {web: 'serve -p ${PORT} --id $$ $(hostname)', Mail_Worker: [/work, $(PORT)], release: migrate}, \
                 healthcheck: {path: health, scheme: https, allowed_failures: 5, headers: {Host: shop.example}}, replicas: {web: 3}, \
-                memory: 1Gi, memory_overcommit: 4, env: {LEVEL: debug, RELEASE: '{short_sha}', EMPTY: }, env_from: [secret/db, cm/flags], \
+                memory: 1Gi, memory_overcommit: 4, env: {LEVEL: debug, RELEASE: '{short_sha} {{time}}', EMPTY: }, env_from: [secret/db, cm/flags], \
                 volumes: [{path: /data, claim: data}, {path: /tmp}, {path: /etc/tls, secret: tls, read_only: true}], run_as_user: 1000, \
                 node_selector: {pool: general}, bounce_margin_factor: 0.9, unhealthy_pod_eviction_policy: AlwaysAllow";
     let lines: Vec<String> = objects(keys, &[8080]).unwrap().iter().map(|manifest| manifest.object.to_string()).collect();

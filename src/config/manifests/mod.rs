@@ -1,13 +1,16 @@
 //! From manifest files to objects.
 
 mod ejson;
+mod hooks;
+mod secret;
 
 use std::collections::BTreeMap;
 
 pub use ejson::Ejson;
+pub use hooks::Hook;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
-use serde_saphyr::Spanned;
+use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
 use super::limits;
 use super::settings::Settings;
@@ -116,7 +119,7 @@ impl Manifest {
             .find_map(|key| self.annotation(key))
             .map(|value| value == "true");
         let is_bare_task = self.is("Pod") && matches!(self.text("/spec/restartPolicy"), "Never" | "OnFailure");
-        (is_bare_task || self.is("Job")) && marked.unwrap_or(is_bare_task)
+        (is_bare_task || self.is("Job")) && marked.unwrap_or(is_bare_task || self.hook() == Some(Hook::Before))
     }
 }
 
@@ -127,9 +130,9 @@ impl Source {
 
     pub fn manifests(&self, variables: &BTreeMap<String, String>) -> Result<Vec<Manifest>, Problem> {
         let text = if self.file.ends_with(".j2") { self.render(variables)? } else { self.text.clone() };
-        // kubectl reads YAML 1.1, where `yes` is true and 0644 is octal.
+        // kubectl reads YAML 1.1, where `yes` is true and 0644 is octal, and charts repeat keys.
         let mut options = yaml::options();
-        (options.strict_booleans, options.legacy_octal_numbers) = (false, true);
+        (options.strict_booleans, options.legacy_octal_numbers, options.duplicate_keys) = (false, true, DuplicateKeyPolicy::LastWins);
         let documents: Vec<Spanned<Value>> = serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
             let problem = yaml::syntax_problem(&self.file, &text, &error);
             // The parser's own words could quote a Secret's value.
@@ -195,6 +198,13 @@ fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
     if !matches!(manifest.object["metadata"]["annotations"], Value::Null | Value::Object(_)) {
         return Err(manifest.problem("its annotations are not a mapping", "write `key: value` lines"));
     }
+    if manifest.hook() == Some(Hook::After) && (manifest.is("Job") || manifest.is("Pod")) && manifest.annotation("mfd/pre-deploy").is_none()
+    {
+        let help =
+            "annotate it mfd/pre-deploy: \"true\" if it may run first; else pass --no-hooks to helm template, and start it with mfd run";
+        return Err(manifest.problem("mfd runs no task after a release", help));
+    }
+    manifest.fold_string_data();
     // What `kubectl get` adds would be taken for preconditions.
     if let Some(metadata) = manifest.object["metadata"].as_object_mut() {
         ["resourceVersion", "uid", "managedFields", "creationTimestamp", "generation", "generateName"]

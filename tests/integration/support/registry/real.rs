@@ -37,6 +37,10 @@ impl Registry {
     /// Its token service grants the user all that is asked for, and nobody else anything.
     pub fn with_tokens() -> Self {
         let tokens = Server::start(|request| {
+            // containerd tries OAuth's form first.
+            if request.method == "POST" {
+                return Response::text(404, "");
+            }
             let scopes = request.query.iter().filter(|(name, _)| name == "scope" && request.header("authorization") == basic());
             Response::json(200, json!({"token": token(scopes.map(|(_, scope)| scope.as_str()))}))
         });
