@@ -7,7 +7,7 @@ branding:
 # Each input is the flag of the same name. Defaults live in mfd, so that deploy.yaml can override them.
 inputs:
   command:
-    description: "What to run: deploy (the default), wait, mark, rollback, run, hold, unhold, promote, plan, validate, status, history and others"
+    description: "What to run: deploy (the default), wait, mark, rollback, restart, run, hold, unhold, promote, plan, validate, status, history and others"
   step:
     description: Only this step, or this parallel block; several may be listed
   from:

@@ -21,7 +21,7 @@ use crate::model::Problem;
 #[derive(Debug, Parser)]
 #[command(name = "mfd", version, args_override_self = true, max_term_width = 120)]
 #[command(
-    after_help = "Exit codes: 0 deployed, marked or skipped; 1 not deployed; 2 invalid, or the cluster could not be seen; 3 paused at a gate."
+    after_help = "Exit codes: 0 deployed, marked or skipped; 1 not deployed; 2 invalid, or the cluster could not be seen; 3 paused at a gate. `run` exits with its task's code."
 )]
 struct Cli {
     #[command(subcommand)]

@@ -199,6 +199,12 @@ impl Feed {
     }
 
     fn read_notice(&self, line: &[u8], version: &mut String) -> Result<Option<Change>, ApiError> {
+        // Most notices are changes, spelt as the API server always does. Taking those apart by hand spares a pass over the object.
+        let change = str::from_utf8(line).ok().and_then(|line| line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?.strip_suffix('}'));
+        if let Some(object) = change.and_then(|json| self.source.parse(json).ok()) {
+            version.clone_from(&object.meta().resource_version);
+            return Ok(Some(Change::Put(object)));
+        }
         let notice: Notice<'_> = serde_json::from_slice(line).map_err(garbled)?;
         let json = notice.object.get();
         if matches!(notice.r#type, "ERROR" | "BOOKMARK") {

@@ -14,8 +14,7 @@ use crate::model::time::format_duration;
 use crate::model::{Moment, TargetView, Verdict};
 use crate::verdict::{Assignment, Change, Clock, Source, Tracker};
 
-/// Changes that come within this time of a judgement are judged together.
-const BATCH: Duration = Duration::from_millis(10);
+const INBOX: usize = 256;
 /// The least time between fresh reads that timers ask for.
 const CONFIRM_GAP: Duration = Duration::from_secs(1);
 
@@ -44,7 +43,7 @@ impl Watches {
     pub fn start(targets: impl IntoIterator<Item = (Arc<Cluster>, Assignment)>, patience: Patience) -> Self {
         let ((sender, views), (confirm, confirms), mut tasks) = (mpsc::unbounded_channel(), watch::channel(()), JoinSet::new());
         for (index, (cluster, assignment)) in targets.into_iter().enumerate() {
-            let (messages, inbox) = mpsc::channel(256);
+            let (messages, inbox) = mpsc::channel(INBOX);
             let view = TargetView { context: assignment.context.clone(), namespace: assignment.namespace.clone(), ..TargetView::default() };
             let tracker = Tracker::new(assignment, clock::now());
             let watcher = Watcher {
@@ -105,6 +104,13 @@ struct Watcher {
     last_confirm: Option<Moment>,
 }
 
+/// Changes that come within this time of a judgement are judged together. Judging on every change of every pod would cost the
+/// square of a rollout's size, and the more pods are still awaited, the less a moment's delay matters.
+fn batch_time(view: &TargetView) -> Duration {
+    let awaited: u32 = view.awaited().map(|workload| workload.desired.saturating_sub(workload.ready).min(200)).sum();
+    Duration::from_millis(10 + u64::from(awaited.min(200)))
+}
+
 impl Watcher {
     async fn run(mut self, mut inbox: mpsc::Receiver<(u64, Message)>, mut confirms: watch::Receiver<()>, publish: impl Fn(TargetView)) {
         let mut published = self.view.clone();
@@ -119,6 +125,7 @@ impl Watcher {
                 }
             }
             let blind_until = self.worst_failure().map(|(_, _, until)| until).filter(|until| *until > clock::now());
+            let is_behind = inbox.len() == INBOX;
             tokio::select! {
                 Some(first) = inbox.recv() => {
                     self.receive(first);
@@ -129,12 +136,12 @@ impl Watcher {
                 () = clock::sleep_until(self.tracker.events_needed_at().into_iter().chain(blind_until).min()) => {}
             }
             self.match_feeds();
-            let began = clock::now();
             if let Some(view) = self.judge().filter(|view| *view != published) {
                 published = view.clone();
                 publish(view);
-                // Judging a large workload on every change of every pod would cost the square of its size.
-                tokio::time::sleep(BATCH.max(clock::now().since(began) * 4)).await;
+            }
+            if !is_behind {
+                tokio::time::sleep(batch_time(&published)).await;
             }
         }
     }

@@ -283,6 +283,7 @@ mod tests {
         let written = ERRORS.replace("up,", r#"'sum(e{job="{service}",v="{short_sha}",c=~"5.{2}"}) / sum(all{})',"#);
         let alarm = step(Manner::Pipeline, "", &written).unwrap().alarms.remove(0);
         assert_eq!((alarm.query.as_str(), alarm.names_version), (r#"sum(e{job="shop",v="aaaaaaa",c=~"5.{2}"}) / sum(all{})"#, true));
+        assert_eq!([&written, ERRORS].map(|alarm| step(Manner::Restart, "", alarm).unwrap().alarms.len()), [0, 1]);
         let alerts = step(Manner::Pipeline, "", r#"name: a, alertmanager: 'http://am.example', filters: 'team="a, {step}"'"#).unwrap();
         assert_eq!(alerts.alarms[0].filters, [[r#"team="a, prod""#]]);
     }

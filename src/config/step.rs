@@ -80,13 +80,16 @@ impl Draft<'_> {
         let describes_app = apply == Apply::App && *manner != Manner::Rollback;
         let marks = settings.is_on("mark", true)?;
         let alarms = match manner {
-            Manner::Pipeline | Manner::Mark | Manner::Restart if waits => {
-                [alarms::read(settings, variables)?, self.soa_alarms(auto_rollback)?].concat()
+            // A restart knows no version for an alarm to ask about.
+            Manner::Restart if waits => {
+                alarms::read(settings, &variables.with_any_version())?.into_iter().filter(|alarm| !alarm.names_version).collect()
             }
+            Manner::Pipeline | Manner::Mark if waits => [alarms::read(settings, variables)?, self.soa_alarms(auto_rollback)?].concat(),
             Manner::Inspect if waits => alarms::read(settings, &variables.with_any_version())?,
             _ => Vec::new(),
         };
-        let on_alarm = !alarms.is_empty() && self.soa.is_some() && settings.is_on("alertmanager_rollback", false)?;
+        let on_alarm =
+            !alarms.is_empty() && self.soa.is_some() && *manner != Manner::Restart && settings.is_on("alertmanager_rollback", false)?;
         let certify_delay = alarms::certify_delay(&alarms).map_or(if is_paasta && auto_rollback { 600 } else { 0 }, |span| span.as_secs());
 
         let step = Step {

@@ -400,7 +400,9 @@ impl<'a> Driver<'a> {
         // A rollback that reached no verdict stays open, for `mfd rollback --previous` to finish.
         let is_rollback = self.leg == Leg::Back || self.job.order.purpose == Purpose::Rollback;
         let gave_up = match ending.setback.as_ref().map_or(ending.outcome, |setback| setback.outcome) {
-            Outcome::Superseded | Outcome::RolledBack => false,
+            Outcome::Superseded => false,
+            // The way back had no mark of its own, so the mark is still that of the attempt.
+            Outcome::RolledBack => self.stamp == self.written.0,
             Outcome::Unknown | Outcome::Cancelled | Outcome::MarkFailed => !is_rollback,
             outcome => outcome.is_failure(),
         };

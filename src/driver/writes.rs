@@ -42,7 +42,7 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
     let (replaced, next_stamp) = (RefCell::new(None), RefCell::new(None));
     let vet = async |history: &History| {
         if job.order.purpose == Purpose::Rollback {
-            replaced.replace(to_replace(ledger, history, want.version.as_ref()).await?);
+            replaced.replace(to_replace(ledger, history, &want).await?);
             next_stamp.replace(Stamp::next(Timestamp::now(), history.last_stamp()));
         }
         match (&own, history.newest()) {
@@ -80,11 +80,7 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
         Some((name, mark)) => ledger.move_follower(name, mark).await,
         None => Ok(()),
     };
-    let is_restored = |version: &Version| match &want.version {
-        Some(wanted) => wanted == version,
-        None => want.image.iter().flat_map(Image::commits).any(|commit| commit.agrees_with(&version.commit)),
-    };
-    let bad = replaced.take().filter(|bad| leg == Leg::Forward && !is_restored(bad));
+    let bad = replaced.take().filter(|_| leg == Leg::Forward);
     let stamp = mark.as_ref().or(own.as_ref()).map(|mark| mark.stamp.clone()).or(next_stamp.take());
     if let Some(bad) = &bad {
         tag_rolled_back(job, bad, stamp).await;
@@ -95,14 +91,18 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
 }
 
 /// The version that `mfd rollback` goes back from. A run that was killed may have marked the way back already.
-async fn to_replace(ledger: &Ledger, history: &History, wanted: Option<&Version>) -> Result<Option<Version>, Problem> {
-    let mut history = history.clone();
+async fn to_replace(ledger: &Ledger, history: &History, want: &Want) -> Result<Option<Version>, Problem> {
+    let (mut history, wanted) = (history.clone(), want.version.as_ref());
     if history.newest().is_some_and(|newest| Some(&newest.version) == wanted) {
         ledger.read_claims(&mut history, 1, false).await?;
     }
     let begun = history.unfinished_rollback().map(|mark| &mark.version).filter(|begun| Some(*begun) == wanted);
     let replaced = history.marks.iter().map(|mark| &mark.version).find(|version| Some(*version) != begun);
-    Ok(replaced.filter(|version| begun.is_none() || !history.is_rolled_back(version)).cloned())
+    let replaced = replaced.filter(|version| Some(*version) != wanted && (begun.is_none() || !history.is_rolled_back(version)));
+    let Some((version, image)) = replaced.zip(want.image.as_ref()).filter(|_| wanted.is_none()) else { return Ok(replaced.cloned()) };
+    // An image that is given alone may be the marked version's own.
+    let is_restored = image.commits().any(|commit| commit.agrees_with(&version.commit)) || ledger.image_of(version).await? == want.image;
+    Ok(replaced.filter(|_| !is_restored).cloned())
 }
 
 /// The tag makes the guard refuse a re-run. So where the step applies, it comes only after the good version is written.

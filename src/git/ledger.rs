@@ -73,7 +73,7 @@ impl Ledger {
 
     pub async fn image_of(&self, version: &Version) -> Result<Option<Image>, Problem> {
         let mut history = self.history().await?;
-        let claim = history.marks.iter().find(|mark| mark.version == *version).and_then(|mark| history.claim_before(mark)).cloned();
+        let claim = history.best_mark_of(version).and_then(|mark| history.claim_before(mark)).cloned();
         self.read_these_claims(&mut history, Vec::from_iter(claim)).await?;
         Ok(history.image_of(version).cloned())
     }

@@ -93,9 +93,14 @@ impl History {
         self.claims.get(self.claim_before(mark)?)?.as_ref().filter(|claim| claim.mark == mark.tag)
     }
 
-    /// The image that a version was last marked with, by the claims that have been read.
+    /// The newest verified one, else the newest: the same commit may have been tried again with an image that failed.
+    pub fn best_mark_of(&self, version: &Version) -> Option<&Mark> {
+        self.marks.iter().filter(|mark| mark.version == *version).min_by_key(|mark| !self.has(Record::Verified, mark))
+    }
+
+    /// By the claims that have been read.
     pub fn image_of(&self, version: &Version) -> Option<&Image> {
-        self.claim_of(self.marks.iter().find(|mark| mark.version == *version)?)?.image.as_ref()
+        self.claim_of(self.best_mark_of(version)?)?.image.as_ref()
     }
 
     /// The time of the newest mark that was ever made. Its records outlive a tag that somebody has deleted.

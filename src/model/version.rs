@@ -40,7 +40,11 @@ impl Commit {
 
     /// Dates and build numbers are hex digits too. Seven digits are more likely a short commit, as one in 27 is.
     pub fn could_be_a_number(&self) -> bool {
-        !self.is_whole() && self.0.len() != 7 && self.0.bytes().all(|byte| byte.is_ascii_digit())
+        !self.is_whole() && self.0.len() != 7 && self.is_all_digits()
+    }
+
+    pub fn is_all_digits(&self) -> bool {
+        self.0.bytes().all(|byte| byte.is_ascii_digit())
     }
 
     /// Whether one abbreviates the other.

@@ -85,12 +85,10 @@ fn by_digest(template: &Template, want: &Want) -> Option<Carries> {
     by_image(template, images(template).find(|image| image.digest() == Some(digest))?)
 }
 
-/// A label names a commit, and cannot vouch for a build where every container pins another.
+/// A label names a commit and no container, so it cannot vouch for a build while a container pins another.
 fn unless_another_build(carried: Carries, template: &Template, want: &Want) -> Carries {
-    let pins_others =
-        digest_of(want).is_some_and(|wanted| images(template).all(|image| image.digest().is_some_and(|found| found != wanted)));
-    match (carried, images(template).next()) {
-        (Carries::Ours(_), Some(first)) if pins_others => Carries::Another(first.to_string()),
+    match (carried, images(template).find(|image| image.digest().is_some()).filter(|_| digest_of(want).is_some())) {
+        (Carries::Ours(repositories), Some(pinned)) if repositories.is_empty() => Carries::Another(pinned.to_string()),
         (carried, _) => carried,
     }
 }
@@ -114,12 +112,12 @@ fn by_tag(template: &Template, want: &Want) -> Option<Carries> {
     let repositories: Vec<String> = images(template).filter(is_ours).map(Image::repository).collect();
     // A sidecar from another repository may be tagged with a commit of its own, but an init container alone may not be the service.
     let is_served = images(template).take(template.images.len() - template.init_containers).any(|image| is_ours(&image));
-    let names_a_commit = |image: &Image| image.commits().any(|commit| !commit.could_be_a_number());
-    let label_speaks =
-        !images(template).next().is_some_and(names_a_commit) && matches!(by_version_label(&template.labels, want), Some(Carries::Ours(_)));
+    // Digits alone may be a build number, so a label that names the commit outranks them.
+    let is_labelled = matches!(by_version_label(&template.labels, want), Some(Carries::Ours(_)));
+    let is_telling = |commit: Commit| !(commit.could_be_a_number() || (is_labelled && commit.is_all_digits()));
     let rival = images(template).filter(|image| !is_ours(image)).find(|image| match repositories.contains(&image.repository()) {
         true => !is_served || image.commits().next().is_some(),
-        false => !is_served && !label_speaks && names_a_commit(image),
+        false => !is_served && image.commits().any(is_telling),
     });
     match rival {
         Some(image) => Some(Carries::Another(image.to_string())),
@@ -196,7 +194,8 @@ mod tests {
     fn an_init_container_or_a_label_speaks_only_where_the_service_says_nothing_against_it() {
         assert_eq!(answer(&["nginx:1.27", "init-assets:abc1234"], &[], None, false), "ours");
         assert_eq!(answer(&["docker.io/library/init:1.4.1", "init:abc1234"], &[], None, false), "another");
-        assert_eq!(answer(&["shop:1.4.2", "envoy:dev-9f3c2ab"], &[(VERSION_LABEL, "abc1234")], None, false), "ours");
+        assert_eq!(answer(&["proxy:1.27", "shop:fed9876"], &[(VERSION_LABEL, "abc1234")], None, false), "another");
+        assert_eq!(answer(&["shop:4821937"], &[(VERSION_LABEL, "abc1234")], None, false), "ours");
         assert_eq!(answer(&["worker:4821937"], &[], None, false), "another");
     }
 
@@ -204,7 +203,8 @@ mod tests {
     fn a_digest_decides_for_and_against() {
         let digest = |digit: &str| format!("sha256:{}", digit.repeat(64));
         let carried = |pinned: &str, label: &str| {
-            let images = vec![(String::new(), Image::new(format!("shop@{}", digest(pinned))))];
+            let images =
+                ["proxy:1.27".to_owned(), format!("shop@{}", digest(pinned))].map(|image| (String::new(), Image::new(image))).into();
             let template = Template { images, labels: [(VERSION_LABEL.into(), label.into())].into(), ..Template::default() };
             let version = Version { digest: Some(digest("a")), ..Version::of(Commit::parse("abc1234").unwrap()) };
             carries(&template, &Want { version: Some(version), ..Want::default() }, None)

@@ -99,7 +99,7 @@ pub(super) fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fat
     let is_down = container.crashes() > status.restart_count;
     let has_succeeded = container.runs_once && status.state.terminated.is_some() && !is_down;
     let was_looping = !status.ready && status.restart_count >= fatal_crashes;
-    let is_held_by_its_probe = !status.ready && crashes < fatal_crashes && memory.is_steady(&container.spec.name);
+    let is_held_by_its_probe = !status.ready && crashes < fatal_crashes.min(2) && memory.is_steady(&container.spec.name);
     if has_succeeded || is_held_by_its_probe || (crashes == 0 && !is_down && !was_looping) {
         return None;
     }
@@ -193,7 +193,10 @@ pub(super) fn not_ready(pod: &Pod) -> Option<Trouble> {
             Some(probe) => format!("has not passed its readiness probe ({})", describe(probe)),
             None => "is not ready".to_owned(),
         };
-        return Some(passing(format!("{} {state}", name(container))).with_log(pod, container, false));
+        let earlier = container.status.last_state.terminated.as_ref();
+        let earlier =
+            earlier.map(|end| format!(", and its last run ended with code {} ({})", end.exit_code, end.reason)).unwrap_or_default();
+        return Some(passing(format!("{} {state}{earlier}", name(container))).with_log(pod, container, false));
     }
     if pod.status.phase != "Running" {
         return Some(passing(if pod.spec.node_name.is_some() { "the pod is starting" } else { "the pod is not scheduled yet" }.to_owned()));

@@ -278,11 +278,8 @@ impl Tracker {
         view.desired = reading.desired;
 
         let want = &self.assignment.want;
-        let names_a_digest = |template: &Template| template.images.iter().any(|(_, image)| image.digest().is_some());
-        if entry.is_carrier
-            && want.version.as_ref().is_some_and(|version| version.digest.is_some())
-            && !template.is_some_and(names_a_digest)
-        {
+        let pins = |digest: &str| template.is_some_and(|template| template.images.iter().any(|(_, image)| image.digest() == Some(digest)));
+        if entry.is_carrier && want.version.as_ref().and_then(|version| version.digest.as_deref()).is_some_and(|digest| !pins(digest)) {
             view.notes.push("its image names no digest, so the commit was verified and not the build".to_owned());
         }
         if self.assignment.selector.is_some()

@@ -145,7 +145,7 @@ def clusters(folder: Path) -> None:
 def seconds_of(command: Sequence[str | Path], folder: Path, times: int) -> float:
     def once() -> float:
         began = time.monotonic()
-        subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+        subprocess.run(command, cwd=folder, capture_output=True, check=True)
         return time.monotonic() - began
 
     return median(once() for _ in range(times))
@@ -174,8 +174,8 @@ def tags(folder: Path) -> None:
 def start(folder: Path) -> None:
     kubectl = subprocess.run(["sh", "-c", "command -v kubectl"], text=True, capture_output=True, check=True).stdout.strip()
     rows = [
-        [tool.name, f"{seconds_of([tool, '--help'], folder, 100) * 1000:.1f} ms", f"{tool.stat().st_size / 1e6:.1f} MB"]
-        for tool in [Path(MFD), Path(kubectl)]
+        [name, f"{seconds_of([tool, '--help'], folder, 100) * 1000:.1f} ms", f"{tool.stat().st_size / 1e6:.1f} MB"]
+        for name, tool in [("mfd", Path(MFD)), ("kubectl", Path(kubectl))]
     ]
     table(["Tool", "`--help`", "Binary"], rows)
 

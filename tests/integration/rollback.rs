@@ -247,6 +247,8 @@ fn images_that_name_no_commit_are_known_by_their_claims_and_a_rollback_by_hand_o
         (project.mfd(&format!("deploy --image {}", space.image(tag, behaviour))).run(), commit)
     };
     let ((_, second), (_, third)) = (deploy("build-2", "healthy"), deploy("build-3", "healthy"));
+    let again = format!("deploy -c {third} --image {}", space.image("rebuilt", "crash"));
+    project.mfd(&again).run().ends(1, "rolled-back/crash-loop");
     deploy("build-4", "crash").0.ends(1, "rolled-back/crash-loop");
     assert_eq!((space.serving(), project.marks("prod").pop()), (vec!["build-3".to_owned()], Some(third.clone())));
 
@@ -255,6 +257,8 @@ fn images_that_name_no_commit_are_known_by_their_claims_and_a_rollback_by_hand_o
     project.mfd("rollback -l prod --previous").run().ends(0, "deployed");
     assert_eq!((space.serving(), project.marks("prod").pop()), (vec!["build-2".to_owned()], Some(second.clone())));
 
+    project.mfd(&format!("rollback -l prod --image {}:build-2", space.repository())).run().ends(0, "deployed");
+    assert!(!project.tagged("prod", "-rollback").contains(&second));
     project.mfd(&format!("rollback -l prod --hold --image {}:build-3", space.repository())).run().ends(0, "deployed");
     project.mfd(&format!("deploy -c {second}")).run().ends(1, "refused/on-hold");
     project.refuse("*-deploy");

@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::release::{Item, Release};
-use super::{adopt, rejected};
+use super::{PROTECTED_NAMESPACES, adopt, rejected};
 use crate::apply::{AT_ONCE, Fence, MOST_CONFLICTS};
 use crate::cluster::{ApiError, Call, Site};
 use crate::job::Job;
@@ -46,8 +46,10 @@ impl<'a> Writer<'a> {
             .filter(|item| ["HorizontalPodAutoscaler", "ScaledObject"].contains(&item.manifest.kind()))
             .map(|item| &item.manifest.object);
         let live = live.iter().filter_map(|list| list["items"].as_array()).flatten();
-        // One of this step's that the release no longer holds is about to go.
-        let stays = |scaler: &&Value| self.fence.on(scaler).is_none() || !self.job.step.manifests.prune || !self.job.step.waits;
+        // One of this step's that the release no longer holds is about to go. A rollback deletes none that was only adopted.
+        let (step, is_protected) = (self.job.step, PROTECTED_NAMESPACES.contains(&self.site.namespace.as_str()));
+        let is_ours = |scaler: &Value| if release.is_restored { self.fence.of_creator(scaler) } else { self.fence.on(scaler) }.is_some();
+        let stays = |scaler: &&Value| !is_ours(scaler) || !step.manifests.prune || !step.waits || is_protected;
         let targets = live.filter(stays).chain(own).map(|scaler| &scaler["spec"]["scaleTargetRef"]);
         let autoscaled = targets
             .filter_map(|target| Some((target["kind"].as_str().unwrap_or("Deployment").to_owned(), target["name"].as_str()?.to_owned())));
