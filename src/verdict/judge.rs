@@ -103,7 +103,9 @@ impl Judge {
             endings.extend(obstruction.into_iter().chain(self.limits(case, view)));
         }
         let ending = endings.into_iter().min_by_key(|ending| ending.at);
-        let is_unexplained = reading.wants_events || reading.ours.iter().any(|pod| is_being_set_up(pod));
+        let is_unexplained = reading.wants_events
+            || troubles.iter().any(|(_, trouble)| trouble.cause == Cause::ImagePull)
+            || reading.ours.iter().any(|pod| is_being_set_up(pod));
         let needs_events = self.unexplained.since(is_unexplained.then_some(()), clock.now).map(|since| since + EVENTS_AFTER);
         let timers = Timers { fails: ending.as_ref().map(|ending| ending.at), passes, needs_events };
 
@@ -197,7 +199,7 @@ impl Judge {
         let at = if incurable { Moment::default() } else { first_sign.filter(|_| all_doomed)? + case.criteria.fail_after };
         // The image or the Secret may have come since the kubelet last tried, so its next try decides, if that comes in time.
         let is_outdated = last_attempt.is_some_and(|attempt| attempt + RECENT < at);
-        let at = if is_outdated { at + case.criteria.fail_after / 2 } else { at };
+        let at = if is_outdated && !incurable { at + case.criteria.fail_after / 2 } else { at };
         case.reading.observed.then_some(Ending { at, verdict: Verdict::Failed, because: None })
     }
 

@@ -38,7 +38,6 @@ struct ContainerMemory {
     ready_since: Option<Moment>,
     /// The run that is up has lasted for `settle`.
     is_steady: bool,
-    is_failing_a_pull: bool,
     /// The run that is up, by its restart count, and when it will have been up for `settle`.
     settles: Option<(u32, Moment)>,
 }
@@ -58,7 +57,6 @@ pub(super) struct PodMemory {
     pub suspect: Streak<Cause>,
     /// Older kubelets drop the reason from their back-off message.
     pub pull_errors: HashMap<String, String>,
-    failed_pulls: u64,
     pub attempt: Streak<u64>,
 }
 
@@ -114,20 +112,13 @@ impl PodMemory {
             }
         });
         memory.is_steady = memory.settles.is_some_and(|(_, at)| at <= look.clock.now);
-        let failed_pull = status.state.waiting.as_ref().filter(|waiting| waiting.reason == "ErrImagePull");
-        let was_failing = std::mem::replace(&mut memory.is_failing_a_pull, failed_pull.is_some());
-        if let Some(waiting) = failed_pull {
-            self.failed_pulls += u64::from(!was_failing);
+        if let Some(waiting) = status.state.waiting.as_ref().filter(|waiting| waiting.reason == "ErrImagePull") {
             self.pull_errors.insert(spec.name.clone(), waiting.message.clone());
         }
     }
 
     pub fn forgive(&mut self) {
         self.containers.iter_mut().for_each(ContainerMemory::forgive);
-    }
-
-    pub fn failed_pulls(&self) -> u64 {
-        self.failed_pulls
     }
 
     pub fn is_steady(&self, container: &str) -> bool {

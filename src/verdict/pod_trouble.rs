@@ -49,7 +49,8 @@ pub(super) fn diagnose(pod: &Pod, memory: &PodMemory, around: &Surroundings<'_>,
     let of_container = |container| cannot_start(container, memory).or_else(|| crashed(pod, container, memory, fatal_crashes));
     let worst = pod.containers().filter_map(of_container).min_by_key(|trouble| std::cmp::Reverse(trouble.gravity));
     if worst.is_some() || pod.is_ready() {
-        return worst;
+        return worst
+            .map(|trouble| Trouble { attempt: failed_pulls(pod, around).filter(|_| trouble.cause == Cause::ImagePull), ..trouble });
     }
     unscheduled(pod).or_else(|| cannot_be_set_up(pod, around)).or_else(|| not_ready(pod))
 }
@@ -63,6 +64,12 @@ pub(super) fn is_being_set_up(pod: &Pod) -> bool {
 
 pub(super) fn name(container: Running<'_>) -> String {
     format!("{}container {}", if container.is_init { "init " } else { "" }, container.spec.name)
+}
+
+/// A pod's status tells of a pull only at the kubelet's next round, a quarter of a minute later. Its events tell at once.
+fn failed_pulls(pod: &Pod, around: &Surroundings<'_>) -> Option<u64> {
+    let failures = around.events_of(&pod.metadata.uid).filter(|event| event.message.starts_with("Failed to pull image"));
+    failures.map(|event| u64::from(event.count.unwrap_or(1))).reduce(|sum, count| sum + count)
 }
 
 pub(super) fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
@@ -79,8 +86,7 @@ pub(super) fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option
             // Runtimes wrap the registry's answer in layers that each repeat the image's name.
             let answer = error.rsplit_once("\": ").map_or(error, |(_, answer)| answer);
             let answer = answer.strip_prefix(&format!("{}: ", container.spec.image)).unwrap_or(answer);
-            let detail = format!("{} cannot pull {}: {answer}", name(container), container.spec.image);
-            Trouble { attempt: Some(memory.failed_pulls()), ..Trouble::new(Cause::ImagePull, fatal_if(missing), detail) }
+            Trouble::new(Cause::ImagePull, fatal_if(missing), format!("{} cannot pull {}: {answer}", name(container), container.spec.image))
         }
         "CreateContainerConfigError" => {
             let cache_lags = ["failed to sync", "timed out"].iter().any(|phrase| waiting.message.contains(phrase));

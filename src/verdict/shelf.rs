@@ -9,7 +9,8 @@ use crate::model::{Kind, Resource};
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// The events that can change a verdict. The rest are fetched only as evidence.
-const TELLING_EVENTS: [&str; 9] = [
+const TELLING_EVENTS: [&str; 10] = [
+    "Failed",
     "FailedMount",
     "FailedAttachVolume",
     "FailedCreatePodSandBox",

@@ -337,14 +337,13 @@ fn paastas_crashloop_keys_move_the_count_and_the_share() {
 
 #[test]
 fn a_missing_image_fails_on_the_kubelets_next_try_or_half_as_late_again() {
-    let state = format!("{CONTAINER}/state");
     let backing_off = || {
         let mut scene = Scene::web("image-missing");
-        scene.set(new_pods, &state, waiting("ErrImagePull", "not found")).at(0);
-        assert_eq!(scene.set(new_pods, &state, waiting("ImagePullBackOff", "Back-off")).at(30), "waiting/image-pull");
+        assert_eq!([scene.at(0), scene.at(3), scene.at(30)], ["waiting/image-pull"; 3]);
         scene
     };
-    assert_eq!(backing_off().set(new_pods, &state, waiting("ErrImagePull", "not found")).at(40), "failed/image-pull");
+    let pulls = |object: &Value| object["message"].as_str().is_some_and(|message| message.starts_with("Failed to pull"));
+    assert_eq!(backing_off().set(pulls, "/count", json!(9)).at(40), "failed/image-pull");
     assert_eq!([backing_off().at(44), backing_off().at(45)], ["waiting/image-pull", "failed/image-pull"]);
     Scene::web("image-missing").seen_throughout().assert_says("not found");
 }
