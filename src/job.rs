@@ -80,25 +80,45 @@ impl Order {
     }
 
     pub fn ledger(&self, session: &Session, step: &Step) -> Option<Ledger> {
-        Some(Ledger::new(self.remote.clone().filter(|_| step.marks)?, step.group.clone(), session.console.clone()))
+        Some(Ledger::new(
+            self.remote.clone().filter(|_| step.marks)?,
+            step.group.clone(),
+            session.console.clone(),
+        ))
     }
 
     pub fn again<'a>(&self, session: &'a Session, step: &'a Step) -> Again<'a> {
-        Again { step: self.steps_are_named.then(|| step.name()), flags: &session.repeated, has_image_template: step.image.is_some() }
+        Again {
+            step: self.steps_are_named.then(|| step.name()),
+            flags: &session.repeated,
+            has_image_template: step.image.is_some(),
+        }
     }
 
     /// The command that takes the run up again at a step.
     pub fn go_on(&self, session: &Session, next: &Step) -> Option<Suggestion> {
-        let left = self.plan.steps().skip_while(|step| step.name() != next.name()).map(Step::name).collect::<Vec<_>>().join(",");
-        self.again(session, next).proceed(&self.want, self.plan.is_a_selection.then_some(&left))
+        let left = self
+            .plan
+            .steps()
+            .skip_while(|step| step.name() != next.name())
+            .map(Step::name)
+            .collect::<Vec<_>>()
+            .join(",");
+        self.again(session, next)
+            .proceed(&self.want, self.plan.is_a_selection.then_some(&left))
     }
 
     pub fn report(&self, session: &Session, steps: Vec<StepReport>) -> Report {
         let on_github = self.remote.as_ref().filter(|remote| remote.is_metered());
         Report {
             service: self.plan.service.clone(),
-            commit: self.plan.steps().find_map(|step| self.want_of(step).commit()).cloned(),
-            repository_url: on_github.map(|remote| format!("{}/{}", session.runner.server_url, remote.name())),
+            commit: self
+                .plan
+                .steps()
+                .find_map(|step| self.want_of(step).commit())
+                .cloned(),
+            repository_url: on_github
+                .map(|remote| format!("{}/{}", session.runner.server_url, remote.name())),
             dry_run: self.dry_run,
             problems: self.objections.clone(),
             steps,
@@ -119,56 +139,132 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub async fn new(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Result<Self, Problem> {
+    pub async fn new(
+        session: &'a Session,
+        order: &'a Order,
+        step: &'a Step,
+        want: Want,
+    ) -> Result<Self, Problem> {
         let mut job = Self::without_sites(session, order, step, want);
-        let (targets, patience) = (step.targets.iter().filter(|_| step.waits || step.applies()), job.patience().at_first());
+        let (targets, patience) = (
+            step.targets.iter().filter(|_| step.waits || step.applies()),
+            job.patience().at_first(),
+        );
         let resolve = async |target| {
-            Site::resolve(&session.clusters, target, patience, order.purpose == Purpose::Wait)
-                .await
-                .map_err(|problem| problem.at(target.place.as_ref()))
+            Site::resolve(
+                &session.clusters,
+                target,
+                patience,
+                order.purpose == Purpose::Wait,
+            )
+            .await
+            .map_err(|problem| problem.at(target.place.as_ref()))
         };
         job.sites = try_join_all(targets.map(resolve)).await?;
         Ok(job)
     }
 
     /// A rollback's mark needs no cluster, and is made even if the credentials are gone.
-    pub async fn to_resume(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Self {
+    pub async fn to_resume(
+        session: &'a Session,
+        order: &'a Order,
+        step: &'a Step,
+        want: Want,
+    ) -> Self {
         let job = Self::new(session, order, step, want.clone()).await;
-        job.unwrap_or_else(|problem| Self { blocked: Some(problem), ..Self::without_sites(session, order, step, want) })
+        job.unwrap_or_else(|problem| Self {
+            blocked: Some(problem),
+            ..Self::without_sites(session, order, step, want)
+        })
     }
 
     fn without_sites(session: &'a Session, order: &'a Order, step: &'a Step, want: Want) -> Self {
-        Self { session, order, step, want, ledger: order.ledger(session, step), sites: Vec::new(), blocked: None }
+        Self {
+            session,
+            order,
+            step,
+            want,
+            ledger: order.ledger(session, step),
+            sites: Vec::new(),
+            blocked: None,
+        }
     }
 
     pub fn timeout(&self) -> Duration {
-        if self.session.resumes { self.step.timeout.min(WAIT_AFTER_CANCEL) } else { self.step.timeout }
+        if self.session.resumes {
+            self.step.timeout.min(WAIT_AFTER_CANCEL)
+        } else {
+            self.step.timeout
+        }
     }
 
     /// Whose fences and release records are this step's. Services that share a namespace must not take each other's.
     pub fn owner(&self) -> Option<String> {
         let Group { prefix, name } = &self.step.group;
-        let of_remote = || Some(self.ledger.as_ref()?.remote.name().trim_end_matches('/').rsplit(['/', ':']).next()?.replace(".git", ""));
+        let of_remote = || {
+            Some(
+                self.ledger
+                    .as_ref()?
+                    .remote
+                    .name()
+                    .trim_end_matches('/')
+                    .rsplit(['/', ':'])
+                    .next()?
+                    .replace(".git", ""),
+            )
+        };
         let service = self.order.plan.service.clone().or_else(of_remote)?;
-        Some(if prefix.split('/').any(|part| part == service) { format!("{prefix}{name}") } else { format!("{service}:{prefix}{name}") })
+        Some(if prefix.split('/').any(|part| part == service) {
+            format!("{prefix}{name}")
+        } else {
+            format!("{service}:{prefix}{name}")
+        })
     }
 
     pub fn fence(&self, time: Stamp) -> Fence {
-        Fence::new(self.owner().filter(|_| self.step.apply != Apply::Image).unwrap_or_else(|| self.step.group.to_string()), time)
+        Fence::new(
+            self.owner()
+                .filter(|_| self.step.apply != Apply::Image)
+                .unwrap_or_else(|| self.step.group.to_string()),
+            time,
+        )
     }
 
     pub fn patience(&self) -> Patience {
-        Patience { blind: self.step.blind_timeout.min(self.timeout()), polling_interval: self.step.polling_interval }
+        Patience {
+            blind: self.step.blind_timeout.min(self.timeout()),
+            polling_interval: self.step.polling_interval,
+        }
     }
 
     /// A dry run may be the first request to a cluster.
     pub fn write_patience(&self, is_dry: bool) -> Duration {
-        if is_dry { self.patience().at_first() } else { self.patience().blind }
+        if is_dry {
+            self.patience().at_first()
+        } else {
+            self.patience().blind
+        }
     }
 
-    pub fn watch(&self, want: &Want, applied: &Applied, written: bool, criteria: &Criteria) -> Watches {
-        let (stopped, want) = (self.step.stopped(&self.order.stops, want), applied.want(want));
-        let assign = |site: &Site| (site.cluster.clone(), applied.site(site).assignment(&want, written, criteria, stopped.clone()));
+    pub fn watch(
+        &self,
+        want: &Want,
+        applied: &Applied,
+        written: bool,
+        criteria: &Criteria,
+    ) -> Watches {
+        let (stopped, want) = (
+            self.step.stopped(&self.order.stops, want),
+            applied.want(want),
+        );
+        let assign = |site: &Site| {
+            (
+                site.cluster.clone(),
+                applied
+                    .site(site)
+                    .assignment(&want, written, criteria, stopped.clone()),
+            )
+        };
         Watches::start(self.sites.iter().map(assign), self.patience())
     }
 
@@ -177,19 +273,30 @@ impl<'a> Job<'a> {
     }
 
     pub fn label(&self) -> String {
-        if self.order.steps_are_named { format!("[{}] ", self.step.name()) } else { String::new() }
+        if self.order.steps_are_named {
+            format!("[{}] ", self.step.name())
+        } else {
+            String::new()
+        }
     }
 
     pub fn say(&self, message: impl AsRef<str>) {
-        self.session.console.say(format!("{}{}", self.label(), message.as_ref()));
+        self.session
+            .console
+            .say(format!("{}{}", self.label(), message.as_ref()));
     }
 
     pub fn warn(&self, message: impl AsRef<str>) {
-        self.session.console.warn_at(self.step.place.as_ref(), format!("{}{}", self.label(), message.as_ref()));
+        self.session.console.warn_at(
+            self.step.place.as_ref(),
+            format!("{}{}", self.label(), message.as_ref()),
+        );
     }
 
     /// For what the verdict does not depend on.
     pub fn or_warn<T>(&self, result: Result<T, Problem>) -> Option<T> {
-        result.map_err(|problem| self.warn(format!("{}\n{}", problem.message, problem.help))).ok()
+        result
+            .map_err(|problem| self.warn(format!("{}\n{}", problem.message, problem.help)))
+            .ok()
     }
 }

@@ -30,9 +30,16 @@ impl Directory {
         }
         let host = system.ldap_host.as_ref()?;
         Some(Self {
-            url: Some(if host.contains("://") { host.clone() } else { format!("ldaps://{host}") }),
+            url: Some(if host.contains("://") {
+                host.clone()
+            } else {
+                format!("ldaps://{host}")
+            }),
             bind_dn: system.ldap_reader_username.clone(),
-            password: system.ldap_reader_password.clone().inspect(|password| console.mask(password)),
+            password: system
+                .ldap_reader_password
+                .clone()
+                .inspect(|password| console.mask(password)),
             search_base: system.ldap_search_base.clone(),
             group_base: system.ldap_search_ou.clone(),
         })
@@ -42,7 +49,9 @@ impl Directory {
         let url = self.url.as_deref().unwrap_or_default();
         let refused = |message: String| Fault::Refused {
             message,
-            help: "check ldap-url, ldap-bind-dn, ldap-password, ldap-search-base and ldap-group-base".to_owned(),
+            help:
+                "check ldap-url, ldap-bind-dn, ldap-password, ldap-search-base and ldap-group-base"
+                    .to_owned(),
         };
         let (base, group_base) = self
             .search_base
@@ -53,26 +62,56 @@ impl Directory {
             let (connection, mut ldap) = LdapConnAsync::new(url).await?;
             tokio::spawn(connection.drive());
             if let Some(name) = &self.bind_dn {
-                ldap.simple_bind(name, self.password.as_ref().map_or("", Secret::expose)).await?.success()?;
+                ldap.simple_bind(name, self.password.as_ref().map_or("", Secret::expose))
+                    .await?
+                    .success()?;
             }
-            let groups: Vec<String> = groups.iter().map(|group| format!("cn={},{group_base}", dn_escape(group))).collect();
+            let groups: Vec<String> = groups
+                .iter()
+                .map(|group| format!("cn={},{group_base}", dn_escape(group)))
+                .collect();
             search(&mut ldap, base, user, &groups).await
         };
-        let answer = tokio::time::timeout(DEADLINE, ask).await.map_err(|_| refused(format!("{url} did not answer")))?;
+        let answer = tokio::time::timeout(DEADLINE, ask)
+            .await
+            .map_err(|_| refused(format!("{url} did not answer")))?;
         answer.map_err(|error| refused(format!("{url}: {error}")))
     }
 }
 
-async fn search(ldap: &mut Ldap, base: &str, user: &str, groups: &[String]) -> Result<bool, LdapError> {
+async fn search(
+    ldap: &mut Ldap,
+    base: &str,
+    user: &str,
+    groups: &[String],
+) -> Result<bool, LdapError> {
     let user = ldap_escape(user);
     let (found, _) = ldap
-        .search(base, Scope::Subtree, &format!("(|(sAMAccountName={user})(uid={user}))"), ["memberOf", "userAccountControl"])
+        .search(
+            base,
+            Scope::Subtree,
+            &format!("(|(sAMAccountName={user})(uid={user}))"),
+            ["memberOf", "userAccountControl"],
+        )
         .await?
         .success()?;
-    for account in found.into_iter().filter(|entry| !entry.is_ref()).map(SearchEntry::construct) {
-        let values =
-            |name: &'static str| account.attrs.iter().filter(move |(key, _)| key.eq_ignore_ascii_case(name)).flat_map(|(_, values)| values);
-        if values("userAccountControl").any(|flags| flags.parse::<u32>().is_ok_and(|flags| flags & ACCOUNT_DISABLED != 0)) {
+    for account in found
+        .into_iter()
+        .filter(|entry| !entry.is_ref())
+        .map(SearchEntry::construct)
+    {
+        let values = |name: &'static str| {
+            account
+                .attrs
+                .iter()
+                .filter(move |(key, _)| key.eq_ignore_ascii_case(name))
+                .flat_map(|(_, values)| values)
+        };
+        if values("userAccountControl").any(|flags| {
+            flags
+                .parse::<u32>()
+                .is_ok_and(|flags| flags & ACCOUNT_DISABLED != 0)
+        }) {
             continue;
         }
         for group in groups {
@@ -81,8 +120,14 @@ async fn search(ldap: &mut Ldap, base: &str, user: &str, groups: &[String]) -> R
             }
             // Not every directory keeps memberOf, so the group is asked too.
             let name = ldap_escape(&account.dn);
-            let listing =
-                ldap.search(group, Scope::Base, &format!("(|(member={name})(uniqueMember={name})(memberUid={user}))"), ["1.1"]).await?;
+            let listing = ldap
+                .search(
+                    group,
+                    Scope::Base,
+                    &format!("(|(member={name})(uniqueMember={name})(memberUid={user}))"),
+                    ["1.1"],
+                )
+                .await?;
             if listing.1.rc != NO_SUCH_OBJECT && !listing.success()?.0.is_empty() {
                 return Ok(true);
             }

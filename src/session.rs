@@ -52,24 +52,37 @@ impl Session {
         let url = match (given, &self.runner.repository) {
             (Some(given), _) if given.contains(['/', ':', '.']) => Some(given.to_owned()),
             (Some(name), _) => url_of_remote(name).await.or(Some(name.to_owned())),
-            (None, Some(repository)) if self.github.is_some() => Some(format!("{}/{repository}", self.runner.server_url)),
+            (None, Some(repository)) if self.github.is_some() => {
+                Some(format!("{}/{repository}", self.runner.server_url))
+            }
             (None, _) => url_of_remote("origin").await,
         };
         let help = "pass --git-url, run in a checkout that has an `origin`, or in a workflow set GITHUB_TOKEN";
-        let url = url.ok_or_else(|| Problem::invalid("there is no git remote to keep the marks on", help))?;
-        Ok(match self.github.clone().zip(repository_in(&url, &self.runner.server_url)) {
-            Some((github, name)) => Rc::new(Repository { github, name }),
-            None => Rc::new(GitProgram::new(&url, self.console.clone())),
-        })
+        let url = url
+            .ok_or_else(|| Problem::invalid("there is no git remote to keep the marks on", help))?;
+        Ok(
+            match self
+                .github
+                .clone()
+                .zip(repository_in(&url, &self.runner.server_url))
+            {
+                Some((github, name)) => Rc::new(Repository { github, name }),
+                None => Rc::new(GitProgram::new(&url, self.console.clone())),
+            },
+        )
     }
 }
 
 /// `owner/name`, if the URL is that of a repository on the server.
 pub fn repository_in(url: &str, server_url: &str) -> Option<String> {
     let server = url::Url::parse(server_url).ok()?;
-    let scp_form = url.split_once(':').filter(|(_, path)| !path.starts_with("//")).map(|(host, path)| format!("ssh://{host}/{path}"));
+    let scp_form = url
+        .split_once(':')
+        .filter(|(_, path)| !path.starts_with("//"))
+        .map(|(host, path)| format!("ssh://{host}/{path}"));
     let url = url::Url::parse(scp_form.as_deref().unwrap_or(url)).ok()?;
-    let same_server = url.host_str()? == server.host_str()? && (url.scheme() == "ssh" || url.port() == server.port());
+    let same_server = url.host_str()? == server.host_str()?
+        && (url.scheme() == "ssh" || url.port() == server.port());
     let name = url.path().trim_matches('/').trim_end_matches(".git");
     (same_server && name.matches('/').count() == 1).then(|| name.to_owned())
 }
@@ -89,9 +102,12 @@ mod tests {
         ] {
             assert_eq!(on_github(url).as_deref(), Some("acme/shop"), "{url}");
         }
-        for url in
-            ["https://github.com.example/acme/shop", "https://gitlab.example/acme/shop", "/srv/git/shop.git", "https://github.com/acme"]
-        {
+        for url in [
+            "https://github.com.example/acme/shop",
+            "https://gitlab.example/acme/shop",
+            "/srv/git/shop.git",
+            "https://github.com/acme",
+        ] {
             assert_eq!(on_github(url), None, "{url}");
         }
     }

@@ -31,14 +31,27 @@ impl Source for Alertmanager {
     async fn ask(&self, alarm: &AlarmSpec) -> Result<Answer, Fault> {
         let lists = try_join_all(alarm.filters.iter().map(|matchers| {
             let query: Vec<_> = matchers.iter().map(|matcher| ("filter", matcher)).collect();
-            self.0.json::<Vec<Listed>>(self.0.request(Method::GET, "/api/v2/alerts").query(&query))
+            self.0
+                .json::<Vec<Listed>>(self.0.request(Method::GET, "/api/v2/alerts").query(&query))
         }));
-        let once: BTreeMap<String, Listed> =
-            lists.await?.into_iter().flatten().map(|listed| (listed.fingerprint.clone(), listed)).collect();
+        let once: BTreeMap<String, Listed> = lists
+            .await?
+            .into_iter()
+            .flatten()
+            .map(|listed| (listed.fingerprint.clone(), listed))
+            .collect();
         let alert = |listed: Listed| Alert {
-            name: self.0.quote(listed.labels.get("alertname").unwrap_or(&listed.fingerprint)),
+            name: self.0.quote(
+                listed
+                    .labels
+                    .get("alertname")
+                    .unwrap_or(&listed.fingerprint),
+            ),
             is_active: listed.status.state == "active",
-            is_dry_run: listed.labels.get("paasta_rollback_dry_run").is_some_and(|value| value == "true"),
+            is_dry_run: listed
+                .labels
+                .get("paasta_rollback_dry_run")
+                .is_some_and(|value| value == "true"),
             fingerprint: listed.fingerprint,
         };
         Ok(Answer::Alerts(once.into_values().map(alert).collect()))

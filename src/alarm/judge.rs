@@ -13,23 +13,49 @@ pub(super) fn limit(alarm: &AlarmSpec) -> String {
         (None, None) => return "no new alert".to_owned(),
     };
     let window = crate::model::time::format_duration(alarm.window);
-    alarm.allowed_bad_percent.map_or(bounds.clone(), |percent| format!("{bounds} for all but {percent}% of {window}"))
+    alarm.allowed_bad_percent.map_or(bounds.clone(), |percent| {
+        format!("{bounds} for all but {percent}% of {window}")
+    })
 }
 
 /// The worst series decides. One with no number hides no failure, and lets nothing pass.
 pub(super) fn series(alarm: &AlarmSpec, all: &[Series]) -> Reading {
-    let of = |series: &Series| if all.len() > 1 && !series.label.is_empty() { format!(" for {}", series.label) } else { String::new() };
-    let limits = alarm.allowed_bad_percent.map_or(alarm.bounds, |percent| Bounds { lower: None, upper: Some(percent) });
-    let values: Vec<(&Series, Option<f64>)> = all.iter().map(|series| (series, value(alarm, series))).collect();
-    let numbers = values.iter().filter_map(|(series, value)| Some((*series, (*value)?)));
+    let of = |series: &Series| {
+        if all.len() > 1 && !series.label.is_empty() {
+            format!(" for {}", series.label)
+        } else {
+            String::new()
+        }
+    };
+    let limits = alarm
+        .allowed_bad_percent
+        .map_or(alarm.bounds, |percent| Bounds {
+            lower: None,
+            upper: Some(percent),
+        });
+    let values: Vec<(&Series, Option<f64>)> = all
+        .iter()
+        .map(|series| (series, value(alarm, series)))
+        .collect();
+    let numbers = values
+        .iter()
+        .filter_map(|(series, value)| Some((*series, (*value)?)));
     let worst = numbers.max_by(|(_, a), (_, b)| excess(limits, *a).total_cmp(&excess(limits, *b)));
     let is_failing = worst.is_some_and(|(_, value)| excess(limits, value) > 0.0);
     match (worst, values.iter().find(|(_, value)| value.is_none())) {
         (_, Some((blank, _))) if !is_failing => Reading::no_data(format!("NaN{}", of(blank))),
         (None, _) => Reading::no_data("the query matches nothing"),
         (Some((series, value)), _) => {
-            let unit = if alarm.allowed_bad_percent.is_some() { "% bad" } else { "" };
-            Reading::of(value, is_failing, format!("{}{unit}{}", rounded(value), of(series)))
+            let unit = if alarm.allowed_bad_percent.is_some() {
+                "% bad"
+            } else {
+                ""
+            };
+            Reading::of(
+                value,
+                is_failing,
+                format!("{}{unit}{}", rounded(value), of(series)),
+            )
         }
     }
 }
@@ -37,7 +63,11 @@ pub(super) fn series(alarm: &AlarmSpec, all: &[Series]) -> Reading {
 pub(super) fn alerts(firing: &[&Alert]) -> Reading {
     let text = match firing.len() {
         0 => "no new alert".to_owned(),
-        number => format!("{}: {}", count(number, "new alert"), some_of(firing.iter().map(|alert| &alert.name), 3)),
+        number => format!(
+            "{}: {}",
+            count(number, "new alert"),
+            some_of(firing.iter().map(|alert| &alert.name), 3)
+        ),
     };
     Reading::of(firing.len() as f64, !firing.is_empty(), text)
 }
@@ -45,16 +75,30 @@ pub(super) fn alerts(firing: &[&Alert]) -> Reading {
 /// The last point, or for an SLO the percentage of bad ones.
 fn value(alarm: &AlarmSpec, series: &Series) -> Option<f64> {
     if alarm.allowed_bad_percent.is_none() {
-        return series.points.last().copied().filter(|point| !point.is_nan());
+        return series
+            .points
+            .last()
+            .copied()
+            .filter(|point| !point.is_nan());
     }
     let known = || series.points.iter().filter(|point| !point.is_nan());
-    let bad = known().filter(|point| excess(alarm.bounds, **point) > 0.0).count();
-    known().next().map(|_| 100.0 * bad as f64 / known().count() as f64)
+    let bad = known()
+        .filter(|point| excess(alarm.bounds, **point) > 0.0)
+        .count();
+    known()
+        .next()
+        .map(|_| 100.0 * bad as f64 / known().count() as f64)
 }
 
 /// How far outside the bounds it lies. Inside them, this is not positive.
 fn excess(bounds: Bounds, value: f64) -> f64 {
-    [bounds.lower.map(|lower| lower - value), bounds.upper.map(|upper| value - upper)].into_iter().flatten().fold(f64::MIN, f64::max)
+    [
+        bounds.lower.map(|lower| lower - value),
+        bounds.upper.map(|upper| value - upper),
+    ]
+    .into_iter()
+    .flatten()
+    .fold(f64::MIN, f64::max)
 }
 
 /// To six significant digits.
@@ -72,9 +116,23 @@ mod tests {
 
     #[track_caller]
     fn holds(allowed_bad_percent: Option<f64>, all: &[&[f64]], health: Health, text: &str) {
-        let bounds = Bounds { lower: Some(0.0), upper: Some(1.0) };
-        let alarm = AlarmSpec { bounds, allowed_bad_percent, ..AlarmSpec::new("errors", SourceKind::Prometheus) };
-        let all: Vec<_> = all.iter().zip('a'..).map(|(points, label)| Series { label: label.into(), points: points.to_vec() }).collect();
+        let bounds = Bounds {
+            lower: Some(0.0),
+            upper: Some(1.0),
+        };
+        let alarm = AlarmSpec {
+            bounds,
+            allowed_bad_percent,
+            ..AlarmSpec::new("errors", SourceKind::Prometheus)
+        };
+        let all: Vec<_> = all
+            .iter()
+            .zip('a'..)
+            .map(|(points, label)| Series {
+                label: label.into(),
+                points: points.to_vec(),
+            })
+            .collect();
         let reading = series(&alarm, &all);
         assert_eq!((reading.health, reading.text.as_str()), (health, text));
     }
@@ -100,7 +158,12 @@ mod tests {
     #[test]
     fn an_slo_fails_above_its_share_of_the_known_points() {
         holds(Some(25.0), &[&[0.0, 0.0, 0.0, 2.0]], Healthy, "25% bad");
-        holds(Some(25.0), &[&[2.0, NAN, 0.0, 0.0]], Failing, "33.3333% bad");
+        holds(
+            Some(25.0),
+            &[&[2.0, NAN, 0.0, 0.0]],
+            Failing,
+            "33.3333% bad",
+        );
         holds(Some(0.0), &[&[0.0, 1.0]], Healthy, "0% bad");
     }
 }

@@ -71,13 +71,18 @@ enum FaultKind {
 
 impl FaultKind {
     fn because(self, message: impl Into<String>) -> Fault {
-        Fault { kind: self, message: message.into() }
+        Fault {
+            kind: self,
+            message: message.into(),
+        }
     }
 }
 
 /// `job=shop, zone=a`
 fn label_of<'a>(labels: impl IntoIterator<Item = (&'a String, &'a serde_json::Value)>) -> String {
-    let pairs = labels.into_iter().filter_map(|(name, value)| Some(format!("{name}={}", value.as_str()?)));
+    let pairs = labels
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{name}={}", value.as_str()?)));
     crate::model::clip(&pairs.collect::<Vec<_>>().join(", "), 120)
 }
 

@@ -45,16 +45,28 @@ impl Source for Prometheus {
     async fn ask(&self, alarm: &AlarmSpec) -> Result<Answer, Fault> {
         let mut form = vec![("query", alarm.query.clone())];
         let path = if alarm.allowed_bad_percent.is_some() {
-            let (end, window) = (Timestamp::now().as_millisecond() as f64 / 1000.0, alarm.window.as_secs());
+            let (end, window) = (
+                Timestamp::now().as_millisecond() as f64 / 1000.0,
+                alarm.window.as_secs(),
+            );
             let step = window.div_ceil(POINTS);
             // A whole number of steps, so that the last point is the present.
             let start = end - (window - window % step) as f64;
-            form.extend([("start", format!("{start:.3}")), ("end", format!("{end:.3}")), ("step", step.to_string())]);
+            form.extend([
+                ("start", format!("{start:.3}")),
+                ("end", format!("{end:.3}")),
+                ("step", step.to_string()),
+            ]);
             "/api/v1/query_range"
         } else {
             "/api/v1/query"
         };
-        self.0.json::<Reply>(self.0.request(Method::POST, path).form(&form)).await?.data.series().map(Answer::Series)
+        self.0
+            .json::<Reply>(self.0.request(Method::POST, path).form(&form))
+            .await?
+            .data
+            .series()
+            .map(Answer::Series)
     }
 }
 
@@ -67,8 +79,13 @@ impl Data {
         };
         match self {
             Self::Vector(rows) | Self::Matrix(rows) => Ok(rows.iter().map(series).collect()),
-            Self::Scalar(point) => Ok(vec![Series { label: String::new(), points: vec![number(&point)] }]),
-            Self::String((_, _text)) => Err(FaultKind::Query.because("the query gives a string, not a number")),
+            Self::Scalar(point) => Ok(vec![Series {
+                label: String::new(),
+                points: vec![number(&point)],
+            }]),
+            Self::String((_, _text)) => {
+                Err(FaultKind::Query.because("the query gives a string, not a number"))
+            }
         }
     }
 }

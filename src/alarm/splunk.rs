@@ -31,24 +31,52 @@ struct Message {
 impl Source for Splunk {
     async fn ask(&self, alarm: &AlarmSpec) -> Result<Answer, Fault> {
         // The search bar adds the first command by itself, and the API does not.
-        let has_command = alarm.query.starts_with('|') || alarm.query.split_whitespace().next() == Some("search");
-        let search = if has_command { alarm.query.clone() } else { format!("search {}", alarm.query) };
+        let has_command =
+            alarm.query.starts_with('|') || alarm.query.split_whitespace().next() == Some("search");
+        let search = if has_command {
+            alarm.query.clone()
+        } else {
+            format!("search {}", alarm.query)
+        };
         let earliest = format!("-{}s", alarm.window.as_secs());
         // Without count=0, the rows stop at 100.
-        let options = [("exec_mode", "oneshot"), ("output_mode", "json"), ("count", "0"), ("latest_time", "now")];
-        let form = [&options[..], &[("search", &search), ("earliest_time", &earliest)]].concat();
-        let post = |path| self.0.json::<Reply>(self.0.request(Method::POST, path).form(&form));
+        let options = [
+            ("exec_mode", "oneshot"),
+            ("output_mode", "json"),
+            ("count", "0"),
+            ("latest_time", "now"),
+        ];
+        let form = [
+            &options[..],
+            &[("search", &search), ("earliest_time", &earliest)],
+        ]
+        .concat();
+        let post = |path| {
+            self.0
+                .json::<Reply>(self.0.request(Method::POST, path).form(&form))
+        };
         let reply = match post("/services/search/v2/jobs").await {
             // There is no v2 before 9.0.2.
             Err(fault) if fault.kind == FaultKind::Address => post("/services/search/jobs").await,
             reply => reply,
         }?;
-        if let Some(message) = reply.messages.iter().find(|message| ["ERROR", "FATAL"].contains(&message.level.as_str())) {
-            return Err(FaultKind::Query.because(format!("splunk says: {}", self.0.quote(&message.text))));
+        if let Some(message) = reply
+            .messages
+            .iter()
+            .find(|message| ["ERROR", "FATAL"].contains(&message.level.as_str()))
+        {
+            return Err(
+                FaultKind::Query.because(format!("splunk says: {}", self.0.quote(&message.text)))
+            );
         }
-        let rows = reply.results.ok_or_else(|| FaultKind::Address.because("splunk's answer has no `results`"))?;
+        let rows = reply
+            .results
+            .ok_or_else(|| FaultKind::Address.because("splunk's answer has no `results`"))?;
         if alarm.counts_rows {
-            return Ok(Answer::Series(vec![Series { label: String::new(), points: vec![rows.len() as f64] }]));
+            return Ok(Answer::Series(vec![Series {
+                label: String::new(),
+                points: vec![rows.len() as f64],
+            }]));
         }
         series(&rows).map(Answer::Series)
     }
@@ -58,11 +86,24 @@ impl Source for Splunk {
 fn series(rows: &[Row]) -> Result<Vec<Series>, Fault> {
     if rows.first().is_some_and(|row| row.contains_key("_time")) {
         let mut rows: Vec<&Row> = rows.iter().collect();
-        rows.sort_by_key(|row| row.get("_time").and_then(|time| time.as_str()?.parse::<jiff::Timestamp>().ok()));
-        return Ok(vec![Series { label: String::new(), points: rows.into_iter().map(number_in).collect::<Result<_, _>>()? }]);
+        rows.sort_by_key(|row| {
+            row.get("_time")
+                .and_then(|time| time.as_str()?.parse::<jiff::Timestamp>().ok())
+        });
+        return Ok(vec![Series {
+            label: String::new(),
+            points: rows.into_iter().map(number_in).collect::<Result<_, _>>()?,
+        }]);
     }
     let label = |row| label_of(fields(row).filter(|(_, value)| number(value).is_none()));
-    rows.iter().map(|row| Ok(Series { label: label(row), points: vec![number_in(row)?] })).collect()
+    rows.iter()
+        .map(|row| {
+            Ok(Series {
+                label: label(row),
+                points: vec![number_in(row)?],
+            })
+        })
+        .collect()
 }
 
 fn fields(row: &Row) -> impl Iterator<Item = (&String, &Value)> {
@@ -73,6 +114,7 @@ fn number_in(row: &Row) -> Result<f64, Fault> {
     let mut numbers = fields(row).filter_map(|(_, value)| number(value));
     match (numbers.next(), numbers.next()) {
         (number, None) => Ok(number.unwrap_or(f64::NAN)),
-        _ => Err(FaultKind::Query.because("a row holds several numbers, so end the search with `| fields NAME`")),
+        _ => Err(FaultKind::Query
+            .because("a row holds several numbers, so end the search with `| fields NAME`")),
     }
 }

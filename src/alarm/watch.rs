@@ -39,8 +39,16 @@ pub struct Heard {
 }
 
 impl Alarms {
-    pub async fn check(step: &Step, http: &Http, console: &Console, warn: impl Fn(String)) -> Result<Self, Problem> {
-        let mut alarms = Self { countdown: step.recovery.rollback_delay, ..Self::default() };
+    pub async fn check(
+        step: &Step,
+        http: &Http,
+        console: &Console,
+        warn: impl Fn(String),
+    ) -> Result<Self, Problem> {
+        let mut alarms = Self {
+            countdown: step.recovery.rollback_delay,
+            ..Self::default()
+        };
         let mut warnings = Vec::new();
         let mut reachable = Vec::new();
         for spec in &step.alarms {
@@ -50,13 +58,21 @@ impl Alarms {
                 Err(problem) => return Err(problem),
             }
         }
-        let answers = join_all(reachable.iter().map(|(spec, source)| ask_patiently(source.as_ref(), spec))).await;
+        let answers = join_all(
+            reachable
+                .iter()
+                .map(|(spec, source)| ask_patiently(source.as_ref(), spec)),
+        )
+        .await;
         for ((spec, source), answer) in reachable.into_iter().zip(answers) {
             alarms.board.admit(spec.clone(), answer, &mut warnings)?;
             alarms.sources.push(source);
             alarms.read.push(Moment::default());
         }
-        warnings.into_iter().chain(alarms.board.outvoted()).for_each(warn);
+        warnings
+            .into_iter()
+            .chain(alarms.board.outvoted())
+            .for_each(warn);
         Ok(alarms)
     }
 
@@ -93,21 +109,38 @@ impl Alarms {
         self.read[index] = began;
         self.poll(index, self.interval(index));
         let all_read = self.read.iter().min().copied().map(Event::AlarmsRead);
-        let events = update.changes.into_iter().map(Event::Alarm).chain(all_read).collect();
-        Some(Heard { events, notes: update.notes, warnings: update.warnings })
+        let events = update
+            .changes
+            .into_iter()
+            .map(Event::Alarm)
+            .chain(all_read)
+            .collect();
+        Some(Heard {
+            events,
+            notes: update.notes,
+            warnings: update.warnings,
+        })
     }
 
     fn interval(&self, index: usize) -> Duration {
         let usual = self.board.spec(index).check_interval;
         let hurried = (self.countdown / READINGS_PER_COUNTDOWN).max(Duration::from_secs(1));
-        if self.board.is_raised(index) { usual.min(hurried) } else { usual }
+        if self.board.is_raised(index) {
+            usual.min(hurried)
+        } else {
+            usual
+        }
     }
 
     fn poll(&self, index: usize, pause: Duration) {
         let (source, spec) = (self.sources[index].clone(), self.board.spec(index).clone());
         let poll = async move {
             tokio::time::sleep(pause).await;
-            (index, clock::now(), ask_patiently(source.as_ref(), &spec).await)
+            (
+                index,
+                clock::now(),
+                ask_patiently(source.as_ref(), &spec).await,
+            )
         };
         self.polls.push(poll.boxed_local());
     }
@@ -115,7 +148,17 @@ impl Alarms {
 
 /// One dropped connection is not an outage. The deadline is for all the tries together.
 async fn ask_patiently(source: &dyn Source, spec: &AlarmSpec) -> Result<Answer, Fault> {
-    let tries = (|| source.ask(spec)).retry(net::pauses(2)).when(|fault| fault.kind == FaultKind::Unavailable);
-    let late = |_| FaultKind::Unavailable.because(format!("{} gave no answer in {}s", spec.kind.key(), net::DEADLINE.as_secs()));
-    tokio::time::timeout(net::DEADLINE, tries).await.map_err(late)?
+    let tries = (|| source.ask(spec))
+        .retry(net::pauses(2))
+        .when(|fault| fault.kind == FaultKind::Unavailable);
+    let late = |_| {
+        FaultKind::Unavailable.because(format!(
+            "{} gave no answer in {}s",
+            spec.kind.key(),
+            net::DEADLINE.as_secs()
+        ))
+    };
+    tokio::time::timeout(net::DEADLINE, tries)
+        .await
+        .map_err(late)?
 }

@@ -36,7 +36,8 @@ impl Fence {
     }
 
     fn read(&self, object: &Value, annotation: &str) -> Option<Self> {
-        decode(object["metadata"]["annotations"][annotation].as_str()?).filter(|found: &Self| found.group == self.group)
+        decode(object["metadata"]["annotations"][annotation].as_str()?)
+            .filter(|found: &Self| found.group == self.group)
     }
 
     pub fn check(&self, object: &Value, name: &str) -> Result<(), Problem> {

@@ -56,14 +56,29 @@ impl Applied {
         self.snapshots.extend(other.snapshots);
         for (site, kinds) in other.awaited {
             let own = self.awaited.entry(site).or_default();
-            kinds.into_iter().for_each(|(resource, names)| own.entry(resource).or_default().extend(names));
+            kinds
+                .into_iter()
+                .for_each(|(resource, names)| own.entry(resource).or_default().extend(names));
         }
         self
     }
 
-    fn wait_for(&mut self, site: &Site, resource: &Resource, name: &str, snapshot: Option<Snapshot>) {
-        self.awaited.entry(site.key("")).or_default().entry(resource.clone()).or_default().push(name.to_owned());
-        self.snapshots.extend(snapshot.map(|snapshot| (site.key(&format!("{}/{name}", resource.singular)), snapshot)));
+    fn wait_for(
+        &mut self,
+        site: &Site,
+        resource: &Resource,
+        name: &str,
+        snapshot: Option<Snapshot>,
+    ) {
+        self.awaited
+            .entry(site.key(""))
+            .or_default()
+            .entry(resource.clone())
+            .or_default()
+            .push(name.to_owned());
+        self.snapshots.extend(
+            snapshot.map(|snapshot| (site.key(&format!("{}/{name}", resource.singular)), snapshot)),
+        );
     }
 
     /// Even with nothing to wait for, it replaces the site's own targets.
@@ -74,8 +89,19 @@ impl Applied {
 
     /// A release holds other software too, so each object is held to its own template and not to a version.
     pub fn want(&self, want: &Want) -> Want {
-        let snapshots = if self.snapshots.is_empty() { want.snapshots.clone() } else { self.snapshots.clone() };
-        Want { snapshots, ..if self.awaited.is_empty() { want.clone() } else { Want::default() } }
+        let snapshots = if self.snapshots.is_empty() {
+            want.snapshots.clone()
+        } else {
+            self.snapshots.clone()
+        };
+        Want {
+            snapshots,
+            ..if self.awaited.is_empty() {
+                want.clone()
+            } else {
+                Want::default()
+            }
+        }
     }
 
     /// The site, with what was applied to it among its workloads.
@@ -98,12 +124,17 @@ impl From<Problem> for Failure {
     /// Once something is written, a refusal is no longer a run that changed nothing.
     fn from(problem: Problem) -> Self {
         let problem = match problem.outcome {
-            Outcome::Invalid | Outcome::Refused => {
-                Problem { outcome: Outcome::Failed, cause: problem.cause.or(Some(Cause::ApplyRejected)), ..problem }
-            }
+            Outcome::Invalid | Outcome::Refused => Problem {
+                outcome: Outcome::Failed,
+                cause: problem.cause.or(Some(Cause::ApplyRejected)),
+                ..problem
+            },
             _ => problem,
         };
-        Self { problem, view: None }
+        Self {
+            problem,
+            view: None,
+        }
     }
 }
 
@@ -129,7 +160,12 @@ pub async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Failure>
 /// Its failures are warnings: the release is serving either way.
 pub async fn finalize(job: &Job<'_>, fence: &Fence, is_forward: bool) {
     if job.step.apply.is_release() {
-        manifests::finalize(job, fence, is_forward && job.step.waits && job.step.manifests.prune).await;
+        manifests::finalize(
+            job,
+            fence,
+            is_forward && job.step.waits && job.step.manifests.prune,
+        )
+        .await;
     }
 }
 

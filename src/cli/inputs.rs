@@ -15,8 +15,19 @@ const ONE_PER_LINE: [&str; 4] = ["var", "argv", "env", "label"];
 pub fn from_env() -> Result<BTreeMap<String, String>, Problem> {
     let mut inputs = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
-        let Some(name) = name.to_string_lossy().strip_prefix("INPUT_").map(|name| name.to_lowercase().replace('_', "-")) else { continue };
-        let value = value.to_str().ok_or_else(|| Problem::invalid(format!("the input `{name}` is not UTF-8"), "give it as text"))?;
+        let Some(name) = name
+            .to_string_lossy()
+            .strip_prefix("INPUT_")
+            .map(|name| name.to_lowercase().replace('_', "-"))
+        else {
+            continue;
+        };
+        let value = value.to_str().ok_or_else(|| {
+            Problem::invalid(
+                format!("the input `{name}` is not UTF-8"),
+                "give it as text",
+            )
+        })?;
         // A secret that was saved from a Windows file starts with a byte order mark.
         let value = value.trim_start_matches('\u{feff}').trim();
         inputs.extend((!value.is_empty()).then(|| (name, value.to_owned())));
@@ -26,26 +37,46 @@ pub fn from_env() -> Result<BTreeMap<String, String>, Problem> {
 
 pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgMatches, Problem> {
     cli.build();
-    let name = inputs.get("command").map_or(DEFAULT_COMMAND, String::as_str);
-    let commands = || cli.get_subcommands().filter(|command| !["action", "help", "completions"].contains(&command.get_name()));
-    let command = commands().find(|command| command.get_name() == name || command.get_all_aliases().any(|alias| alias == name));
+    let name = inputs
+        .get("command")
+        .map_or(DEFAULT_COMMAND, String::as_str);
+    let commands = || {
+        cli.get_subcommands()
+            .filter(|command| !["action", "help", "completions"].contains(&command.get_name()))
+    };
+    let command = commands().find(|command| {
+        command.get_name() == name || command.get_all_aliases().any(|alias| alias == name)
+    });
     let names = || commands().flat_map(Command::get_name_and_visible_aliases);
-    let command = command.ok_or_else(|| Problem::invalid(format!("there is no command `{name}`"), did_you_mean(name, names())))?;
+    let command = command.ok_or_else(|| {
+        Problem::invalid(
+            format!("there is no command `{name}`"),
+            did_you_mean(name, names()),
+        )
+    })?;
 
     let mut words = vec!["mfd".to_owned(), command.get_name().to_owned()];
     for (input, value) in inputs.iter().filter(|(input, _)| *input != "command") {
         let is_it = |arg: &&clap::Arg| {
-            arg.get_long() == Some(input) || arg.get_all_aliases().is_some_and(|aliases| aliases.contains(&input.as_str()))
+            arg.get_long() == Some(input)
+                || arg
+                    .get_all_aliases()
+                    .is_some_and(|aliases| aliases.contains(&input.as_str()))
         };
         let switch = || Node::text_named(format!("the input {input}"), value).boolean();
         let Some(arg) = command.get_arguments().find(is_it) else {
-            let takers: Vec<&str> =
-                commands().filter(|other| other.get_arguments().any(|arg| is_it(&arg))).map(Command::get_name).collect();
+            let takers: Vec<&str> = commands()
+                .filter(|other| other.get_arguments().any(|arg| is_it(&arg)))
+                .map(Command::get_name)
+                .collect();
             if takers.is_empty() {
                 // The runner only warns, but a misspelt auto-rollback would be found out at the worst time.
                 return Err(Problem::invalid(
                     format!("there is no input `{input}`"),
-                    did_you_mean(input, command.get_arguments().filter_map(clap::Arg::get_long)),
+                    did_you_mean(
+                        input,
+                        command.get_arguments().filter_map(clap::Arg::get_long),
+                    ),
                 ));
             } else if switch() == Ok(false) {
                 continue;
@@ -56,9 +87,17 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
             ));
         };
         match arg.get_action() {
-            ArgAction::SetTrue | ArgAction::Count => words.extend(switch()?.then(|| format!("--{input}"))),
+            ArgAction::SetTrue | ArgAction::Count => {
+                words.extend(switch()?.then(|| format!("--{input}")))
+            }
             ArgAction::Append if ONE_PER_LINE.contains(&input.as_str()) => {
-                words.extend(value.lines().map(str::trim).filter(|line| !line.is_empty()).map(|line| format!("--{input}={line}")));
+                words.extend(
+                    value
+                        .lines()
+                        .map(str::trim)
+                        .filter(|line| !line.is_empty())
+                        .map(|line| format!("--{input}={line}")),
+                );
             }
             // An author's name may hold spaces, and a list of nothing but commas must not count as unset.
             ArgAction::Append if input != "author" && split_words(value).next().is_some() => {
@@ -67,12 +106,22 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
             _ => words.push(format!("--{input}={value}")),
         }
     }
-    cli.try_get_matches_from(words).map_err(|error| problem(&error))
+    cli.try_get_matches_from(words)
+        .map_err(|error| problem(&error))
 }
 
 pub fn problem(error: &clap::Error) -> Problem {
     let rendered = error.render().to_string();
-    let said =
-        rendered.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ");
-    Problem::invalid(said, "correct the step's `with:`; each input is the flag of the same name")
+    let said = rendered
+        .trim_start_matches("error: ")
+        .split("\n\n")
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    Problem::invalid(
+        said,
+        "correct the step's `with:`; each input is the flag of the same name",
+    )
 }

@@ -35,13 +35,31 @@ pub fn main() -> ExitCode {
     let phase = phase_of(&args);
     let parsed = match phase {
         Phase::Terminal => Ok(Cli::command().get_matches_from(args)),
-        Phase::Main | Phase::Post => inputs::from_env().and_then(|given| inputs::parse(Cli::command(), &given)),
+        Phase::Main | Phase::Post => {
+            inputs::from_env().and_then(|given| inputs::parse(Cli::command(), &given))
+        }
     };
-    let parsed = parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches).map_err(|error| inputs::problem(&error))?, matches)));
+    let parsed = parsed.and_then(|matches| {
+        Ok((
+            Cli::from_arg_matches(&matches).map_err(|error| inputs::problem(&error))?,
+            matches,
+        ))
+    });
     crate::net::install_crypto();
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let runtime = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => runtime,
-        Err(error) => return fail_early(phase, Problem::invalid(format!("cannot start: {error}"), "raise the limit on open files")),
+        Err(error) => {
+            return fail_early(
+                phase,
+                Problem::invalid(
+                    format!("cannot start: {error}"),
+                    "raise the limit on open files",
+                ),
+            );
+        }
     };
     let code = runtime.block_on(async {
         let (cli, matches) = parsed?;
@@ -52,7 +70,13 @@ pub fn main() -> ExitCode {
             return Ok(0);
         }
         let session = cli.globals.session(phase, &cli.command, &matches)?;
-        Ok(commands::run(&session, cli.command, phase, cli.globals.result_file.as_deref()).await)
+        Ok(commands::run(
+            &session,
+            cli.command,
+            phase,
+            cli.globals.result_file.as_deref(),
+        )
+        .await)
     });
     // A credential plugin that hangs must not hold the exit up.
     runtime.shutdown_background();
@@ -61,7 +85,9 @@ pub fn main() -> ExitCode {
 
 /// `post-entrypoint` is a bare path, and no shell can stand in between: dash drops inputs with hyphens.
 fn phase_of(args: &[OsString]) -> Phase {
-    let program = args.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    let program = args
+        .first()
+        .and_then(|program| Path::new(program).file_name()?.to_str());
     let words: Vec<&str> = args.iter().skip(1).filter_map(|arg| arg.to_str()).collect();
     match (program, &words[..]) {
         (Some("mfd-action-post"), _) | (_, ["action", "post"]) => Phase::Post,

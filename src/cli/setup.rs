@@ -21,7 +21,14 @@ use crate::slack::{self, Slack};
 use crate::telemetry::{Audit, Metrics};
 
 /// By their ids. See [`Repeated`].
-const PROJECT_FLAGS: [&str; 6] = ["config", "soa_dir", "service", "tag_prefix", "git_url", "var"];
+const PROJECT_FLAGS: [&str; 6] = [
+    "config",
+    "soa_dir",
+    "service",
+    "tag_prefix",
+    "git_url",
+    "var",
+];
 const TARGET_FLAGS: [&str; 11] = [
     "context",
     "namespace",
@@ -120,20 +127,43 @@ struct Credentials {
 }
 
 impl Globals {
-    pub fn session(&self, phase: Phase, command: &Command, matches: &ArgMatches) -> Result<Session, Problem> {
+    pub fn session(
+        &self,
+        phase: Phase,
+        command: &Command,
+        matches: &ArgMatches,
+    ) -> Result<Session, Problem> {
         let flags = &self.credentials;
         let console = Console::new(self.verbose > 0, command.prints_data());
         let secret = |flag: &Option<Secret>, variable| {
-            flag.clone().or_else(|| env(variable).map(Secret::from)).inspect(|secret| console.mask(secret))
+            flag.clone()
+                .or_else(|| env(variable).map(Secret::from))
+                .inspect(|secret| console.mask(secret))
         };
         let token = secret(&flags.github_token, "GITHUB_TOKEN");
         let credential = match (flags.app_id, secret(&flags.app_key, "MFD_APP_KEY")) {
-            (Some(id), Some(key)) => Some(Credential::App { id, key: key.expose().replace("\\n", "\n").into() }),
-            (Some(_), None) => return Err(Problem::invalid("app-id is given without its key", "set app-key")),
-            (None, Some(_)) if flags.app_key.is_some() => return Err(Problem::invalid("app-key is given without its App", "set app-id")),
+            (Some(id), Some(key)) => Some(Credential::App {
+                id,
+                key: key.expose().replace("\\n", "\n").into(),
+            }),
+            (Some(_), None) => {
+                return Err(Problem::invalid(
+                    "app-id is given without its key",
+                    "set app-key",
+                ));
+            }
+            (None, Some(_)) if flags.app_key.is_some() => {
+                return Err(Problem::invalid(
+                    "app-key is given without its App",
+                    "set app-id",
+                ));
+            }
             (None, _) => token.clone().map(Credential::Token),
         };
-        let login = match (flags.registry_username.clone(), secret(&flags.registry_password, "MFD_REGISTRY_PASSWORD")) {
+        let login = match (
+            flags.registry_username.clone(),
+            secret(&flags.registry_password, "MFD_REGISTRY_PASSWORD"),
+        ) {
             (Some(username), Some(password)) => Some(Login { username, password }),
             (None, None) => None,
             _ => {
@@ -144,16 +174,37 @@ impl Globals {
             }
         };
 
-        let (runner, http, journal, run) =
-            (Runner::from_env(), Http::new(flags.ca_file.clone()), Journal { is_kept: phase != Phase::Terminal }, random_token());
+        let (runner, http, journal, run) = (
+            Runner::from_env(),
+            Http::new(flags.ca_file.clone()),
+            Journal {
+                is_kept: phase != Phase::Terminal,
+            },
+            random_token(),
+        );
         let given = matches.subcommand().map_or(matches, |(_, given)| given);
-        let home = runner.repository.clone().or_else(|| repository_in(given.try_get_one::<String>("git_url").ok()??, &runner.server_url));
-        let github =
-            credential.map(|credential| GitHub::new(&runner.api_url, credential, &home.unwrap_or_default(), http.clone(), console.clone()));
-        let publisher = github
-            .clone()
-            .zip(runner.repository.as_ref())
-            .map(|(github, repository)| Publisher::new(github, repository, runner.run_url.clone(), &run, journal));
+        let home = runner.repository.clone().or_else(|| {
+            repository_in(
+                given.try_get_one::<String>("git_url").ok()??,
+                &runner.server_url,
+            )
+        });
+        let github = credential.map(|credential| {
+            GitHub::new(
+                &runner.api_url,
+                credential,
+                &home.unwrap_or_default(),
+                http.clone(),
+                console.clone(),
+            )
+        });
+        let publisher =
+            github
+                .clone()
+                .zip(runner.repository.as_ref())
+                .map(|(github, repository)| {
+                    Publisher::new(github, repository, runner.run_url.clone(), &run, journal)
+                });
         let identity = IdentityFlags {
             oidc_audience: flags.oidc_audience.clone(),
             aws_role_arn: flags.aws_role_arn.clone(),
@@ -182,10 +233,21 @@ impl Globals {
         Ok(Session {
             slack: Slack::new(slack, http.clone(), console.clone(), journal),
             keyboard: Keyboard::new(console.clone()),
-            signals: Signals::listen()
-                .map_err(|error| Problem::invalid(format!("cannot listen for signals: {error}"), "raise the limit on open files"))?,
+            signals: Signals::listen().map_err(|error| {
+                Problem::invalid(
+                    format!("cannot listen for signals: {error}"),
+                    "raise the limit on open files",
+                )
+            })?,
             http: http.clone(),
-            clusters: Clusters::new(Access { kubeconfig: flags.kubeconfig.clone(), identity }, http.clone(), console.clone()),
+            clusters: Clusters::new(
+                Access {
+                    kubeconfig: flags.kubeconfig.clone(),
+                    identity,
+                },
+                http.clone(),
+                console.clone(),
+            ),
             registries: Registries::new(http, console.clone(), login, token),
             audit: Audit::open(self.audit_log.as_deref(), &actor, console.clone())?,
             metrics: Metrics::from_env(console.clone()),
@@ -206,11 +268,29 @@ impl Globals {
 fn repeated(given: &ArgMatches) -> Repeated {
     let words = |id: &str| -> Vec<String> {
         let flag = format!("--{}", id.replace("named", "workloads").replace('_', "-"));
-        let is_switch = keys::STEP.iter().any(|key| key.name == id && matches!(key.kind, keys::Type::Boolean));
-        let values = given.try_get_raw(id).ok().flatten().into_iter().flatten().map(|value| split_credentials(&value.to_string_lossy()).0);
-        values.flat_map(|value| if is_switch { vec![format!("{flag}={value}")] } else { vec![flag.clone(), value] }).collect()
+        let is_switch = keys::STEP
+            .iter()
+            .any(|key| key.name == id && matches!(key.kind, keys::Type::Boolean));
+        let values = given
+            .try_get_raw(id)
+            .ok()
+            .flatten()
+            .into_iter()
+            .flatten()
+            .map(|value| split_credentials(&value.to_string_lossy()).0);
+        values
+            .flat_map(|value| {
+                if is_switch {
+                    vec![format!("{flag}={value}")]
+                } else {
+                    vec![flag.clone(), value]
+                }
+            })
+            .collect()
     };
-    let others = keys::STEP.iter().filter(|key| key.is_flag && !TARGET_FLAGS.contains(&key.name));
+    let others = keys::STEP
+        .iter()
+        .filter(|key| key.is_flag && !TARGET_FLAGS.contains(&key.name));
     Repeated {
         project: PROJECT_FLAGS.into_iter().flat_map(words).collect(),
         target: TARGET_FLAGS.into_iter().flat_map(words).collect(),

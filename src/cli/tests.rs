@@ -31,17 +31,33 @@ fn names(mapping: &Value) -> BTreeSet<String> {
 fn flags() -> BTreeSet<String> {
     let mut cli = Cli::command();
     cli.build();
-    let longs = cli.get_subcommands().flat_map(clap::Command::get_arguments).filter_map(clap::Arg::get_long);
-    longs.filter(|long| *long != "help").chain(["command"]).map(str::to_owned).collect()
+    let longs = cli
+        .get_subcommands()
+        .flat_map(clap::Command::get_arguments)
+        .filter_map(clap::Arg::get_long);
+    longs
+        .filter(|long| *long != "help")
+        .chain(["command"])
+        .map(str::to_owned)
+        .collect()
 }
 
 fn outputs() -> BTreeSet<String> {
-    Report::default().outputs(|json| json).into_iter().map(|(name, _)| name).chain(["digest"]).map(str::to_owned).collect()
+    Report::default()
+        .outputs(|json| json)
+        .into_iter()
+        .map(|(name, _)| name)
+        .chain(["digest"])
+        .map(str::to_owned)
+        .collect()
 }
 
 fn examples(file: &str) -> Vec<PathBuf> {
-    let found: Vec<_> =
-        std::fs::read_dir(path("examples")).unwrap().map(|entry| entry.unwrap().path().join(file)).filter(|path| path.exists()).collect();
+    let found: Vec<_> = std::fs::read_dir(path("examples"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path().join(file))
+        .filter(|path| path.exists())
+        .collect();
     assert!(!found.is_empty());
     found
 }
@@ -61,44 +77,87 @@ fn action_yml_has_an_input_for_each_flag_and_each_output() {
 #[test]
 fn the_schema_in_the_repository_is_the_one_that_mfd_prints() {
     assert!(
-        serde_json::from_str::<Value>(&read("schema/deploy.schema.json")).unwrap() == schema::json_schema(),
+        serde_json::from_str::<Value>(&read("schema/deploy.schema.json")).unwrap()
+            == schema::json_schema(),
         "run mfd schema >schema/deploy.schema.json"
     );
 }
 
 fn key_names(table: &'static [keys::Key]) -> Vec<&'static str> {
     let nested = |kind| match kind {
-        Type::Mapping(table) | Type::Mappings(table) | Type::Named(&Type::Mapping(table)) => key_names(table),
+        Type::Mapping(table) | Type::Mappings(table) | Type::Named(&Type::Mapping(table)) => {
+            key_names(table)
+        }
         _ => Vec::new(),
     };
-    table.iter().filter(|key| !matches!(key.kind, Type::Inert)).flat_map(|key| [vec![key.name], nested(key.kind)].concat()).collect()
+    table
+        .iter()
+        .filter(|key| !matches!(key.kind, Type::Inert))
+        .flat_map(|key| [vec![key.name], nested(key.kind)].concat())
+        .collect()
 }
 
 /// The names in the first cells of the pages' tables.
 fn tabled(pages: &[&str]) -> BTreeSet<String> {
-    let pages: String = pages.iter().map(|page| read(format!("docs/{page}.md"))).collect();
-    let first_cells = pages.lines().filter_map(|line| line.strip_prefix('|')?.split('|').next());
-    let quoted = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).filter(|name| name.starts_with(char::is_alphabetic));
-    quoted.map(|name| name.split(' ').next().unwrap().replace('_', "-")).collect()
+    let pages: String = pages
+        .iter()
+        .map(|page| read(format!("docs/{page}.md")))
+        .collect();
+    let first_cells = pages
+        .lines()
+        .filter_map(|line| line.strip_prefix('|')?.split('|').next());
+    let quoted = first_cells
+        .flat_map(|cell| cell.split('`').skip(1).step_by(2))
+        .filter(|name| name.starts_with(char::is_alphabetic));
+    quoted
+        .map(|name| name.split(' ').next().unwrap().replace('_', "-"))
+        .collect()
 }
 
 #[test]
 fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_else() {
-    let documented = tabled(&["configuration", "commands", "alarms", "slack", "manifests", "apps", "promote", "run"]);
+    let documented = tabled(&[
+        "configuration",
+        "commands",
+        "alarms",
+        "slack",
+        "manifests",
+        "apps",
+        "promote",
+        "run",
+    ]);
     let cli: &'static clap::Command = Box::leak(Box::new(Cli::command()));
-    let keys = [keys::TOP, keys::ENTRY, keys::STEP].into_iter().flat_map(key_names);
-    let words = keys.chain(Outcome::ALL.map(Outcome::code)).chain(cli.get_subcommands().map(clap::Command::get_name));
-    let actual: BTreeSet<String> = words.map(|name| name.replace('_', "-")).chain(flags()).chain(outputs()).collect();
-    let of_flags = cli.get_subcommands().flat_map(clap::Command::get_arguments).flat_map(|arg| arg.get_all_aliases().unwrap_or_default());
+    let keys = [keys::TOP, keys::ENTRY, keys::STEP]
+        .into_iter()
+        .flat_map(key_names);
+    let words = keys
+        .chain(Outcome::ALL.map(Outcome::code))
+        .chain(cli.get_subcommands().map(clap::Command::get_name));
+    let actual: BTreeSet<String> = words
+        .map(|name| name.replace('_', "-"))
+        .chain(flags())
+        .chain(outputs())
+        .collect();
+    let of_flags = cli
+        .get_subcommands()
+        .flat_map(clap::Command::get_arguments)
+        .flat_map(|arg| arg.get_all_aliases().unwrap_or_default());
     let aliases: Vec<&str> = cli
         .get_subcommands()
         .flat_map(clap::Command::get_all_aliases)
         .chain(of_flags)
         .chain(keys::TARGET.iter().flat_map(keys::Key::names))
         .collect();
-    assert_eq!(actual.difference(&documented).collect::<Vec<_>>(), [""; 0], "not documented");
     assert_eq!(
-        tabled(&["configuration", "commands"]).difference(&actual).filter(|name| !aliases.contains(&name.as_str())).collect::<Vec<_>>(),
+        actual.difference(&documented).collect::<Vec<_>>(),
+        [""; 0],
+        "not documented"
+    );
+    assert_eq!(
+        tabled(&["configuration", "commands"])
+            .difference(&actual)
+            .filter(|name| !aliases.contains(&name.as_str()))
+            .collect::<Vec<_>>(),
         [""; 0],
         "not in the code"
     );
@@ -107,21 +166,37 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
 #[test]
 fn every_cause_has_its_section() {
     let page = read("docs/causes.md");
-    let sections: BTreeSet<&str> =
-        page.lines().filter_map(|line| line.strip_prefix("## ")).map(|heading| heading.trim_matches('`')).collect();
-    assert_eq!(sections, Cause::ALL.iter().map(|cause| cause.code()).collect());
+    let sections: BTreeSet<&str> = page
+        .lines()
+        .filter_map(|line| line.strip_prefix("## "))
+        .map(|heading| heading.trim_matches('`'))
+        .collect();
+    assert_eq!(
+        sections,
+        Cause::ALL.iter().map(|cause| cause.code()).collect()
+    );
 }
 
 #[test]
 fn each_example_pipeline_passes_mfd_and_the_schema_and_a_typo_passes_neither() {
     let validator = jsonschema::validator_for(&schema::json_schema()).unwrap();
-    let request = Request { manner: Manner::Pipeline, variables: Variables::default().lenient(), ..Request::default() };
+    let request = Request {
+        manner: Manner::Pipeline,
+        variables: Variables::default().lenient(),
+        ..Request::default()
+    };
     for file in examples("deploy.yaml") {
-        DeployFile::parse("deploy.yaml", read(&file).as_bytes()).unwrap().plan(&request).unwrap();
+        DeployFile::parse("deploy.yaml", read(&file).as_bytes())
+            .unwrap()
+            .plan(&request)
+            .unwrap();
         let mut pipeline = yaml(&file);
         assert!(validator.is_valid(&pipeline), "{}", file.display());
         pipeline["pipeline"][0]["timout"] = 5.into();
-        assert!(!validator.is_valid(&pipeline) && DeployFile::parse("deploy.yaml", pipeline.to_string().as_bytes()).is_err());
+        assert!(
+            !validator.is_valid(&pipeline)
+                && DeployFile::parse("deploy.yaml", pipeline.to_string().as_bytes()).is_err()
+        );
     }
 }
 
@@ -129,15 +204,37 @@ fn each_example_pipeline_passes_mfd_and_the_schema_and_a_typo_passes_neither() {
 fn each_example_workflow_gives_inputs_that_its_command_takes() {
     for file in examples("workflow.yml") {
         let workflow = yaml(&file);
-        let steps = workflow["jobs"].as_object().unwrap().values().flat_map(|job| job["steps"].as_array().unwrap());
-        for with in steps.filter(|step| step["uses"] == "org/mfd-action@v1").filter_map(|step| step["with"].as_object()) {
+        let steps = workflow["jobs"]
+            .as_object()
+            .unwrap()
+            .values()
+            .flat_map(|job| job["steps"].as_array().unwrap());
+        for with in steps
+            .filter(|step| step["uses"] == "org/mfd-action@v1")
+            .filter_map(|step| step["with"].as_object())
+        {
             // An expression has no value here, so it gets one that every kind of input takes.
-            let text =
-                |value: &Value| Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned)).filter(|text| !text.contains("${{"));
+            let text = |value: &Value| {
+                Some(
+                    value
+                        .as_str()
+                        .map_or_else(|| value.to_string(), str::to_owned),
+                )
+                .filter(|text| !text.contains("${{"))
+            };
             let given = with.iter().map(|(name, value)| {
-                (name.clone(), text(value).unwrap_or_else(|| if name == "app-id" { "1" } else { "false" }.to_owned()))
+                (
+                    name.clone(),
+                    text(value)
+                        .unwrap_or_else(|| if name == "app-id" { "1" } else { "false" }.to_owned()),
+                )
             });
-            assert_eq!(inputs::parse(Cli::command(), &given.collect()).err(), None, "{}", file.display());
+            assert_eq!(
+                inputs::parse(Cli::command(), &given.collect()).err(),
+                None,
+                "{}",
+                file.display()
+            );
         }
     }
 }

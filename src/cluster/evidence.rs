@@ -34,85 +34,147 @@ pub struct Scope {
 
 /// For the worst of the workloads that are not ready.
 pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec<Evidence> {
-    let seen = targets.iter().enumerate().filter(|(_, (_, view))| !matches!(view.verdict, Verdict::Blind | Verdict::Unknown));
-    let mut failing: Vec<(usize, &Arc<WorkloadView>)> =
-        seen.flat_map(|(index, (_, view))| view.awaited().map(move |workload| (index, workload))).collect();
+    let seen = targets
+        .iter()
+        .enumerate()
+        .filter(|(_, (_, view))| !matches!(view.verdict, Verdict::Blind | Verdict::Unknown));
+    let mut failing: Vec<(usize, &Arc<WorkloadView>)> = seen
+        .flat_map(|(index, (_, view))| view.awaited().map(move |workload| (index, workload)))
+        .collect();
     failing.sort_by_key(|(_, workload)| (std::cmp::Reverse(workload.verdict), workload.cause));
     let left_out = failing.len().saturating_sub(MOST_WORKLOADS);
     failing.truncate(MOST_WORKLOADS);
 
-    let events =
-        join_all(targets.iter().enumerate().map(async |(index, (cluster, view))| match failing.iter().any(|(of, _)| *of == index) {
-            true => bounded(warnings(cluster, &view.namespace, scope.age)).await,
-            false => Ok(Vec::new()),
-        }));
+    let events = join_all(
+        targets
+            .iter()
+            .enumerate()
+            .map(async |(index, (cluster, view))| {
+                match failing.iter().any(|(of, _)| *of == index) {
+                    true => bounded(warnings(cluster, &view.namespace, scope.age)).await,
+                    false => Ok(Vec::new()),
+                }
+            }),
+    );
     let logs = join_all(failing.iter().map(|(index, workload)| {
         let (cluster, view) = &targets[*index];
-        let sources = workload.findings.iter().filter_map(|finding| finding.log.as_ref()).filter(|_| scope.pod_logs);
-        join_all(sources.take(MOST_LOGS).map(|source| bounded(log(cluster, &view.namespace, source))))
+        let sources = workload
+            .findings
+            .iter()
+            .filter_map(|finding| finding.log.as_ref())
+            .filter(|_| scope.pod_logs);
+        join_all(
+            sources
+                .take(MOST_LOGS)
+                .map(|source| bounded(log(cluster, &view.namespace, source))),
+        )
     }));
     let (events, logs) = futures::join!(events, logs);
 
-    let assemble = |index: usize, workload: &Arc<WorkloadView>, logs: Vec<Result<LogExcerpt, ApiError>>| {
-        let view = &targets[index].1;
-        let mut evidence = Evidence {
-            context: view.context.clone(),
-            namespace: view.namespace.clone(),
-            workload: workload.clone(),
-            ..Evidence::default()
-        };
-        match &events[index] {
-            Ok(events) => evidence.events = events_about(workload, events),
-            Err(error) => evidence.missing.push(missing("events", "list events", error)),
-        }
-        for log in logs {
-            match log {
-                Ok(log) => evidence.logs.push(log),
-                Err(error) => evidence.missing.push(missing("the log", "get pods/log", &error)),
+    let assemble =
+        |index: usize, workload: &Arc<WorkloadView>, logs: Vec<Result<LogExcerpt, ApiError>>| {
+            let view = &targets[index].1;
+            let mut evidence = Evidence {
+                context: view.context.clone(),
+                namespace: view.namespace.clone(),
+                workload: workload.clone(),
+                ..Evidence::default()
+            };
+            match &events[index] {
+                Ok(events) => evidence.events = events_about(workload, events),
+                Err(error) => evidence
+                    .missing
+                    .push(missing("events", "list events", error)),
             }
-        }
-        evidence.missing.dedup();
-        evidence
-    };
-    let mut evidence: Vec<Evidence> =
-        failing.iter().copied().zip(logs).map(|((index, workload), logs)| assemble(index, workload, logs)).collect();
+            for log in logs {
+                match log {
+                    Ok(log) => evidence.logs.push(log),
+                    Err(error) => evidence
+                        .missing
+                        .push(missing("the log", "get pods/log", &error)),
+                }
+            }
+            evidence.missing.dedup();
+            evidence
+        };
+    let mut evidence: Vec<Evidence> = failing
+        .iter()
+        .copied()
+        .zip(logs)
+        .map(|((index, workload), logs)| assemble(index, workload, logs))
+        .collect();
     if let Some(last) = evidence.last_mut().filter(|_| left_out > 0) {
-        last.missing.push(format!("{} that are not ready either", crate::model::count(left_out, "more workload")));
+        last.missing.push(format!(
+            "{} that are not ready either",
+            crate::model::count(left_out, "more workload")
+        ));
     }
     evidence
 }
 
 async fn bounded<T>(fetch: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
-    tokio::time::timeout(DEADLINE, fetch).await.unwrap_or_else(|_| Err(ApiError::Unreachable("it took too long".to_owned())))
+    tokio::time::timeout(DEADLINE, fetch)
+        .await
+        .unwrap_or_else(|_| Err(ApiError::Unreachable("it took too long".to_owned())))
 }
 
 fn missing(what: &str, verb: &str, error: &ApiError) -> String {
-    if error.is(403) { format!("{what}, since the role may not {verb}") } else { format!("{what}: {error}") }
+    if error.is(403) {
+        format!("{what}, since the role may not {verb}")
+    } else {
+        format!("{what}: {error}")
+    }
 }
 
-async fn warnings(cluster: &Cluster, namespace: &str, age: Duration) -> Result<Vec<Event>, ApiError> {
-    let since = cluster.time().saturating_sub(SignedDuration::try_from(age + HEAD_START).unwrap_or_default()).unwrap_or(Timestamp::MIN);
+async fn warnings(
+    cluster: &Cluster,
+    namespace: &str,
+    age: Duration,
+) -> Result<Vec<Event>, ApiError> {
+    let since = cluster
+        .time()
+        .saturating_sub(SignedDuration::try_from(age + HEAD_START).unwrap_or_default())
+        .unwrap_or(Timestamp::MIN);
     let (mut events, mut next) = (Vec::new(), String::new());
     for _ in 0..MOST_EVENT_PAGES {
-        let path = format!("/api/v1/namespaces/{namespace}/events?fieldSelector=type%3DWarning&limit=500&continue={}", encode(&next));
+        let path = format!(
+            "/api/v1/namespaces/{namespace}/events?fieldSelector=type%3DWarning&limit=500&continue={}",
+            encode(&next)
+        );
         let page = cluster.json(&Call::get(&path), DEADLINE / 4).await?;
-        let listed = page["items"].as_array().into_iter().flatten().filter_map(|item| Event::deserialize(item).ok());
+        let listed = page["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|item| Event::deserialize(item).ok());
         events.extend(listed.filter(|event| event.time() >= Some(since)));
-        match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+        match page["metadata"]["continue"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+        {
             Some(token) => next = token.to_owned(),
             None => break,
         }
     }
-    events.iter_mut().for_each(|event| event.message = cluster.console.hide(&event.message));
+    events
+        .iter_mut()
+        .for_each(|event| event.message = cluster.console.hide(&event.message));
     Ok(events)
 }
 
 /// One line for each reason, with its latest message: the messages of one reason differ mostly in the pod's name.
 fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
     let mut kinds = BTreeMap::<(&str, &str), (u32, &Event)>::new();
-    for event in events.iter().filter(|event| workload.uids.contains(&event.involved_object.uid)) {
-        let (count, latest) =
-            kinds.entry((&event.reason, event.message.split_whitespace().next().unwrap_or_default())).or_insert((0, event));
+    for event in events
+        .iter()
+        .filter(|event| workload.uids.contains(&event.involved_object.uid))
+    {
+        let (count, latest) = kinds
+            .entry((
+                &event.reason,
+                event.message.split_whitespace().next().unwrap_or_default(),
+            ))
+            .or_insert((0, event));
         *count += event.count.unwrap_or(1);
         *latest = std::cmp::max_by_key(*latest, event, |event| event.order());
     }
@@ -122,30 +184,52 @@ fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
         format!(
             "{}{}: {}",
             event.reason,
-            if *count > 1 { format!(" ×{count}") } else { String::new() },
+            if *count > 1 {
+                format!(" ×{count}")
+            } else {
+                String::new()
+            },
             clip(event.message.trim(), LINE_BYTES)
         )
     };
     kinds.iter().take(MOST_EVENTS).map(line).collect()
 }
 
-async fn log(cluster: &Cluster, namespace: &str, source: &LogSource) -> Result<LogExcerpt, ApiError> {
+async fn log(
+    cluster: &Cluster,
+    namespace: &str,
+    source: &LogSource,
+) -> Result<LogExcerpt, ApiError> {
     let fetch = async |previous: bool| {
         let LogSource { pod, container, .. } = source;
         let path = format!(
             "/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}"
         );
-        let text = cluster.console.hide(&plain(&String::from_utf8_lossy(&cluster.send(&Call::get(&path), DEADLINE).await?)));
+        let text = cluster.console.hide(&plain(&String::from_utf8_lossy(
+            &cluster.send(&Call::get(&path), DEADLINE).await?,
+        )));
         // The kubelet says this with status 200.
         if text.starts_with("unable to retrieve container logs") {
-            return Err(ApiError::Unreachable("the node no longer has it".to_owned()));
+            return Err(ApiError::Unreachable(
+                "the node no longer has it".to_owned(),
+            ));
         }
         let lines: Vec<String> = text.lines().map(|line| clip(line, LINE_BYTES)).collect();
-        Ok(LogExcerpt { source: LogSource { previous, ..source.clone() }, lines: lines[lines.len().saturating_sub(LOG_LINES)..].to_vec() })
+        Ok(LogExcerpt {
+            source: LogSource {
+                previous,
+                ..source.clone()
+            },
+            lines: lines[lines.len().saturating_sub(LOG_LINES)..].to_vec(),
+        })
     };
     // The container may have restarted, or ended, since it was last seen.
     match fetch(source.previous).await {
         Ok(log) if !log.lines.is_empty() => Ok(log),
-        first => fetch(!source.previous).await.ok().filter(|log| !log.lines.is_empty()).map_or(first, Ok),
+        first => fetch(!source.previous)
+            .await
+            .ok()
+            .filter(|log| !log.lines.is_empty())
+            .map_or(first, Ok),
     }
 }

@@ -79,9 +79,16 @@ impl Feed {
         let (mut deadline, mut backoff) = (FIRST_DEADLINE, pauses(usize::MAX));
         loop {
             let (began, at) = (Instant::now(), clock::now());
-            let listed = if may_list { self.list(deadline).await } else { self.get(deadline).await };
+            let listed = if may_list {
+                self.list(deadline).await
+            } else {
+                self.get(deadline).await
+            };
             let version = match listed {
-                Ok((objects, version)) => self.send(Message::Listed(objects, at)).await.then_some(version),
+                Ok((objects, version)) => self
+                    .send(Message::Listed(objects, at))
+                    .await
+                    .then_some(version),
                 Err(error) if !error.is_transient() && self.is_of_absent_rollouts().await => {
                     self.send(Message::Listed(Vec::new(), at)).await;
                     return;
@@ -91,9 +98,20 @@ impl Feed {
                     continue;
                 }
                 Err(error) => {
-                    self.send(Message::Failed(error, if may_list { "list" } else { "get" })).await;
-                    (may_list, may_watch, deadline) =
-                        (true, true, if deadline == FIRST_DEADLINE { LATER_DEADLINE } else { FIRST_DEADLINE });
+                    self.send(Message::Failed(
+                        error,
+                        if may_list { "list" } else { "get" },
+                    ))
+                    .await;
+                    (may_list, may_watch, deadline) = (
+                        true,
+                        true,
+                        if deadline == FIRST_DEADLINE {
+                            LATER_DEADLINE
+                        } else {
+                            FIRST_DEADLINE
+                        },
+                    );
                     sleep(backoff.next().unwrap_or(GRACE).min(GRACE)).await;
                     continue;
                 }
@@ -102,7 +120,9 @@ impl Feed {
             deadline = FIRST_DEADLINE;
             if may_watch {
                 let error = self.watch(version).await;
-                self.cluster.console.debug(format!("the watch of {} broke: {error}", self.path()));
+                self.cluster
+                    .console
+                    .debug(format!("the watch of {} broke: {error}", self.path()));
                 may_watch = !error.is(403) && !error.is(405);
             }
             if !may_watch {
@@ -115,15 +135,31 @@ impl Feed {
             if !may_watch || began.elapsed().as_secs() >= WATCH_SECONDS {
                 backoff = pauses(usize::MAX);
             }
-            let pause = backoff.next().unwrap_or(GRACE).clamp(Duration::from_secs(1), GRACE);
-            sleep_until(began + if may_watch { pause } else { self.polling_interval }).await;
+            let pause = backoff
+                .next()
+                .unwrap_or(GRACE)
+                .clamp(Duration::from_secs(1), GRACE);
+            sleep_until(
+                began
+                    + if may_watch {
+                        pause
+                    } else {
+                        self.polling_interval
+                    },
+            )
+            .await;
         }
     }
 
     /// A selector covers Argo Rollouts unless the cluster was seen to lack them.
     async fn is_of_absent_rollouts(&self) -> bool {
         let is_selected = matches!(&self.source, Source::Workloads { resource, labels: Some(_), .. } if resource.kind == Kind::ArgoRollout);
-        is_selected && self.cluster.serves(&self.source.resource(), FIRST_DEADLINE).await == Ok(false)
+        is_selected
+            && self
+                .cluster
+                .serves(&self.source.resource(), FIRST_DEADLINE)
+                .await
+                == Ok(false)
     }
 
     async fn send(&self, message: Message) -> bool {
@@ -135,16 +171,36 @@ impl Feed {
     }
 
     fn query(&self) -> String {
-        let labels = self.source.labels().map(|labels| format!("labelSelector={}&", encode(labels)));
-        let fields = self.source.fields().map(|fields| format!("fieldSelector={}&", encode(&fields)));
-        format!("{}?{}{}", self.path(), labels.unwrap_or_default(), fields.unwrap_or_default())
+        let labels = self
+            .source
+            .labels()
+            .map(|labels| format!("labelSelector={}&", encode(labels)));
+        let fields = self
+            .source
+            .fields()
+            .map(|fields| format!("fieldSelector={}&", encode(&fields)));
+        format!(
+            "{}?{}{}",
+            self.path(),
+            labels.unwrap_or_default(),
+            fields.unwrap_or_default()
+        )
     }
 
     async fn list(&self, deadline: Duration) -> Result<(Vec<Object>, String), ApiError> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
-            let bytes =
-                self.cluster.send(&Call::get(&format!("{}limit={PAGE}&continue={}", self.query(), encode(&next))), deadline).await?;
+            let bytes = self
+                .cluster
+                .send(
+                    &Call::get(&format!(
+                        "{}limit={PAGE}&continue={}",
+                        self.query(),
+                        encode(&next)
+                    )),
+                    deadline,
+                )
+                .await?;
             let page: Page<'_> = serde_json::from_slice(&bytes).map_err(garbled)?;
             for item in page.items.unwrap_or_default() {
                 objects.push(self.source.parse(item.get()).map_err(garbled)?);
@@ -157,8 +213,26 @@ impl Feed {
     }
 
     async fn get(&self, deadline: Duration) -> Result<(Vec<Object>, String), ApiError> {
-        match self.cluster.send(&Call::get(&format!("{}/{}", self.path(), self.source.name().unwrap_or_default())), deadline).await {
-            Ok(bytes) => Ok((vec![self.source.parse(&String::from_utf8_lossy(&bytes)).map_err(garbled)?], String::new())),
+        match self
+            .cluster
+            .send(
+                &Call::get(&format!(
+                    "{}/{}",
+                    self.path(),
+                    self.source.name().unwrap_or_default()
+                )),
+                deadline,
+            )
+            .await
+        {
+            Ok(bytes) => Ok((
+                vec![
+                    self.source
+                        .parse(&String::from_utf8_lossy(&bytes))
+                        .map_err(garbled)?,
+                ],
+                String::new(),
+            )),
             Err(error) if error.is(404) => Ok(Default::default()),
             Err(error) => Err(error),
         }
@@ -168,7 +242,13 @@ impl Feed {
     async fn watch(&self, mut version: String) -> ApiError {
         loop {
             let began = Instant::now();
-            if let Err(error) = self.watch_once(&mut version, began + Duration::from_secs(WATCH_SECONDS) + GRACE).await {
+            if let Err(error) = self
+                .watch_once(
+                    &mut version,
+                    began + Duration::from_secs(WATCH_SECONDS) + GRACE,
+                )
+                .await
+            {
                 return error;
             }
             // A proxy that ends every watch at once must not cause a storm of requests.
@@ -177,18 +257,31 @@ impl Feed {
     }
 
     async fn watch_once(&self, version: &mut String, silent_at: Instant) -> Result<(), ApiError> {
-        let path =
-            format!("{}watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}", self.query(), encode(version));
+        let path = format!(
+            "{}watch=1&allowWatchBookmarks=true&timeoutSeconds={WATCH_SECONDS}&resourceVersion={}",
+            self.query(),
+            encode(version)
+        );
         let mut body = self.cluster.open(&Call::get(&path), FIRST_DEADLINE).await?;
         let mut pending = Vec::new();
         let next_frame = async |body: &mut kube::client::Body| {
-            let left = silent_at.saturating_duration_since(Instant::now()).max(Duration::from_secs(1));
-            self.cluster.within(left, async { body.frame().await.transpose() }).await
+            let left = silent_at
+                .saturating_duration_since(Instant::now())
+                .max(Duration::from_secs(1));
+            self.cluster
+                .within(left, async { body.frame().await.transpose() })
+                .await
         };
         while let Some(frame) = next_frame(&mut body).await? {
             pending.extend_from_slice(frame.data_ref().map_or(&[][..], |data| data));
-            let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-            for line in pending[..whole].split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+            let whole = pending
+                .iter()
+                .rposition(|byte| *byte == b'\n')
+                .map_or(0, |end| end + 1);
+            for line in pending[..whole]
+                .split(|byte| *byte == b'\n')
+                .filter(|line| !line.is_empty())
+            {
                 if let Some(change) = self.read_notice(line, version)? {
                     self.send(Message::Changed(change)).await;
                 }
@@ -200,7 +293,10 @@ impl Feed {
 
     fn read_notice(&self, line: &[u8], version: &mut String) -> Result<Option<Change>, ApiError> {
         // Most notices are changes, spelt as the API server always does. Taking those apart by hand spares a pass over the object.
-        let change = str::from_utf8(line).ok().and_then(|line| line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?.strip_suffix('}'));
+        let change = str::from_utf8(line).ok().and_then(|line| {
+            line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?
+                .strip_suffix('}')
+        });
         if let Some(object) = change.and_then(|json| self.source.parse(json).ok()) {
             version.clone_from(&object.meta().resource_version);
             return Ok(Some(Change::Put(object)));
@@ -210,10 +306,18 @@ impl Feed {
         if matches!(notice.r#type, "ERROR" | "BOOKMARK") {
             let bare: Bare = serde_json::from_str(json).map_err(garbled)?;
             *version = bare.metadata.resource_version;
-            return if notice.r#type == "ERROR" { Err(ApiError::from_status(bare.code, json.as_bytes())) } else { Ok(None) };
+            return if notice.r#type == "ERROR" {
+                Err(ApiError::from_status(bare.code, json.as_bytes()))
+            } else {
+                Ok(None)
+            };
         }
         let object = self.source.parse(json).map_err(garbled)?;
         version.clone_from(&object.meta().resource_version);
-        Ok(Some(if notice.r#type == "DELETED" { Change::Deleted(object) } else { Change::Put(object) }))
+        Ok(Some(if notice.r#type == "DELETED" {
+            Change::Deleted(object)
+        } else {
+            Change::Put(object)
+        }))
     }
 }

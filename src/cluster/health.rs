@@ -58,12 +58,24 @@ impl Health {
     pub fn weigh(&mut self, error: ApiError, permission: String, now: Instant) -> ApiError {
         let is_doubted = match &error {
             ApiError::Credentials(_) => !self.allowed.is_empty(),
-            ApiError::Status { code: 401, .. } => !self.allowed.is_empty() || self.is_warming_up(permission, now),
-            ApiError::Status { code: 403, message } if message.ends_with("not yet ready to handle request") => true,
-            _ if error.is_role_denial() => self.allowed.contains(&permission) || self.is_warming_up(permission, now),
+            ApiError::Status { code: 401, .. } => {
+                !self.allowed.is_empty() || self.is_warming_up(permission, now)
+            }
+            ApiError::Status { code: 403, message }
+                if message.ends_with("not yet ready to handle request") =>
+            {
+                true
+            }
+            _ if error.is_role_denial() => {
+                self.allowed.contains(&permission) || self.is_warming_up(permission, now)
+            }
             _ => false,
         };
-        if is_doubted { ApiError::Doubted(Box::new(error)) } else { error }
+        if is_doubted {
+            ApiError::Doubted(Box::new(error))
+        } else {
+            error
+        }
     }
 
     /// For an answer that is not in the API server's form. A load balancer with no backend can say 403 or 404.
@@ -77,14 +89,30 @@ impl Health {
 
     /// Settled at the first denial, so that a flaky connection cannot keep a true one in doubt.
     fn is_warming_up(&mut self, permission: String, now: Instant) -> bool {
-        now < *self.believed_from.entry(permission).or_insert(self.last_down.map_or(now, |down| down + WARM_UP))
+        now < *self
+            .believed_from
+            .entry(permission)
+            .or_insert(self.last_down.map_or(now, |down| down + WARM_UP))
     }
 
     /// Notes the result of an attempt that began at `began`. Returns when the outage began, if the call should be repeated.
-    pub fn note(&mut self, is_write: bool, error: Option<&ApiError>, began: Instant, now: Instant) -> Option<Instant> {
+    pub fn note(
+        &mut self,
+        is_write: bool,
+        error: Option<&ApiError>,
+        began: Instant,
+        now: Instant,
+    ) -> Option<Instant> {
         let outage = &mut self.outages[usize::from(is_write)];
-        let since = outage.take().filter(|outage| began < outage.last + OUTAGE_GAP).map_or(began, |outage| outage.since);
-        *outage = Some(Outage { since, last: now, error: error.filter(|error| error.is_transient())?.clone() });
+        let since = outage
+            .take()
+            .filter(|outage| began < outage.last + OUTAGE_GAP)
+            .map_or(began, |outage| outage.since);
+        *outage = Some(Outage {
+            since,
+            last: now,
+            error: error.filter(|error| error.is_transient())?.clone(),
+        });
         Some(since)
     }
 
@@ -92,7 +120,8 @@ impl Health {
     pub fn given_up(&self, is_write: bool, patience: Duration, now: Instant) -> Option<ApiError> {
         let outage = self.outages[usize::from(is_write)].as_ref()?;
         let is_over = outage.since + patience <= now && now < outage.last + JUST_NOW;
-        Some(outage.error.clone()).filter(|error| is_over && matches!(error, ApiError::Unreachable(_)))
+        Some(outage.error.clone())
+            .filter(|error| is_over && matches!(error, ApiError::Unreachable(_)))
     }
 
     pub fn is_time_to_tell(&mut self, now: Instant) -> bool {
@@ -109,7 +138,10 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn doubts_denial(health: &mut Health, permission: &str, now: Instant) -> bool {
-        let denial = ApiError::Status { code: 403, message: r#"pods is forbidden: User "ci" cannot list resource "pods""#.into() };
+        let denial = ApiError::Status {
+            code: 403,
+            message: r#"pods is forbidden: User "ci" cannot list resource "pods""#.into(),
+        };
         health.weigh(denial, permission.into(), now).is_transient()
     }
 
@@ -117,24 +149,53 @@ mod tests {
     fn a_denial_is_doubted_only_for_what_has_worked_or_for_a_while_after_an_outage() {
         let (mut health, start) = (Health::default(), Instant::now());
         health.allow("pods".into());
-        assert_eq!(["pods", "nodes"].map(|what| doubts_denial(&mut health, what, start)), [true, false]);
+        assert_eq!(
+            ["pods", "nodes"].map(|what| doubts_denial(&mut health, what, start)),
+            [true, false]
+        );
         health.went_down(start);
-        assert_eq!(["events", "nodes"].map(|what| doubts_denial(&mut health, what, start + SECOND)), [true, false]);
+        assert_eq!(
+            ["events", "nodes"].map(|what| doubts_denial(&mut health, what, start + SECOND)),
+            [true, false]
+        );
         health.went_down(start + WARM_UP);
-        assert!(!doubts_denial(&mut health, "events", start + WARM_UP + SECOND));
+        assert!(!doubts_denial(
+            &mut health,
+            "events",
+            start + WARM_UP + SECOND
+        ));
     }
 
     #[test]
     fn calls_share_one_outage_until_an_answer_or_a_long_gap_ends_it() {
-        let (mut health, start, down) = (Health::default(), Instant::now(), ApiError::Unreachable("refused".into()));
+        let (mut health, start, down) = (
+            Health::default(),
+            Instant::now(),
+            ApiError::Unreachable("refused".into()),
+        );
         let at = |seconds: u32| start + seconds * SECOND;
         assert_eq!(health.note(true, Some(&down), at(0), at(15)), Some(at(0)));
         assert_eq!(health.note(false, None, at(15), at(16)), None);
         assert_eq!(health.note(true, Some(&down), at(16), at(46)), Some(at(0)));
-        assert_eq!(health.given_up(true, 40 * SECOND, at(46)), Some(down.clone()));
-        assert_eq!([health.given_up(true, 50 * SECOND, at(46)), health.given_up(true, 40 * SECOND, at(48))], [None, None]);
-        assert_eq!(health.note(true, Some(&down), at(200), at(201)), Some(at(200)));
+        assert_eq!(
+            health.given_up(true, 40 * SECOND, at(46)),
+            Some(down.clone())
+        );
+        assert_eq!(
+            [
+                health.given_up(true, 50 * SECOND, at(46)),
+                health.given_up(true, 40 * SECOND, at(48))
+            ],
+            [None, None]
+        );
+        assert_eq!(
+            health.note(true, Some(&down), at(200), at(201)),
+            Some(at(200))
+        );
         health.note(true, None, at(201), at(202));
-        assert_eq!(health.note(true, Some(&down), at(202), at(203)), Some(at(202)));
+        assert_eq!(
+            health.note(true, Some(&down), at(202), at(203)),
+            Some(at(202))
+        );
     }
 }

@@ -37,7 +37,12 @@ pub struct Clusters {
 
 impl Clusters {
     pub fn new(access: Access, http: Http, console: Console) -> Self {
-        Self { access: Arc::new(access), http, console, known: Mutex::default() }
+        Self {
+            access: Arc::new(access),
+            http,
+            console,
+            known: Mutex::default(),
+        }
     }
 
     /// Makes no request.
@@ -46,8 +51,20 @@ impl Clusters {
             return Ok(known.clone());
         }
         let (name, mut config) = self.access.load(context, &self.console).await?;
-        let identity = identity::choose(&name, &mut config.auth_info, &self.access.identity, &self.http, &self.console)?;
-        let cluster = Arc::new(Cluster::new(name.clone(), config, identity, self.access.clone(), self.console.clone()));
+        let identity = identity::choose(
+            &name,
+            &mut config.auth_info,
+            &self.access.identity,
+            &self.http,
+            &self.console,
+        )?;
+        let cluster = Arc::new(Cluster::new(
+            name.clone(),
+            config,
+            identity,
+            self.access.clone(),
+            self.console.clone(),
+        ));
         let mut known = lock(&self.known);
         let cluster = known.entry(name).or_insert(cluster).clone();
         known.insert(context.unwrap_or_default().to_owned(), cluster.clone());

@@ -37,9 +37,19 @@ pub struct PodWatch {
 
 impl PodWatch {
     pub fn start(cluster: Arc<Cluster>, namespace: &str, name: &str, uid: &str) -> Self {
-        let ((messages, inbox), namespace, name) = (mpsc::channel(64), namespace.to_owned(), name.to_owned());
-        let mut watch =
-            Self { cluster, namespace, name, messages, inbox, tasks: JoinSet::new(), events: None, pod: None, pod_feed: EVENTS };
+        let ((messages, inbox), namespace, name) =
+            (mpsc::channel(64), namespace.to_owned(), name.to_owned());
+        let mut watch = Self {
+            cluster,
+            namespace,
+            name,
+            messages,
+            inbox,
+            tasks: JoinSet::new(),
+            events: None,
+            pod: None,
+            pod_feed: EVENTS,
+        };
         watch.events = Some(watch.spawn(EVENTS, Source::EventsOf(uid.to_owned())));
         watch.read_afresh();
         watch
@@ -52,14 +62,30 @@ impl PodWatch {
     }
 
     fn spawn(&mut self, id: u64, source: Source) -> AbortHandle {
-        let (cluster, namespace, messages) = (self.cluster.clone(), self.namespace.clone(), self.messages.clone());
-        self.tasks.spawn(Feed { id, cluster, namespace, source, polling_interval: POLLING_INTERVAL, messages }.run())
+        let (cluster, namespace, messages) = (
+            self.cluster.clone(),
+            self.namespace.clone(),
+            self.messages.clone(),
+        );
+        self.tasks.spawn(
+            Feed {
+                id,
+                cluster,
+                namespace,
+                source,
+                polling_interval: POLLING_INTERVAL,
+                messages,
+            }
+            .run(),
+        )
     }
 
     pub async fn next(&mut self) -> Sighting {
         while let Some((id, message)) = self.inbox.recv().await {
             match (id, message) {
-                (EVENTS, Message::Listed(events, _)) => return Sighting::Events(Change::Listed(events)),
+                (EVENTS, Message::Listed(events, _)) => {
+                    return Sighting::Events(Change::Listed(events));
+                }
                 (EVENTS, Message::Changed(change)) => return Sighting::Events(change),
                 (EVENTS, Message::Failed(error, _)) if error.is_role_denial() => {
                     self.events.take().inspect(|feed| feed.abort());
@@ -67,7 +93,9 @@ impl PodWatch {
                     self.cluster.console.warn(format!("the role in context {context} may not list events, so some causes are not seen"));
                 }
                 _ if id != self.pod_feed => {}
-                (_, Message::Listed(pods, at)) => return Sighting::Pod(Change::Listed(pods), Some(at)),
+                (_, Message::Listed(pods, at)) => {
+                    return Sighting::Pod(Change::Listed(pods), Some(at));
+                }
                 (_, Message::Changed(change)) => return Sighting::Pod(change, None),
                 (_, Message::Failed(error, _)) => return Sighting::Blind(error),
             }

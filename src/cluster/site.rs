@@ -25,7 +25,12 @@ pub struct Site {
 
 impl Site {
     /// A site that `is_only_watched` does not wait for a dead cluster to say whether it has Argo Rollouts: its feed finds out.
-    pub async fn resolve(clusters: &Clusters, target: &Target, patience: Duration, is_only_watched: bool) -> Result<Self, Problem> {
+    pub async fn resolve(
+        clusters: &Clusters,
+        target: &Target,
+        patience: Duration,
+        is_only_watched: bool,
+    ) -> Result<Self, Problem> {
         let cluster = clusters.get(target.context.as_deref()).await?;
         let mut resources = BTreeMap::<Resource, Vec<String>>::new();
         let selector = match &target.selection {
@@ -33,7 +38,10 @@ impl Site {
             Selection::Named { workloads } => {
                 for same_kind in workloads.chunk_by(|a, b| a.kind == b.kind) {
                     let names = same_kind.iter().map(|workload| workload.name.clone());
-                    resources.entry(cluster.resolve(&same_kind[0].kind, patience).await?).or_default().extend(names);
+                    resources
+                        .entry(cluster.resolve(&same_kind[0].kind, patience).await?)
+                        .or_default()
+                        .extend(names);
                 }
                 None
             }
@@ -41,14 +49,20 @@ impl Site {
                 for kind in kinds {
                     resources.insert(cluster.resolve(kind, patience).await?, Vec::new());
                 }
-                for resource in LONG_RUNNING.into_iter().filter(|_| kinds.is_empty()).filter_map(Resource::known) {
+                for resource in LONG_RUNNING
+                    .into_iter()
+                    .filter(|_| kinds.is_empty())
+                    .filter_map(Resource::known)
+                {
                     let is_included = match resource.kind {
-                        Kind::ArgoRollout if is_only_watched => {
-                            !matches!(timeout(QUICK_LOOK, cluster.serves(&resource, Duration::ZERO)).await, Ok(Ok(false)))
-                        }
-                        Kind::ArgoRollout => {
-                            cluster.serves(&resource, patience).await.map_err(|error| error.problem(&cluster, "list the kinds"))?
-                        }
+                        Kind::ArgoRollout if is_only_watched => !matches!(
+                            timeout(QUICK_LOOK, cluster.serves(&resource, Duration::ZERO)).await,
+                            Ok(Ok(false))
+                        ),
+                        Kind::ArgoRollout => cluster
+                            .serves(&resource, patience)
+                            .await
+                            .map_err(|error| error.problem(&cluster, "list the kinds"))?,
                         _ => true,
                     };
                     if is_included {
@@ -58,7 +72,10 @@ impl Site {
                 Some(selector.clone())
             }
         };
-        let namespace = target.namespace.clone().unwrap_or_else(|| cluster.default_namespace.clone());
+        let namespace = target
+            .namespace
+            .clone()
+            .unwrap_or_else(|| cluster.default_namespace.clone());
         Ok(Self {
             cluster,
             namespace,
@@ -73,8 +90,21 @@ impl Site {
         Target::key(&self.cluster.context, &self.namespace, workload)
     }
 
-    pub fn assignment(&self, want: &Want, written: bool, criteria: &Criteria, stopped: BTreeSet<String>) -> Assignment {
-        let Self { cluster, namespace, resources, selector, rules, margin } = self.clone();
+    pub fn assignment(
+        &self,
+        want: &Want,
+        written: bool,
+        criteria: &Criteria,
+        stopped: BTreeSet<String>,
+    ) -> Assignment {
+        let Self {
+            cluster,
+            namespace,
+            resources,
+            selector,
+            rules,
+            margin,
+        } = self.clone();
         Assignment {
             context: cluster.context.clone(),
             namespace,
@@ -83,7 +113,10 @@ impl Site {
             rules,
             want: want.clone(),
             written,
-            criteria: Criteria { margin: margin.unwrap_or(criteria.margin), ..criteria.clone() },
+            criteria: Criteria {
+                margin: margin.unwrap_or(criteria.margin),
+                ..criteria.clone()
+            },
             stopped,
         }
     }

@@ -40,11 +40,22 @@ pub struct Watches {
 }
 
 impl Watches {
-    pub fn start(targets: impl IntoIterator<Item = (Arc<Cluster>, Assignment)>, patience: Patience) -> Self {
-        let ((sender, views), (confirm, confirms), mut tasks) = (mpsc::unbounded_channel(), watch::channel(()), JoinSet::new());
+    pub fn start(
+        targets: impl IntoIterator<Item = (Arc<Cluster>, Assignment)>,
+        patience: Patience,
+    ) -> Self {
+        let ((sender, views), (confirm, confirms), mut tasks) = (
+            mpsc::unbounded_channel(),
+            watch::channel(()),
+            JoinSet::new(),
+        );
         for (index, (cluster, assignment)) in targets.into_iter().enumerate() {
             let (messages, inbox) = mpsc::channel(INBOX);
-            let view = TargetView { context: assignment.context.clone(), namespace: assignment.namespace.clone(), ..TargetView::default() };
+            let view = TargetView {
+                context: assignment.context.clone(),
+                namespace: assignment.namespace.clone(),
+                ..TargetView::default()
+            };
             let tracker = Tracker::new(assignment, clock::now());
             let watcher = Watcher {
                 cluster,
@@ -58,9 +69,15 @@ impl Watches {
                 last_confirm: None,
             };
             let sender = sender.clone();
-            tasks.spawn(watcher.run(inbox, confirms.clone(), move |view| drop(sender.send((index, view)))));
+            tasks.spawn(watcher.run(inbox, confirms.clone(), move |view| {
+                drop(sender.send((index, view)))
+            }));
         }
-        Self { views, confirm, _tasks: tasks }
+        Self {
+            views,
+            confirm,
+            _tasks: tasks,
+        }
     }
 
     pub async fn next(&mut self) -> (usize, TargetView) {
@@ -107,24 +124,39 @@ struct Watcher {
 /// Changes that come within this time of a judgement are judged together. Judging on every change of every pod would cost the
 /// square of a rollout's size, and the more pods are still awaited, the less a moment's delay matters.
 fn batch_time(view: &TargetView) -> Duration {
-    let awaited: u32 = view.awaited().map(|workload| workload.desired.saturating_sub(workload.ready).min(200)).sum();
+    let awaited: u32 = view
+        .awaited()
+        .map(|workload| workload.desired.saturating_sub(workload.ready).min(200))
+        .sum();
     Duration::from_millis(10 + u64::from(awaited.min(200)))
 }
 
 impl Watcher {
-    async fn run(mut self, mut inbox: mpsc::Receiver<(u64, Message)>, mut confirms: watch::Receiver<()>, publish: impl Fn(TargetView)) {
+    async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<(u64, Message)>,
+        mut confirms: watch::Receiver<()>,
+        publish: impl Fn(TargetView),
+    ) {
         let mut published = self.view.clone();
         loop {
             self.match_feeds();
             // A release of ConfigMaps alone has nothing to watch, and is as it should be.
             if self.feeds.is_empty() {
-                publish(TargetView { verdict: Verdict::Ready, confirmed: clock::now(), ..self.view.clone() });
+                publish(TargetView {
+                    verdict: Verdict::Ready,
+                    confirmed: clock::now(),
+                    ..self.view.clone()
+                });
                 match confirms.changed().await {
                     Ok(()) => continue,
                     Err(_) => return,
                 }
             }
-            let blind_until = self.worst_failure().map(|(_, _, until)| until).filter(|until| *until > clock::now());
+            let blind_until = self
+                .worst_failure()
+                .map(|(_, _, until)| until)
+                .filter(|until| *until > clock::now());
             let is_behind = inbox.len() == INBOX;
             tokio::select! {
                 Some(first) = inbox.recv() => {
@@ -147,32 +179,60 @@ impl Watcher {
     }
 
     fn confirm_at(&self) -> Option<Moment> {
-        let is_reading = self.last_confirm.is_some_and(|asked| self.confirmed() < asked) || self.worst_failure().is_some();
-        let at = self.tracker.confirm_at().filter(|_| !is_reading && !self.view.workloads.is_empty())?;
-        Some(self.last_confirm.map_or(at, |last| at.max(last + CONFIRM_GAP)))
+        let is_reading = self
+            .last_confirm
+            .is_some_and(|asked| self.confirmed() < asked)
+            || self.worst_failure().is_some();
+        let at = self
+            .tracker
+            .confirm_at()
+            .filter(|_| !is_reading && !self.view.workloads.is_empty())?;
+        Some(
+            self.last_confirm
+                .map_or(at, |last| at.max(last + CONFIRM_GAP)),
+        )
     }
 
     fn confirmed(&self) -> Moment {
-        self.feeds.values().filter(|feed| !feed.is_denied).filter_map(|feed| feed.listed_at).min().unwrap_or_default()
+        self.feeds
+            .values()
+            .filter(|feed| !feed.is_denied)
+            .filter_map(|feed| feed.listed_at)
+            .min()
+            .unwrap_or_default()
     }
 
     fn read_afresh(&mut self) {
         self.last_confirm = Some(clock::now());
-        self.feeds.values_mut().filter_map(|feed| feed.task.take()).for_each(|task| task.abort());
+        self.feeds
+            .values_mut()
+            .filter_map(|feed| feed.task.take())
+            .for_each(|task| task.abort());
     }
 
     /// Starts and stops feeds, so that they are the ones that the tracker needs.
     fn match_feeds(&mut self) {
         let sources = self.tracker.sources(clock::now());
-        for (_, unneeded) in self.feeds.extract_if(.., |source, _| !sources.contains(source)) {
+        for (_, unneeded) in self
+            .feeds
+            .extract_if(.., |source, _| !sources.contains(source))
+        {
             unneeded.task.inspect(|task| task.abort());
         }
         for source in sources {
-            if self.feeds.get(source).is_some_and(|feed| feed.task.is_some() || feed.is_denied) {
+            if self
+                .feeds
+                .get(source)
+                .is_some_and(|feed| feed.task.is_some() || feed.is_denied)
+            {
                 continue;
             }
             self.last_id += 1;
-            let (cluster, namespace, messages) = (self.cluster.clone(), self.view.namespace.clone(), self.messages.clone());
+            let (cluster, namespace, messages) = (
+                self.cluster.clone(),
+                self.view.namespace.clone(),
+                self.messages.clone(),
+            );
             let feed = Feed {
                 id: self.last_id,
                 cluster,
@@ -188,19 +248,25 @@ impl Watcher {
     }
 
     fn receive(&mut self, (id, message): (u64, Message)) {
-        let Some((source, feed)) = self.feeds.iter_mut().find(|(_, feed)| feed.id == id) else { return };
+        let Some((source, feed)) = self.feeds.iter_mut().find(|(_, feed)| feed.id == id) else {
+            return;
+        };
         match message {
             Message::Listed(objects, at) => {
                 (feed.listed_at, feed.failure) = (Some(at), None);
                 self.tracker.absorb(source, Change::Listed(objects));
             }
             Message::Changed(change) => self.tracker.absorb(source, change),
-            Message::Failed(error, _) if source.is_optional() && error.is(403) && feed.listed_at.is_none() => {
+            Message::Failed(error, _)
+                if source.is_optional() && error.is(403) && feed.listed_at.is_none() =>
+            {
                 feed.task.take().inspect(|task| task.abort());
                 (feed.is_denied, feed.failure) = (true, None);
                 self.tracker.absorb(source, Change::Denied);
                 let loss = match source {
-                    Source::Nodes => "a DaemonSet is waited for on every node, even one that joins late or goes down",
+                    Source::Nodes => {
+                        "a DaemonSet is waited for on every node, even one that joins late or goes down"
+                    }
                     Source::Events => "some causes are not seen",
                     _ => return,
                 };
@@ -211,7 +277,14 @@ impl Watcher {
                 ));
             }
             Message::Failed(error, verb) => {
-                feed.failure = Some(Failure { since: feed.failure.as_ref().map_or_else(clock::now, |failure| failure.since), error, verb })
+                feed.failure = Some(Failure {
+                    since: feed
+                        .failure
+                        .as_ref()
+                        .map_or_else(clock::now, |failure| failure.since),
+                    error,
+                    verb,
+                })
             }
         }
     }
@@ -235,17 +308,45 @@ impl Watcher {
         let now = clock::now();
         if let Some((source, Failure { since, error, verb }, until)) = self.worst_failure() {
             let is_over = until <= now;
-            let lasted = if is_over && until > *since { format!(" for {}", format_duration(now.since(*since))) } else { String::new() };
-            let narrow = if error.is(403) && matches!(source, Source::Workloads { labels: Some(_), .. }) {
+            let lasted = if is_over && until > *since {
+                format!(" for {}", format_duration(now.since(*since)))
+            } else {
+                String::new()
+            };
+            let narrow = if error.is(403)
+                && matches!(
+                    source,
+                    Source::Workloads {
+                        labels: Some(_),
+                        ..
+                    }
+                ) {
                 "; `kinds` can limit the selector"
             } else {
                 ""
             };
-            let message = format!("cannot {verb} {} in {}{lasted}: {error}{narrow}", source.resource().plural, self.view.place());
-            let verdict = if is_over { Verdict::Unknown } else { Verdict::Blind };
-            return Some(TargetView { verdict, cause: Some(error.cause()), message, ..self.view.clone() });
+            let message = format!(
+                "cannot {verb} {} in {}{lasted}: {error}{narrow}",
+                source.resource().plural,
+                self.view.place()
+            );
+            let verdict = if is_over {
+                Verdict::Unknown
+            } else {
+                Verdict::Blind
+            };
+            return Some(TargetView {
+                verdict,
+                cause: Some(error.cause()),
+                message,
+                ..self.view.clone()
+            });
         }
-        self.view = self.tracker.judge(Clock { now, confirmed: self.confirmed(), cluster: self.cluster.time() })?;
+        self.view = self.tracker.judge(Clock {
+            now,
+            confirmed: self.confirmed(),
+            cluster: self.cluster.time(),
+        })?;
         Some(self.view.clone())
     }
 }

@@ -26,9 +26,21 @@ pub struct Deploy {
 
 impl Deploy {
     pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
-        let project = Project::for_run(session, &self.run, File::Required, Manner::Pipeline, self.steps.into())?;
+        let project = Project::for_run(
+            session,
+            &self.run,
+            File::Required,
+            Manner::Pipeline,
+            self.steps.into(),
+        )?;
         let want = project.want(&self.run.version).await?;
-        let order = Order { dry_run: self.dry_run, ..project.order(want, Purpose::Deploy, self.force).await? };
-        Ok(Work::Run { order: Box::new(order), pause_ok: self.pause_ok || self.dry_run })
+        let order = Order {
+            dry_run: self.dry_run,
+            ..project.order(want, Purpose::Deploy, self.force).await?
+        };
+        Ok(Work::Run {
+            order: Box::new(order),
+            pause_ok: self.pause_ok || self.dry_run,
+        })
     }
 }

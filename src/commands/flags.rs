@@ -49,8 +49,12 @@ pub struct VersionFlags {
 }
 
 pub fn parse_commit(text: &str) -> Result<Commit, Problem> {
-    let not_one =
-        || Problem::invalid(format!("`{text}` is not a commit: give its hex digits"), "for a branch or a tag, pass $(git rev-parse NAME)");
+    let not_one = || {
+        Problem::invalid(
+            format!("`{text}` is not a commit: give its hex digits"),
+            "for a branch or a tag, pass $(git rev-parse NAME)",
+        )
+    };
     Commit::abbreviated(text.trim()).ok_or_else(not_one)
 }
 
@@ -61,37 +65,75 @@ impl VersionFlags {
 
     pub fn want(&self, commit: Option<Commit>) -> Result<Want, Problem> {
         let image = self.image.as_deref().map(str::trim).map(Image::new);
-        if let Some((image, fault)) = image.as_ref().and_then(|image| Some((image, image.fault()?))) {
-            return Err(Problem::invalid(format!("`{image}` is not an image reference"), fault));
-        }
-        let given = self.image_version.as_deref().map(str::trim).filter(|text| !text.is_empty());
-        let as_digest = given.map(|text| text.replacen('-', ":", 1)).filter(|text| Version::is_digest(text));
-        let image_version = given.filter(|_| as_digest.is_none()).map(str::to_owned);
-        if let Some(text) = image_version
+        if let Some((image, fault)) = image
             .as_ref()
-            .filter(|text| text.len() > 63 || text.contains(['/', '+']) || !crate::mark::is_ref_name(&format!("x{text}x")))
+            .and_then(|image| Some((image, image.fault()?)))
         {
-            return Err(Problem::invalid(format!("`{text}` cannot be an image version"), "use up to 63 letters, digits and . _ -"));
+            return Err(Problem::invalid(
+                format!("`{image}` is not an image reference"),
+                fault,
+            ));
         }
-        let mut digests: Vec<String> =
-            [self.digest.as_deref().map(str::trim), as_digest.as_deref(), image.as_ref().and_then(Image::digest)]
-                .into_iter()
-                .flatten()
-                .map(str::to_owned)
-                .collect();
+        let given = self
+            .image_version
+            .as_deref()
+            .map(str::trim)
+            .filter(|text| !text.is_empty());
+        let as_digest = given
+            .map(|text| text.replacen('-', ":", 1))
+            .filter(|text| Version::is_digest(text));
+        let image_version = given.filter(|_| as_digest.is_none()).map(str::to_owned);
+        if let Some(text) = image_version.as_ref().filter(|text| {
+            text.len() > 63
+                || text.contains(['/', '+'])
+                || !crate::mark::is_ref_name(&format!("x{text}x"))
+        }) {
+            return Err(Problem::invalid(
+                format!("`{text}` cannot be an image version"),
+                "use up to 63 letters, digits and . _ -",
+            ));
+        }
+        let mut digests: Vec<String> = [
+            self.digest.as_deref().map(str::trim),
+            as_digest.as_deref(),
+            image.as_ref().and_then(Image::digest),
+        ]
+        .into_iter()
+        .flatten()
+        .map(str::to_owned)
+        .collect();
         digests.dedup();
         let digest = match &digests[..] {
             [] => None,
             [digest] if Version::is_digest(digest) => Some(digest.clone()),
-            [digest] => return Err(Problem::invalid(format!("`{digest}` is not a digest"), "give sha256: and 64 hex digits")),
-            _ => return Err(Problem::invalid("two different digests are given", "give the digest once")),
+            [digest] => {
+                return Err(Problem::invalid(
+                    format!("`{digest}` is not a digest"),
+                    "give sha256: and 64 hex digits",
+                ));
+            }
+            _ => {
+                return Err(Problem::invalid(
+                    "two different digests are given",
+                    "give the digest once",
+                ));
+            }
         };
         let pin = |image: Image| {
-            digest.as_ref().filter(|_| image.digest().is_none()).map_or(image.clone(), |digest| Image::new(format!("{image}@{digest}")))
+            digest
+                .as_ref()
+                .filter(|_| image.digest().is_none())
+                .map_or(image.clone(), |digest| {
+                    Image::new(format!("{image}@{digest}"))
+                })
         };
         let image = image.map(pin);
         Ok(Want {
-            version: commit.map(|commit| Version { commit, image_version, digest }),
+            version: commit.map(|commit| Version {
+                commit,
+                image_version,
+                digest,
+            }),
             exact: image.is_some(),
             image,
             ..Want::default()
@@ -120,8 +162,22 @@ pub struct TargetArgs {
 }
 
 impl From<TargetArgs> for TargetFlags {
-    fn from(TargetArgs { context, namespace, workloads, selector, kinds }: TargetArgs) -> Self {
-        Self { contexts: context, namespace, workloads, selector, kinds }
+    fn from(
+        TargetArgs {
+            context,
+            namespace,
+            workloads,
+            selector,
+            kinds,
+        }: TargetArgs,
+    ) -> Self {
+        Self {
+            contexts: context,
+            namespace,
+            workloads,
+            selector,
+            kinds,
+        }
     }
 }
 
@@ -136,16 +192,30 @@ fn step_keys() -> impl Iterator<Item = &'static keys::Key> {
 impl Args for StepFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
         command.args(step_keys().map(|key| {
-            let arg = Arg::new(key.name).long(key.flag_name()).help(key.help.trim_end_matches('.')).help_heading("Step");
+            let arg = Arg::new(key.name)
+                .long(key.flag_name())
+                .help(key.help.trim_end_matches('.'))
+                .help_heading("Step");
             let arg = arg.aliases(key.aliases.iter().map(|alias| alias.replace('_', "-")));
-            let arg = arg.short([("timeout", 't'), ("warn", 'w')].into_iter().find(|(name, _)| *name == key.name).map(|(_, short)| short));
+            let arg = arg.short(
+                [("timeout", 't'), ("warn", 'w')]
+                    .into_iter()
+                    .find(|(name, _)| *name == key.name)
+                    .map(|(_, short)| short),
+            );
             match key.kind {
-                Type::Boolean => arg.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
+                Type::Boolean => arg
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("true")
+                    .value_name("BOOL"),
                 // If the last one won, the objects of the first --manifests would be pruned.
                 Type::Words => arg.action(ArgAction::Append).value_name("TEXT"),
                 Type::Duration => arg.value_name("DURATION"),
                 Type::Choice(choices) => arg.value_name(choices.join("|")),
-                Type::Percent | Type::Share | Type::Count | Type::Number => arg.value_name("NUMBER"),
+                Type::Percent | Type::Share | Type::Count | Type::Number => {
+                    arg.value_name("NUMBER")
+                }
                 _ => arg.value_name("TEXT"),
             }
         }))
@@ -164,7 +234,16 @@ impl FromArgMatches for StepFlags {
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         step_keys()
-            .filter_map(|key| Some((key.name, matches.get_many::<String>(key.name)?.cloned().collect::<Vec<_>>().join(" "))))
+            .filter_map(|key| {
+                Some((
+                    key.name,
+                    matches
+                        .get_many::<String>(key.name)?
+                        .cloned()
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                ))
+            })
             .for_each(|(key, value)| self.0.set(key, value));
         Ok(())
     }
@@ -198,6 +277,9 @@ pub struct StepChoice {
 
 impl From<StepChoice> for crate::config::Steps {
     fn from(StepChoice { step, from }: StepChoice) -> Self {
-        Self { from, ..Self::named(&step) }
+        Self {
+            from,
+            ..Self::named(&step)
+        }
     }
 }

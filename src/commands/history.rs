@@ -60,13 +60,25 @@ impl Row {
 pub async fn rows(ledger: &Ledger, limit: usize, with_actors: bool) -> Result<Vec<Row>, Problem> {
     let mut history = ledger.history().await?;
     ledger.read_claims(&mut history, limit, with_actors).await?;
-    Ok(history.marks.iter().take(limit).map(|mark| Row::new(ledger, &history, mark)).collect())
+    Ok(history
+        .marks
+        .iter()
+        .take(limit)
+        .map(|mark| Row::new(ledger, &history, mark))
+        .collect())
 }
 
 pub fn table(rows: &[Row]) -> String {
     let cells = rows.iter().map(|row| {
-        let time = row.time.map(|time| time.strftime("%F %T").to_string()).unwrap_or_default();
-        let standing = format!("{}{}", row.standing.describe(), if row.is_rollback { " (a rollback)" } else { "" });
+        let time = row
+            .time
+            .map(|time| time.strftime("%F %T").to_string())
+            .unwrap_or_default();
+        let standing = format!(
+            "{}{}",
+            row.standing.describe(),
+            if row.is_rollback { " (a rollback)" } else { "" }
+        );
         vec![
             row.step.clone(),
             time,
@@ -76,7 +88,9 @@ pub fn table(rows: &[Row]) -> String {
             row.actor.clone().unwrap_or_default(),
         ]
     });
-    let header = ["STEP", "TIME (UTC)", "COMMIT", "BUILD", "STATE", "BY"].map(str::to_owned).to_vec();
+    let header = ["STEP", "TIME (UTC)", "COMMIT", "BUILD", "STATE", "BY"]
+        .map(str::to_owned)
+        .to_vec();
     if rows.is_empty() {
         "Nothing has been marked.".to_owned()
     } else {
@@ -86,7 +100,8 @@ pub fn table(rows: &[Row]) -> String {
 
 impl ListHistory {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        let ledgers = Project::ledgers(session, &self.project, Steps::named(&self.deploy_group)).await?;
+        let ledgers =
+            Project::ledgers(session, &self.project, Steps::named(&self.deploy_group)).await?;
         let mut all = Vec::new();
         for ledger in &ledgers {
             all.extend(rows(ledger, self.limit.unwrap_or(20), true).await?);

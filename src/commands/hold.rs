@@ -20,7 +20,13 @@ pub struct PutHold {
 #[derive(Debug, Args)]
 pub struct LiftHold {
     /// The deploy groups
-    #[arg(short = 'l', long, alias = "step", value_name = "NAME", required = true)]
+    #[arg(
+        short = 'l',
+        long,
+        alias = "step",
+        value_name = "NAME",
+        required = true
+    )]
     deploy_group: Vec<String>,
     #[command(flatten)]
     project: ProjectFlags,
@@ -28,8 +34,19 @@ pub struct LiftHold {
 
 impl PutHold {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        for ledger in Project::ledgers(session, &self.groups.project, Steps::named(&self.groups.deploy_group)).await? {
-            put_hold(session, &ledger, self.reason.as_deref().unwrap_or("no reason was given")).await?;
+        for ledger in Project::ledgers(
+            session,
+            &self.groups.project,
+            Steps::named(&self.groups.deploy_group),
+        )
+        .await?
+        {
+            put_hold(
+                session,
+                &ledger,
+                self.reason.as_deref().unwrap_or("no reason was given"),
+            )
+            .await?;
         }
         Ok(Work::Answered(json!({"schema": 1, "on_hold": true})))
     }
@@ -37,12 +54,18 @@ impl PutHold {
 
 impl LiftHold {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        for ledger in Project::ledgers(session, &self.project, Steps::named(&self.deploy_group)).await? {
+        for ledger in
+            Project::ledgers(session, &self.project, Steps::named(&self.deploy_group)).await?
+        {
             let was_held = ledger.history().await?.on_hold;
             if was_held {
                 ledger.delete(&ledger.group.hold_ref()).await?;
             }
-            session.console.say(format!("{} {} on hold.", ledger.group.name, if was_held { "is no longer" } else { "was not" }));
+            session.console.say(format!(
+                "{} {} on hold.",
+                ledger.group.name,
+                if was_held { "is no longer" } else { "was not" }
+            ));
         }
         Ok(Work::Answered(json!({"schema": 1, "on_hold": false})))
     }

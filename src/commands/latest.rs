@@ -11,7 +11,13 @@ use crate::session::Session;
 #[derive(Debug, Args)]
 pub struct GetLatest {
     /// The deploy group
-    #[arg(short = 'l', visible_short_alias = 'i', long, alias = "step", value_name = "NAME")]
+    #[arg(
+        short = 'l',
+        visible_short_alias = 'i',
+        long,
+        alias = "step",
+        value_name = "NAME"
+    )]
     deploy_group: String,
     /// Print the commit alone, even if the mark has an image version
     #[arg(long)]
@@ -25,7 +31,15 @@ pub struct GetLatest {
 
 impl GetLatest {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        let ledgers = Project::ledgers(session, &self.project, Steps { only: vec![self.deploy_group.clone()], from: None }).await?;
+        let ledgers = Project::ledgers(
+            session,
+            &self.project,
+            Steps {
+                only: vec![self.deploy_group.clone()],
+                from: None,
+            },
+        )
+        .await?;
         let newest = match ledgers.first() {
             Some(ledger) => ledger.tags().await?.marks.into_iter().next(),
             None => None,
@@ -41,7 +55,9 @@ impl GetLatest {
         let (sha, build) = (&version.commit, version.build());
         // To the letter as PaaSTA prints them.
         session.console.data(match () {
-            _ if self.json && !self.sha_only => format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build)),
+            _ if self.json && !self.sha_only => {
+                format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build))
+            }
             _ if self.sha_only => sha.to_string(),
             _ => version.in_paastas_words(),
         });

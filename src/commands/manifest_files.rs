@@ -15,11 +15,18 @@ use crate::model::Problem;
 const ENDINGS: [&str; 5] = [".yaml", ".yml", ".json", ".j2", ".ejson"];
 
 /// `folder` is deploy.yaml's. Standard input can be read only once, so every step gets what it held.
-pub fn read(paths: &[Node], folder: &Path, stdin: &OnceCell<Vec<u8>>) -> Result<Vec<Source>, Problem> {
+pub fn read(
+    paths: &[Node],
+    folder: &Path,
+    stdin: &OnceCell<Vec<u8>>,
+) -> Result<Vec<Source>, Problem> {
     let (mut sources, mut total) = (Vec::new(), 0);
     for node in paths {
         let unreadable = |path: &Path, error| {
-            node.problem(format!("cannot read {}: {error}", path.display()), "check `manifests`; its paths start at deploy.yaml's folder")
+            node.problem(
+                format!("cannot read {}: {error}", path.display()),
+                "check `manifests`; its paths start at deploy.yaml's folder",
+            )
         };
         let mut add = |file: String, bytes: &[u8]| {
             total += bytes.len();
@@ -38,33 +45,58 @@ pub fn read(paths: &[Node], folder: &Path, stdin: &OnceCell<Vec<u8>>) -> Result<
             add("stdin".to_owned(), stdin.get().map_or(&[], Vec::as_slice))?;
             continue;
         }
-        let root = if node.place.is_some() { folder.join(node.text()?) } else { PathBuf::from(node.text()?) };
+        let root = if node.place.is_some() {
+            folder.join(node.text()?)
+        } else {
+            PathBuf::from(node.text()?)
+        };
         for path in files_in(&root, 0).map_err(|error| unreadable(&root, error))? {
-            if path.file_stem().is_some_and(|stem| stem == "kustomization" || stem == "Chart") {
+            if path
+                .file_stem()
+                .is_some_and(|stem| stem == "kustomization" || stem == "Chart")
+            {
                 return Err(node.problem(
                     format!("{} needs another tool", path.display()),
                     "pipe `kustomize build` or `helm template` into --manifests -",
                 ));
             }
-            add(Runner::relative(&path), &read_file(&path).map_err(|error| unreadable(&path, error))?)?;
+            add(
+                Runner::relative(&path),
+                &read_file(&path).map_err(|error| unreadable(&path, error))?,
+            )?;
         }
     }
     Ok(sources)
 }
 
 pub fn read_app_files(folder: &Path) -> Result<Vec<(&'static str, Source)>, Problem> {
-    let present = PROCFILE.iter().chain(TSURU_YAML).map(|name| (*name, folder.join(name))).filter(|(_, path)| path.exists());
+    let present = PROCFILE
+        .iter()
+        .chain(TSURU_YAML)
+        .map(|name| (*name, folder.join(name)))
+        .filter(|(_, path)| path.exists());
     let read = |(name, path): (&'static str, PathBuf)| {
         let file = Runner::relative(&path);
-        let bytes = read_file(&path).map_err(|error| Problem::invalid(format!("cannot read {file}: {error}"), "make it readable"))?;
-        Ok((name, Source { text: yaml::decode(&file, &bytes)?, file }))
+        let bytes = read_file(&path).map_err(|error| {
+            Problem::invalid(format!("cannot read {file}: {error}"), "make it readable")
+        })?;
+        Ok((
+            name,
+            Source {
+                text: yaml::decode(&file, &bytes)?,
+                file,
+            },
+        ))
     };
     present.map(read).collect()
 }
 
 fn files_in(path: &Path, depth: usize) -> std::io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
-        let is_manifest = depth == 0 || ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending));
+        let is_manifest = depth == 0
+            || ENDINGS
+                .iter()
+                .any(|ending| path.to_string_lossy().ends_with(ending));
         return Ok(Vec::from_iter(is_manifest.then(|| path.to_owned())));
     } else if depth == limits::FOLDER_DEPTH.most {
         return Err(std::io::Error::other(limits::FOLDER_DEPTH.passed()));
@@ -72,5 +104,9 @@ fn files_in(path: &Path, depth: usize) -> std::io::Result<Vec<PathBuf>> {
     let mut entries = std::fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;
     entries.retain(|entry| !entry.file_name().to_string_lossy().starts_with('.'));
     entries.sort_by_key(std::fs::DirEntry::file_name);
-    Ok(entries.iter().map(|entry| files_in(&entry.path(), depth + 1)).collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(entries
+        .iter()
+        .map(|entry| files_in(&entry.path(), depth + 1))
+        .collect::<Result<Vec<_>, _>>()?
+        .concat())
 }

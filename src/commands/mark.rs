@@ -10,7 +10,13 @@ use crate::session::Session;
 #[derive(Debug, Args)]
 pub struct MarkForDeployment {
     /// The deploy group
-    #[arg(short = 'l', long, visible_alias = "clusterinstance", alias = "step", value_name = "NAME")]
+    #[arg(
+        short = 'l',
+        long,
+        visible_alias = "clusterinstance",
+        alias = "step",
+        value_name = "NAME"
+    )]
     deploy_group: String,
     /// Override the guards
     #[arg(short, long)]
@@ -21,10 +27,24 @@ pub struct MarkForDeployment {
 
 impl MarkForDeployment {
     pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
-        let mut project =
-            Project::for_run(session, &self.run, File::Optional, Manner::Mark, Steps { only: vec![self.deploy_group], from: None })?;
-        project.request.overrides.set_default("wait_for_deployment", "false");
+        let mut project = Project::for_run(
+            session,
+            &self.run,
+            File::Optional,
+            Manner::Mark,
+            Steps {
+                only: vec![self.deploy_group],
+                from: None,
+            },
+        )?;
+        project
+            .request
+            .overrides
+            .set_default("wait_for_deployment", "false");
         let want = project.want(&self.run.version).await?;
-        Ok(project.order(want, Purpose::Deploy, self.force).await?.into())
+        Ok(project
+            .order(want, Purpose::Deploy, self.force)
+            .await?
+            .into())
     }
 }

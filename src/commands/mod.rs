@@ -103,7 +103,10 @@ pub enum Work {
 
 impl From<Order> for Work {
     fn from(order: Order) -> Self {
-        Self::Run { order: Box::new(order), pause_ok: false }
+        Self::Run {
+            order: Box::new(order),
+            pause_ok: false,
+        }
     }
 }
 
@@ -151,10 +154,15 @@ impl Command {
             Self::Plan(command) => command.run(session).await,
             Self::Validate(command) => command.run(session),
             Self::Init(command) => command.run(session).await,
-            Self::Schema => Ok(answer_in_json(session, crate::config::schema::json_schema())),
-            Self::Completions { .. } | Self::Action { .. } => {
-                Err(Problem::invalid("`action` takes no flags", "give it inputs, as INPUT_* variables").into())
-            }
+            Self::Schema => Ok(answer_in_json(
+                session,
+                crate::config::schema::json_schema(),
+            )),
+            Self::Completions { .. } | Self::Action { .. } => Err(Problem::invalid(
+                "`action` takes no flags",
+                "give it inputs, as INPUT_* variables",
+            )
+            .into()),
         }
     }
 }
@@ -162,13 +170,20 @@ impl Command {
 fn answer_in_json(session: &Session, answer: serde_json::Value) -> Work {
     let answer = session.console.hide_in(answer);
     // Escaped, the runner's older form of command cannot be read into a string.
-    session.console.verbatim(&format!("{answer:#}").replace("##[", "##\\u005b"));
+    session
+        .console
+        .verbatim(&format!("{answer:#}").replace("##[", "##\\u005b"));
     Work::Answered(answer)
 }
 
 const UNFINISHED: &str = "unfinished";
 
-pub async fn run(session: &Session, command: Command, phase: Phase, result_file: Option<&Path>) -> u8 {
+pub async fn run(
+    session: &Session,
+    command: Command,
+    phase: Phase,
+    result_file: Option<&Path>,
+) -> u8 {
     if phase == Phase::Post && matches!(command, Command::Run(_)) {
         return run::clean_up(session).await;
     }
@@ -187,11 +202,17 @@ pub async fn run(session: &Session, command: Command, phase: Phase, result_file:
         Ok(Work::Answered(answer)) => return deliver::answer(session, &answer, result_file, 0),
         Ok(Work::Declined(answer)) => return deliver::answer(session, &answer, result_file, 1),
         Ok(Work::Task(task)) => return run::carry_out(session, *task, result_file).await,
-        Ok(Work::Run { order, .. }) if phase == Phase::Post => (pipeline::resume(session, &order).await, false),
+        Ok(Work::Run { order, .. }) if phase == Phase::Post => {
+            (pipeline::resume(session, &order).await, false)
+        }
         Ok(Work::Run { order, pause_ok }) => {
             drop(session.journal.write(UNFINISHED, "", &true));
             let report = pipeline::run(session, &order).await;
-            drop(session.journal.write(UNFINISHED, "", &session.signals.has_come()));
+            drop(
+                session
+                    .journal
+                    .write(UNFINISHED, "", &session.signals.has_come()),
+            );
             (report, pause_ok)
         }
         Err(Problems(problems)) => (Report::of_problems(problems), false),
@@ -200,5 +221,9 @@ pub async fn run(session: &Session, command: Command, phase: Phase, result_file:
         return 0;
     }
     let outcome = deliver::report(session, report, result_file).await;
-    if pause_ok && outcome == Outcome::Paused { 0 } else { outcome.exit_code() }
+    if pause_ok && outcome == Outcome::Paused {
+        0
+    } else {
+        outcome.exit_code()
+    }
 }

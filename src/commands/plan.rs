@@ -18,15 +18,28 @@ pub struct PrintPlan {
 
 impl PrintPlan {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        let mut project = Project::for_run(session, &self.run, File::Required, Manner::Inspect, self.steps.into())?;
+        let mut project = Project::for_run(
+            session,
+            &self.run,
+            File::Required,
+            Manner::Inspect,
+            self.steps.into(),
+        )?;
         let want = project.want(&self.run.version).await?;
         project.request.version.clone_from(&want.version);
         let plan = project.plan()?;
         project.tell_notices();
         let mut stages: Vec<Value> = Vec::new();
         for stage in &plan.stages {
-            let steps: Vec<&Step> = stage.steps.iter().filter(|step| !step.is_skipped()).collect();
-            let jobs: Vec<Value> = steps.iter().map(|step| json!({"step": step.name(), "environment": step.environment})).collect();
+            let steps: Vec<&Step> = stage
+                .steps
+                .iter()
+                .filter(|step| !step.is_skipped())
+                .collect();
+            let jobs: Vec<Value> = steps
+                .iter()
+                .map(|step| json!({"step": step.name(), "environment": step.environment}))
+                .collect();
             let steps: Vec<Value> = steps.iter().map(|step| describe(step, &want)).collect();
             // GitHub fails a job whose matrix is empty, so a stage with nothing to run leaves only its gate.
             match stages.last_mut() {
@@ -37,7 +50,11 @@ impl PrintPlan {
                 _ => {}
             }
         }
-        let skipped: Vec<&str> = plan.steps().filter(|step| step.is_skipped()).map(Step::name).collect();
+        let skipped: Vec<&str> = plan
+            .steps()
+            .filter(|step| step.is_skipped())
+            .map(Step::name)
+            .collect();
         Ok(answer_in_json(
             session,
             json!({"schema": 1, "service": plan.service, "commit": want.commit(), "stages": stages, "skipped": skipped}),

@@ -32,17 +32,42 @@ impl Restart {
         self.target.workloads.append(&mut self.named);
         let has_group = self.deploy_group.is_some();
         if (self.project.config.is_some() || self.project.soa_dir.is_some()) && !has_group {
-            return Err(Problem::invalid("a pipeline is given, but no step of it", "pass --deploy-group").into());
+            return Err(Problem::invalid(
+                "a pipeline is given, but no step of it",
+                "pass --deploy-group",
+            )
+            .into());
         }
-        let steps = Steps { only: vec![self.deploy_group.unwrap_or_else(|| "restart".to_owned())], from: None };
-        let mut project =
-            Project::open(session, &self.project, if has_group { File::Required } else { File::Unwanted }, Manner::Restart, steps)?;
+        let steps = Steps {
+            only: vec![self.deploy_group.unwrap_or_else(|| "restart".to_owned())],
+            from: None,
+        };
+        let mut project = Project::open(
+            session,
+            &self.project,
+            if has_group {
+                File::Required
+            } else {
+                File::Unwanted
+            },
+            Manner::Restart,
+            steps,
+        )?;
         (project.request.overrides, project.request.target) = (self.settings.0, self.target.into());
         let overrides = &mut project.request.overrides;
         // No version changes, so there is nothing to mark, to look up or to go back to.
-        ["mark", "auto_rollback", "verify_image_exists"].into_iter().for_each(|key| overrides.set(key, "false"));
+        ["mark", "auto_rollback", "verify_image_exists"]
+            .into_iter()
+            .for_each(|key| overrides.set(key, "false"));
         overrides.set_default("wait_for_deployment", "true");
-        let order = project.order(Want::default(), Purpose::Restart, false).await?;
-        Ok(Order { steps_are_named: has_group, dry_run: self.dry_run, ..order }.into())
+        let order = project
+            .order(Want::default(), Purpose::Restart, false)
+            .await?;
+        Ok(Order {
+            steps_are_named: has_group,
+            dry_run: self.dry_run,
+            ..order
+        }
+        .into())
     }
 }

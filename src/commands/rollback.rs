@@ -19,7 +19,14 @@ const MOST_CANDIDATES: usize = 10;
 #[derive(Debug, Args)]
 pub struct Rollback {
     /// The deploy groups, with commas between them
-    #[arg(short = 'l', long, visible_alias = "deploy-groups", alias = "step", value_name = "NAME", conflicts_with = "all_deploy_groups")]
+    #[arg(
+        short = 'l',
+        long,
+        visible_alias = "deploy-groups",
+        alias = "step",
+        value_name = "NAME",
+        conflicts_with = "all_deploy_groups"
+    )]
     deploy_group: Vec<String>,
     /// Every deploy group
     #[arg(short, long)]
@@ -43,9 +50,17 @@ impl Rollback {
         let asked = self.run.version.want(self.run.version.commit()?)?;
         let has_version = self.previous || !asked.is_current();
         if groups.only.is_empty() && has_version && !self.all_deploy_groups {
-            return Err(Problem::invalid("no deploy group is given", "pass --deploy-group, or --all-deploy-groups").into());
+            return Err(Problem::invalid(
+                "no deploy group is given",
+                "pass --deploy-group, or --all-deploy-groups",
+            )
+            .into());
         }
-        let file = if groups.only.is_empty() { File::Required } else { File::Optional };
+        let file = if groups.only.is_empty() {
+            File::Required
+        } else {
+            File::Optional
+        };
         let mut project = Project::for_run(session, &self.run, file, Manner::Rollback, groups)?;
         let is_paasta = project.request.soa.is_some();
         let has_file = project.file.exists();
@@ -65,42 +80,108 @@ impl Rollback {
         let mut plan = project.plan()?;
         // Going back is urgent, and was asked for by a person.
         plan.stages.iter_mut().for_each(|stage| stage.gated = false);
-        let unused: Vec<Problem> = plan.steps().filter_map(|step| project.unused(step)).collect();
-        plan.stages.iter_mut().for_each(|stage| stage.steps.retain(|step| project.unused(step).is_none()));
+        let unused: Vec<Problem> = plan
+            .steps()
+            .filter_map(|step| project.unused(step))
+            .collect();
+        plan.stages
+            .iter_mut()
+            .for_each(|stage| stage.steps.retain(|step| project.unused(step).is_none()));
         if plan.steps().next().is_none() && !unused.is_empty() {
             return Err(Problems(unused));
         }
-        unused.iter().for_each(|problem| session.console.warn(format!("{}, so it is skipped", problem.message)));
-        let remote = if plan.steps().any(|step| step.marks) { Some(project.remote().await?) } else { None };
+        unused.iter().for_each(|problem| {
+            session
+                .console
+                .warn(format!("{}, so it is skipped", problem.message))
+        });
+        let remote = if plan.steps().any(|step| step.marks) {
+            Some(project.remote().await?)
+        } else {
+            None
+        };
         let steps = || plan.steps().filter(|step| !step.is_skipped());
-        let ledgers: Vec<Ledger> =
-            remote.iter().flat_map(|remote| steps().filter(|step| step.marks).map(|step| project.ledger(remote, step))).collect();
+        let ledgers: Vec<Ledger> = remote
+            .iter()
+            .flat_map(|remote| {
+                steps()
+                    .filter(|step| step.marks)
+                    .map(|step| project.ledger(remote, step))
+            })
+            .collect();
         if !has_version {
             return Ok(list_candidates(session, &ledgers).await?);
         } else if let Some(step) = steps().find(|step| self.hold && !step.marks) {
-            return Err(
-                Problem::invalid(format!("step {} makes no marks, so no hold could stop it", step.name()), "leave --hold out").into()
-            );
+            return Err(Problem::invalid(
+                format!(
+                    "step {} makes no marks, so no hold could stop it",
+                    step.name()
+                ),
+                "leave --hold out",
+            )
+            .into());
         } else if let Some(step) = steps().find(|step| self.previous && !step.marks) {
             return Err(Problem::invalid(
-                format!("step {} makes no marks, so it has no previous version", step.name()),
+                format!(
+                    "step {} makes no marks, so it has no previous version",
+                    step.name()
+                ),
                 "pass --commit or --image",
             )
             .into());
         }
 
-        let mut order = Order { force: self.force, holds: self.hold, ..Order::new(plan.clone(), asked.clone(), remote, Purpose::Rollback) };
+        let mut order = Order {
+            force: self.force,
+            holds: self.hold,
+            ..Order::new(plan.clone(), asked.clone(), remote, Purpose::Rollback)
+        };
         // As in PaaSTA, a version will do that was marked for any of the groups.
-        let histories = try_join_all(ledgers.iter().filter(|_| !session.resumes && !is_image_alone).map(with_legacy_marks)).await?;
+        let histories = try_join_all(
+            ledgers
+                .iter()
+                .filter(|_| !session.resumes && !is_image_alone)
+                .map(with_legacy_marks),
+        )
+        .await?;
         for (ledger, history) in ledgers.iter().zip(&histories) {
-            let (group, version) =
-                (&ledger.group.name, self.choose(ledger, [history].into_iter().chain(&histories), asked.version.as_ref()).await?);
-            if is_paasta && history.newest().is_some_and(|newest| newest.version == version) {
-                let message = format!("{version} is already the marked version of {group}, so nothing is rolled back there");
-                order.objections.push(Problem::new(Outcome::Refused, message, format!("choose another from mfd rollback -l {group}")));
+            let (group, version) = (
+                &ledger.group.name,
+                self.choose(
+                    ledger,
+                    [history].into_iter().chain(&histories),
+                    asked.version.as_ref(),
+                )
+                .await?,
+            );
+            if is_paasta
+                && history
+                    .newest()
+                    .is_some_and(|newest| newest.version == version)
+            {
+                let message = format!(
+                    "{version} is already the marked version of {group}, so nothing is rolled back there"
+                );
+                order.objections.push(Problem::new(
+                    Outcome::Refused,
+                    message,
+                    format!("choose another from mfd rollback -l {group}"),
+                ));
             }
-            let image = if asked.image.is_some() { asked.image.clone() } else { ledger.image_of(&version).await? };
-            order.wants.insert(group.clone(), Want { version: Some(version), exact: image.is_some(), image, ..asked.clone() });
+            let image = if asked.image.is_some() {
+                asked.image.clone()
+            } else {
+                ledger.image_of(&version).await?
+            };
+            order.wants.insert(
+                group.clone(),
+                Want {
+                    version: Some(version),
+                    exact: image.is_some(),
+                    image,
+                    ..asked.clone()
+                },
+            );
         }
         Ok(project.admit(order).await?.into())
     }
@@ -119,7 +200,10 @@ impl Rollback {
             if let Some(begun) = history.unfinished_rollback() {
                 return Ok(begun.version.clone());
             }
-            let good = history.last_good(history.newest().map(|newest| &newest.version), Timestamp::now());
+            let good = history.last_good(
+                history.newest().map(|newest| &newest.version),
+                Timestamp::now(),
+            );
             let none = || {
                 Problem::new(
                     Outcome::Refused,
@@ -138,12 +222,21 @@ impl Rollback {
                 format!("choose one from mfd rollback -l {group}, or pass --force"),
             ));
         }
-        let whole =
-            ledger.remote.resolve(&asked.commit).await.map_err(|fault| fault.problem(format!("look for commit {}", asked.commit)))?;
+        let whole = ledger
+            .remote
+            .resolve(&asked.commit)
+            .await
+            .map_err(|fault| fault.problem(format!("look for commit {}", asked.commit)))?;
         let commit = whole.ok_or_else(|| {
-            Problem::invalid(format!("{} has no commit {}", ledger.remote.name(), asked.commit), "check the commit, and --git-url")
+            Problem::invalid(
+                format!("{} has no commit {}", ledger.remote.name(), asked.commit),
+                "check the commit, and --git-url",
+            )
         })?;
-        Ok(Version { commit, ..asked.clone() })
+        Ok(Version {
+            commit,
+            ..asked.clone()
+        })
     }
 }
 
@@ -151,9 +244,16 @@ impl Rollback {
 async fn with_legacy_marks(ledger: &Ledger) -> Result<History, Problem> {
     let mut history = ledger.tags().await?;
     if ledger.group.prefix == Group::PAASTA_PREFIX && !history.marks.is_empty() {
-        history
-            .marks
-            .extend(ledger.for_group(Group { prefix: Group::PAASTA_PREFIX.repeat(2), ..ledger.group.clone() }).tags().await?.marks);
+        history.marks.extend(
+            ledger
+                .for_group(Group {
+                    prefix: Group::PAASTA_PREFIX.repeat(2),
+                    ..ledger.group.clone()
+                })
+                .tags()
+                .await?
+                .marks,
+        );
     }
     Ok(history)
 }
@@ -162,14 +262,31 @@ async fn with_legacy_marks(ledger: &Ledger) -> Result<History, Problem> {
 fn marked_as<'a>(history: &'a History, asked: &Version) -> Option<&'a Version> {
     let fits = |version: &&Version| {
         version.commit.agrees_with(&asked.commit)
-            && [(&asked.image_version, &version.image_version), (&asked.digest, &version.digest)]
-                .iter()
-                .all(|(asked, marked)| asked.is_none() || asked == marked)
+            && [
+                (&asked.image_version, &version.image_version),
+                (&asked.digest, &version.digest),
+            ]
+            .iter()
+            .all(|(asked, marked)| asked.is_none() || asked == marked)
     };
-    let fitting: Vec<&Version> = history.marks.iter().map(|mark| &mark.version).filter(fits).collect();
-    let is_current = |version: &Version| history.newest().is_some_and(|newest| newest.version == *version);
-    let is_ambiguous = fitting.iter().any(|version| version.commit != fitting[0].commit);
-    fitting.into_iter().min_by_key(|version| (history.is_rolled_back(version), is_current(version))).filter(|_| !is_ambiguous)
+    let fitting: Vec<&Version> = history
+        .marks
+        .iter()
+        .map(|mark| &mark.version)
+        .filter(fits)
+        .collect();
+    let is_current = |version: &Version| {
+        history
+            .newest()
+            .is_some_and(|newest| newest.version == *version)
+    };
+    let is_ambiguous = fitting
+        .iter()
+        .any(|version| version.commit != fitting[0].commit);
+    fitting
+        .into_iter()
+        .min_by_key(|version| (history.is_rolled_back(version), is_current(version)))
+        .filter(|_| !is_ambiguous)
 }
 
 async fn list_candidates(session: &Session, ledgers: &[Ledger]) -> Result<Work, Problem> {
@@ -186,6 +303,8 @@ async fn list_candidates(session: &Session, ledgers: &[Ledger]) -> Result<Work, 
         candidates.extend(rows.into_iter().take(MOST_CANDIDATES));
     }
     session.console.data(history::table(&candidates));
-    session.console.say("\nNothing was changed. To roll back, pass --commit SHA or --previous.");
+    session
+        .console
+        .say("\nNothing was changed. To roll back, pass --commit SHA or --previous.");
     Ok(Work::Declined(json!({"schema": 1, "marks": candidates})))
 }

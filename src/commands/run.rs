@@ -34,7 +34,12 @@ pub struct RunTask {
     #[arg(long, value_name = "NAME")]
     container: Option<String>,
     /// The command as a script, for the image's sh -e
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "argv")]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        allow_hyphen_values = true,
+        conflicts_with = "argv"
+    )]
     script: Option<String>,
     /// One word of the command; repeat it for each
     #[arg(long, value_name = "WORD", allow_hyphen_values = true)]
@@ -71,14 +76,29 @@ pub struct RunTask {
 impl RunTask {
     pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
         let wish = self.wish()?;
-        let origin = self.origin.as_ref().or(self.template.as_ref()).map(|text| parse_origin(text)).transpose()?;
+        let origin = self
+            .origin
+            .as_ref()
+            .or(self.template.as_ref())
+            .map(|text| parse_origin(text))
+            .transpose()?;
         if origin.is_none() && wish.image.is_none() {
-            let help = "name a template, such as deployment/web or podtemplate/build, or pass --image";
+            let help =
+                "name a template, such as deployment/web or podtemplate/build, or pass --image";
             return Err(Problem::invalid("there is nothing to run", help).into());
         } else if session.journal.is_kept && self.stdin.as_deref() == Some(Path::new("-")) {
-            return Err(Problem::invalid("an action has no standard input", "give `stdin` a file in the workspace").into());
+            return Err(Problem::invalid(
+                "an action has no standard input",
+                "give `stdin` a file in the workspace",
+            )
+            .into());
         }
-        let fail_after = self.fail_after.as_deref().map_or(Ok(Criteria::default().fail_after), |text| duration("fail-after", text))?;
+        let fail_after = self
+            .fail_after
+            .as_deref()
+            .map_or(Ok(Criteria::default().fail_after), |text| {
+                duration("fail-after", text)
+            })?;
         self.namespace.as_deref().map_or(Ok(()), check_namespace)?;
         let input = match &self.stdin {
             Some(path) => Some(Input::open(path).await?),
@@ -86,39 +106,70 @@ impl RunTask {
         };
 
         let cluster = session.clusters.get(self.context.as_deref()).await?;
-        let namespace = self.namespace.unwrap_or_else(|| cluster.default_namespace.clone());
+        let namespace = self
+            .namespace
+            .unwrap_or_else(|| cluster.default_namespace.clone());
         let object = match &origin {
             Some(origin) => Some(fetch(&cluster, &namespace, origin).await?),
             None => None,
         };
         let pod = wish.pod(origin.as_ref().zip(object.as_ref()), &random_token()[..10])?;
-        let place = Place { cluster, namespace, name: pod.name.clone() };
+        let place = Place {
+            cluster,
+            namespace,
+            name: pod.name.clone(),
+        };
         place.check_access(wish.has_input).await?;
         let pod_logs = self.pod_logs.unwrap_or(session.console.in_workflow());
-        Ok(Work::Task(Box::new(Task { place, pod, input, timeout: wish.timeout, fail_after, pod_logs })))
+        Ok(Work::Task(Box::new(Task {
+            place,
+            pod,
+            input,
+            timeout: wish.timeout,
+            fail_after,
+            pod_logs,
+        })))
     }
 
     fn wish(&self) -> Result<Wish, Problem> {
         let timeout = duration("timeout", &self.timeout)?;
         if timeout.is_zero() {
-            return Err(Problem::invalid("a task needs a timeout above 0", "give --timeout up to 30d"));
+            return Err(Problem::invalid(
+                "a task needs a timeout above 0",
+                "give --timeout up to 30d",
+            ));
         }
         let command = match &self.script {
             Some(script) => ["sh", "-e", "-c", "--", script].map(str::to_owned).to_vec(),
             None => [&self.words[..], &self.argv].concat(),
         };
         let label = |text: &String| {
-            let (key, value) =
-                text.split_once('=').ok_or_else(|| Problem::invalid(format!("`{text}` is not a label"), "write KEY=VALUE"))?;
+            let (key, value) = text.split_once('=').ok_or_else(|| {
+                Problem::invalid(format!("`{text}` is not a label"), "write KEY=VALUE")
+            })?;
             Ok((key.to_owned(), value.to_owned()))
         };
         Ok(Wish {
-            image: VersionFlags { image: self.image.clone(), ..VersionFlags::default() }.want(None)?.image,
+            image: VersionFlags {
+                image: self.image.clone(),
+                ..VersionFlags::default()
+            }
+            .want(None)?
+            .image,
             container: self.container.clone(),
             command,
             keeps_entrypoint: self.keep_entrypoint,
-            env: self.env.iter().enumerate().map(|(index, text)| variable(index + 1, text)).collect::<Result<_, _>>()?,
-            labels: self.label.iter().map(label).collect::<Result<_, Problem>>()?,
+            env: self
+                .env
+                .iter()
+                .enumerate()
+                .map(|(index, text)| variable(index + 1, text))
+                .collect::<Result<_, _>>()?,
+            labels: self
+                .label
+                .iter()
+                .map(label)
+                .collect::<Result<_, Problem>>()?,
             has_input: self.stdin.is_some(),
             timeout,
         })
@@ -127,14 +178,20 @@ impl RunTask {
 
 fn duration(flag: &str, text: &str) -> Result<Duration, Problem> {
     let help = "write seconds, or 90s, 10m, 1h30m, up to 30d";
-    parse_duration(text).ok_or_else(|| Problem::invalid(format!("--{flag}: `{text}` is not a duration"), help))
+    parse_duration(text)
+        .ok_or_else(|| Problem::invalid(format!("--{flag}: `{text}` is not a duration"), help))
 }
 
 /// A faulty entry is named by its number, since its text may be a line of a secret.
 fn variable(number: usize, text: &str) -> Result<(String, String), Problem> {
-    let (name, value) =
-        text.split_once('=').map_or_else(|| (text, std::env::var(text).ok()), |(name, value)| (name, Some(value.to_owned())));
-    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+    let (name, value) = text.split_once('=').map_or_else(
+        || (text, std::env::var(text).ok()),
+        |(name, value)| (name, Some(value.to_owned())),
+    );
+    let is_name = !name.is_empty()
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     value.filter(|_| is_name).map(|value| (name.to_owned(), value)).ok_or_else(|| {
         let help = "write NAME=VALUE, or the NAME of a variable that mfd has; a value of several lines needs that second form";
         Problem::invalid(format!("entry {number} of --env is neither NAME=VALUE nor a variable that is set"), help)
@@ -144,7 +201,10 @@ fn variable(number: usize, text: &str) -> Result<(String, String), Problem> {
 fn parse_origin(text: &str) -> Result<WorkloadRef, Problem> {
     WorkloadRef::parse(text).map_err(|problem| match text.contains('/') {
         true => problem,
-        false => Problem { help: format!("{}; a command goes after --", problem.help), ..problem },
+        false => Problem {
+            help: format!("{}; a command goes after --", problem.help),
+            ..problem
+        },
     })
 }
 
@@ -153,22 +213,38 @@ async fn fetch(cluster: &Cluster, namespace: &str, origin: &WorkloadRef) -> Resu
         "podtemplate" | "podtemplates" => Resource::new(Kind::Custom, "", "v1", "podtemplate"),
         kind => cluster.resolve(kind, PATIENCE).await?,
     };
-    cluster.json(&Call::get(&format!("{}/{}", resource.path(namespace), origin.name)), PATIENCE).await.map_err(|error| {
-        match error.is(404) {
-            true => Problem::invalid(format!("there is no {origin} in {}/{namespace}", cluster.context), "check its name, and --namespace"),
+    cluster
+        .json(
+            &Call::get(&format!("{}/{}", resource.path(namespace), origin.name)),
+            PATIENCE,
+        )
+        .await
+        .map_err(|error| match error.is(404) {
+            true => Problem::invalid(
+                format!("there is no {origin} in {}/{namespace}", cluster.context),
+                "check its name, and --namespace",
+            ),
             false => error.problem(cluster, format!("read {origin}")),
-        }
-    })
+        })
 }
 
 /// Returns the container's exit code, unless that would hide a failure.
 pub async fn carry_out(session: &Session, task: Task, result_file: Option<&Path>) -> u8 {
-    let report = Report { steps: vec![task.run(session).await], ..Report::default() };
-    let own = report.task_exit_code().and_then(|code| u8::try_from(code).ok()).filter(|code| *code != 0);
+    let report = Report {
+        steps: vec![task.run(session).await],
+        ..Report::default()
+    };
+    let own = report
+        .task_exit_code()
+        .and_then(|code| u8::try_from(code).ok())
+        .filter(|code| *code != 0);
     let outcome = deliver::report(session, report, result_file).await;
     own.unwrap_or(outcome.exit_code())
 }
 
 pub async fn clean_up(session: &Session) -> u8 {
-    task::clean_up(session).await.map_or_else(|problem| deliver::deliver_problem(&session.console, problem), |()| 0)
+    task::clean_up(session).await.map_or_else(
+        |problem| deliver::deliver_problem(&session.console, problem),
+        |()| 0,
+    )
 }

@@ -44,23 +44,50 @@ struct GroupStatus {
 
 impl Status {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        let project = Project::open(session, &self.project, File::Required, Manner::Inspect, Steps::named(&self.deploy_group))?;
+        let project = Project::open(
+            session,
+            &self.project,
+            File::Required,
+            Manner::Inspect,
+            Steps::named(&self.deploy_group),
+        )?;
         let order = project.order(Want::default(), Purpose::Wait, false).await?;
-        let groups = join_all(order.plan.steps().filter(|step| !step.is_skipped()).map(|step| status_of(session, &order, step))).await;
+        let groups = join_all(
+            order
+                .plan
+                .steps()
+                .filter(|step| !step.is_skipped())
+                .map(|step| status_of(session, &order, step)),
+        )
+        .await;
         let groups = groups.into_iter().collect::<Result<Vec<_>, _>>()?;
         let answer = json!({"schema": 1, "service": order.plan.service, "steps": groups});
         if self.json {
             return Ok(answer_in_json(session, answer));
         }
         let rows = groups.iter().map(|group| {
-            let marked = group.marked.as_ref().map(|row| format!("{} ({})", row.version, row.standing.describe()));
-            let hold = group
-                .on_hold
-                .then(|| format!(", on hold{}", group.hold.as_ref().map(|hold| format!(": {}", hold.reason)).unwrap_or_default()));
+            let marked = group
+                .marked
+                .as_ref()
+                .map(|row| format!("{} ({})", row.version, row.standing.describe()));
+            let hold = group.on_hold.then(|| {
+                format!(
+                    ", on hold{}",
+                    group
+                        .hold
+                        .as_ref()
+                        .map(|hold| format!(": {}", hold.reason))
+                        .unwrap_or_default()
+                )
+            });
             let state = format!(
                 "{}{}{}",
                 group.state,
-                group.error.as_ref().map(|error| format!(" ({error})")).unwrap_or_default(),
+                group
+                    .error
+                    .as_ref()
+                    .map(|error| format!(" ({error})"))
+                    .unwrap_or_default(),
                 hold.unwrap_or_default()
             );
             vec![
@@ -70,8 +97,12 @@ impl Status {
                 state,
             ]
         });
-        let header = ["STEP", "MARKED", "RUNNING", "STATE"].map(str::to_owned).to_vec();
-        session.console.data(text::table(&[header].into_iter().chain(rows).collect::<Vec<_>>()).join("\n"));
+        let header = ["STEP", "MARKED", "RUNNING", "STATE"]
+            .map(str::to_owned)
+            .to_vec();
+        session
+            .console
+            .data(text::table(&[header].into_iter().chain(rows).collect::<Vec<_>>()).join("\n"));
         Ok(Work::Answered(answer))
     }
 }
@@ -90,12 +121,28 @@ async fn status_of(session: &Session, order: &Order, step: &Step) -> Result<Grou
     if let Some(ledger) = order.ledger(session, step) {
         let mut history = ledger.history().await?;
         ledger.read_claims(&mut history, 1, true).await?;
-        (status.marked, status.on_hold) = (history.newest().map(|newest| Row::new(&ledger, &history, newest)), history.on_hold);
-        status.hold = if history.on_hold { ledger.hold().await? } else { None };
+        (status.marked, status.on_hold) = (
+            history
+                .newest()
+                .map(|newest| Row::new(&ledger, &history, newest)),
+            history.on_hold,
+        );
+        status.hold = if history.on_hold {
+            ledger.hold().await?
+        } else {
+            None
+        };
     }
-    let marked = Want { version: status.marked.as_ref().map(|row| row.version.clone()), ..Want::default() };
+    let marked = Want {
+        version: status.marked.as_ref().map(|row| row.version.clone()),
+        ..Want::default()
+    };
     let want = step.want(&marked).unwrap_or(marked);
-    let looked_at = Step { waits: true, apply: Apply::None, ..step.clone() };
+    let looked_at = Step {
+        waits: true,
+        apply: Apply::None,
+        ..step.clone()
+    };
     let look = async {
         let job = Job::new(session, order, &looked_at, want.clone()).await?;
         guard::look(&job, &apply::recorded(&job).await?).await
@@ -104,14 +151,26 @@ async fn status_of(session: &Session, order: &Order, step: &Step) -> Result<Grou
         Err(problem) => status.error = Some(problem.message),
         Ok(targets) => {
             let workloads = || targets.iter().flat_map(|target| &target.workloads);
-            let carried: Vec<bool> = workloads().filter_map(|workload| runs(workload.template.as_ref()?, &want)).collect();
+            let carried: Vec<bool> = workloads()
+                .filter_map(|workload| runs(workload.template.as_ref()?, &want))
+                .collect();
             let is_release = step.apply.is_release();
             status.state = match () {
                 () if targets.is_empty() => "no-targets",
                 () if want.version.is_none() => "unmarked",
-                () if !is_release && (carried.is_empty() || carried.contains(&false)) => "out-of-sync",
-                () if is_release && workloads().any(|workload| workload.cause == Some(Cause::NeverArrived)) => "out-of-sync",
-                () if workloads().all(|workload| workload.verdict == Verdict::Ready || workload.settling) => "in-sync",
+                () if !is_release && (carried.is_empty() || carried.contains(&false)) => {
+                    "out-of-sync"
+                }
+                () if is_release
+                    && workloads().any(|workload| workload.cause == Some(Cause::NeverArrived)) =>
+                {
+                    "out-of-sync"
+                }
+                () if workloads()
+                    .all(|workload| workload.verdict == Verdict::Ready || workload.settling) =>
+                {
+                    "in-sync"
+                }
                 () => "not-ready",
             };
             status.running = progress::live(&targets);

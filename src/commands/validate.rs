@@ -16,29 +16,59 @@ pub struct Validate {
 
 impl Validate {
     pub fn run(self, session: &Session) -> Result<Work, Problems> {
-        let mut project = Project::open(session, &self.project, File::Required, Manner::Pipeline, Steps::default())?;
+        let mut project = Project::open(
+            session,
+            &self.project,
+            File::Required,
+            Manner::Pipeline,
+            Steps::default(),
+        )?;
         // PaaSTA's files have no targets: those come from soa-configs.
         if !project.file.has_own_keys() && project.request.soa.is_none() {
             project.request.manner = Manner::Inspect;
         }
         let stand_in = Version::stand_in();
-        let version = Some(Version { digest: stand_in.digest.clone().filter(|_| project.file.uses("digest")), ..stand_in });
-        (project.request.variables, project.request.version) = (project.request.variables.lenient(), version.clone());
+        let version = Some(Version {
+            digest: stand_in
+                .digest
+                .clone()
+                .filter(|_| project.file.uses("digest")),
+            ..stand_in
+        });
+        (project.request.variables, project.request.version) =
+            (project.request.variables.lenient(), version.clone());
         let plan = project.plan()?;
         for step in plan.steps().filter(|step| !step.is_skipped()) {
             if step.image.is_some() {
-                step.want(&Want { version: version.clone(), ..Want::default() })?;
+                step.want(&Want {
+                    version: version.clone(),
+                    ..Want::default()
+                })?;
             }
             if step.waits && step.targets.is_empty() {
                 session.console.warn_at(
                     step.place.as_ref(),
-                    format!("step {} has no targets, so it can wait only with --soa-dir or --workloads", step.name()),
+                    format!(
+                        "step {} has no targets, so it can wait only with --soa-dir or --workloads",
+                        step.name()
+                    ),
                 );
             }
         }
-        if let Some(soa) = project.request.soa.as_ref().filter(|_| project.file.exists()) {
-            for group in soa.groups().into_iter().filter(|group| plan.steps().all(|step| step.name() != *group)) {
-                session.console.warn(format!("instances use the deploy group {group}, which the pipeline never marks"));
+        if let Some(soa) = project
+            .request
+            .soa
+            .as_ref()
+            .filter(|_| project.file.exists())
+        {
+            for group in soa
+                .groups()
+                .into_iter()
+                .filter(|group| plan.steps().all(|step| step.name() != *group))
+            {
+                session.console.warn(format!(
+                    "instances use the deploy group {group}, which the pipeline never marks"
+                ));
             }
         }
         project.tell_notices();
@@ -47,6 +77,8 @@ impl Validate {
             count(plan.steps().count(), "step"),
             count(plan.stages.len(), "stage")
         ));
-        Ok(Work::Answered(json!({"schema": 1, "valid": true, "warnings": session.console.warnings()})))
+        Ok(Work::Answered(
+            json!({"schema": 1, "valid": true, "warnings": session.console.warnings()}),
+        ))
     }
 }

@@ -30,21 +30,48 @@ impl Wait {
         self.run.target.workloads.append(&mut self.named);
         let has_group = self.deploy_group.is_some();
         if (self.run.project.config.is_some() || self.run.project.soa_dir.is_some()) && !has_group {
-            return Err(Problem::invalid("a pipeline is given, but no step of it", "pass --deploy-group").into());
+            return Err(Problem::invalid(
+                "a pipeline is given, but no step of it",
+                "pass --deploy-group",
+            )
+            .into());
         }
-        let steps = Steps { only: vec![self.deploy_group.clone().unwrap_or_else(|| "wait".to_owned())], from: None };
-        let mut project =
-            Project::for_run(session, &self.run, if has_group { File::Optional } else { File::Unwanted }, Manner::Wait, steps)?;
-        for (key, value) in
-            [("apply", "none"), ("wait_for_deployment", "true"), ("auto_rollback", "false"), ("verify_image_exists", "false")]
-        {
+        let steps = Steps {
+            only: vec![
+                self.deploy_group
+                    .clone()
+                    .unwrap_or_else(|| "wait".to_owned()),
+            ],
+            from: None,
+        };
+        let mut project = Project::for_run(
+            session,
+            &self.run,
+            if has_group {
+                File::Optional
+            } else {
+                File::Unwanted
+            },
+            Manner::Wait,
+            steps,
+        )?;
+        for (key, value) in [
+            ("apply", "none"),
+            ("wait_for_deployment", "true"),
+            ("auto_rollback", "false"),
+            ("verify_image_exists", "false"),
+        ] {
             project.request.overrides.set(key, value);
         }
         if !has_group || self.current {
             project.request.overrides.set("mark", "false");
         }
         let want = self.want(session, &project).await?;
-        Ok(Order { steps_are_named: has_group, ..project.order(want, Purpose::Wait, false).await? }.into())
+        Ok(Order {
+            steps_are_named: has_group,
+            ..project.order(want, Purpose::Wait, false).await?
+        }
+        .into())
     }
 
     async fn want(&self, session: &Session, project: &Project<'_>) -> Result<Want, Problem> {
@@ -54,14 +81,26 @@ impl Wait {
         } else if flags.commit.is_some() || flags.image.is_some() {
             return flags.want(flags.commit()?);
         } else if session.runner.commit.is_some() {
-            return Ok(Want { alias: session.runner.merge_commit.clone(), ..flags.want(session.runner.commit.clone())? });
+            return Ok(Want {
+                alias: session.runner.merge_commit.clone(),
+                ..flags.want(session.runner.commit.clone())?
+            });
         }
         if let Some(step) = project.plan()?.steps().find(|step| step.marks) {
-            let history = project.ledger(&project.remote().await?, step).tags().await?;
-            let newest = history
-                .newest()
-                .ok_or_else(|| Problem::invalid(format!("nothing is marked for {}", step.name()), "pass --commit or --current"))?;
-            return Ok(Want { version: Some(newest.version.clone()), ..Want::default() });
+            let history = project
+                .ledger(&project.remote().await?, step)
+                .tags()
+                .await?;
+            let newest = history.newest().ok_or_else(|| {
+                Problem::invalid(
+                    format!("nothing is marked for {}", step.name()),
+                    "pass --commit or --current",
+                )
+            })?;
+            return Ok(Want {
+                version: Some(newest.version.clone()),
+                ..Want::default()
+            });
         }
         if !std::io::stdout().is_terminal() {
             session

@@ -28,13 +28,19 @@ impl Checked {
                 _ if self.errors.len() >= MOST_ERRORS => return,
                 Some(key) if entry.name != key.name && node.get(key.name).is_some() => {
                     self.errors.push(entry.problem(
-                        format!("`{}` is another name for `{}`, and both are given", entry.name, key.name),
+                        format!(
+                            "`{}` is another name for `{}`, and both are given",
+                            entry.name, key.name
+                        ),
                         "keep one of the two",
                     ));
                 }
                 Some(key) => self.value(entry, key.kind),
                 None if entry.holds_anchors() => {}
-                None => self.errors.push(unknown_key(entry, keys().filter(|key| !matches!(key.kind, Type::Inert)))),
+                None => self.errors.push(unknown_key(
+                    entry,
+                    keys().filter(|key| !matches!(key.kind, Type::Inert)),
+                )),
             }
         }
     }
@@ -55,16 +61,39 @@ impl Checked {
             Type::Texts => node.items().iter().find_map(|item| item.text().err()),
             Type::Choice(choices) => match node.text() {
                 Ok(text) if choices.contains(&text) => None,
-                text => Some(node.is_not(&choices.join(" or "), did_you_mean(text.unwrap_or_default(), choices.iter().copied()))),
+                text => Some(node.is_not(
+                    &choices.join(" or "),
+                    did_you_mean(text.unwrap_or_default(), choices.iter().copied()),
+                )),
             },
             Type::Mapping(keys) => return self.mapping(node, &[keys]),
-            Type::Mappings(keys) => return node.items().iter().for_each(|item| self.mapping(item, &[keys])),
-            Type::Named(kind) => node.entries().map(|entries| entries.iter().for_each(|entry| self.value(entry, *kind))).err(),
-            Type::PerProcess(kind) => return self.value(node, if node.entries().is_ok() { Type::Named(kind) } else { *kind }),
+            Type::Mappings(keys) => {
+                return node
+                    .items()
+                    .iter()
+                    .for_each(|item| self.mapping(item, &[keys]));
+            }
+            Type::Named(kind) => node
+                .entries()
+                .map(|entries| entries.iter().for_each(|entry| self.value(entry, *kind)))
+                .err(),
+            Type::PerProcess(kind) => {
+                return self.value(
+                    node,
+                    if node.entries().is_ok() {
+                        Type::Named(kind)
+                    } else {
+                        *kind
+                    },
+                );
+            }
             Type::Defaults => return self.mapping(node, &[keys::STEP]),
             Type::Steps => return node.items().iter().for_each(|entry| self.entry(entry)),
             Type::Inert => {
-                return self.notices.push(node.problem(format!("mfd does not act on PaaSTA's key `{}`", node.name), "it can stay"));
+                return self.notices.push(node.problem(
+                    format!("mfd does not act on PaaSTA's key `{}`", node.name),
+                    "it can stay",
+                ));
             }
         };
         self.errors.extend(fault);
@@ -74,18 +103,32 @@ impl Checked {
         if self.errors.len() >= MOST_ERRORS {
             return;
         } else if let Value::Text(name) = &entry.value {
-            let entry = Node { name: "this entry".to_owned(), ..entry.clone() };
-            return self.errors.push(entry.is_not("a step", format!("write `- step: {}`", clip(name, 80))));
+            let entry = Node {
+                name: "this entry".to_owned(),
+                ..entry.clone()
+            };
+            return self
+                .errors
+                .push(entry.is_not("a step", format!("write `- step: {}`", clip(name, 80))));
         }
         let errors = self.errors.len();
         self.mapping(entry, &[keys::ENTRY, keys::STEP]);
         let block = entry.get("parallel").map(Node::items).unwrap_or_default();
         if let Some(nested) = block.iter().find_map(|step| step.get("parallel")) {
-            self.errors.push(nested.problem("a parallel block holds another", "list all of its steps in the outer block"));
+            self.errors.push(nested.problem(
+                "a parallel block holds another",
+                "list all of its steps in the outer block",
+            ));
         } else if block.is_empty() && entry.get("step").is_none() && errors == self.errors.len() {
             self.errors.push(match entry.entry("step") {
-                Some(name) => name.is_not("a name", "give one, and put quotes around \"null\", which YAML reads as no value"),
-                None => entry.problem("this entry has no `step` and no `parallel` steps", "add `step: NAME`"),
+                Some(name) => name.is_not(
+                    "a name",
+                    "give one, and put quotes around \"null\", which YAML reads as no value",
+                ),
+                None => entry.problem(
+                    "this entry has no `step` and no `parallel` steps",
+                    "add `step: NAME`",
+                ),
             });
         }
     }

@@ -6,7 +6,9 @@ use super::soa::Soa;
 use super::step::Draft;
 use super::targets::Scope;
 use super::yaml::{self, Node};
-use super::{Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets};
+use super::{
+    Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets,
+};
 use crate::mark::{Group, is_ref_name};
 use crate::model::{Problem, Version, did_you_mean};
 
@@ -74,7 +76,14 @@ impl DeployFile {
         let root = yaml::parse(file, bytes).map_err(|problem| vec![problem])?;
         let mut checked = Checked::default();
         checked.mapping(&root, &[keys::TOP]);
-        if checked.errors.is_empty() { Ok(Self { root, notices: checked.notices }) } else { Err(checked.errors) }
+        if checked.errors.is_empty() {
+            Ok(Self {
+                root,
+                notices: checked.notices,
+            })
+        } else {
+            Err(checked.errors)
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -83,19 +92,32 @@ impl DeployFile {
 
     /// Whether it has any key that only mfd reads.
     pub fn has_own_keys(&self) -> bool {
-        self.root.any(&|node| ["service", "image", "defaults", "targets"].contains(&node.name.as_str()))
+        self.root
+            .any(&|node| ["service", "image", "defaults", "targets"].contains(&node.name.as_str()))
     }
 
     pub fn uses(&self, variable: &str) -> bool {
-        self.root.any(&|node| node.text().is_ok_and(|text| Variables::names_in(text).any(|name| name == variable)))
+        self.root.any(&|node| {
+            node.text()
+                .is_ok_and(|text| Variables::names_in(text).any(|name| name == variable))
+        })
     }
 
     pub fn plan(&self, request: &Request) -> Result<Plan, Problem> {
         request.overrides.check()?;
         // PaaSTA's commands for one group need no pipeline.
-        let needs_steps = self.exists() && (request.soa.is_none() || request.manner == Manner::Pipeline);
-        if needs_steps && self.root.get("pipeline").is_none_or(|pipeline| pipeline.items().is_empty()) {
-            return Err(self.root.problem("the file has no steps", "add `pipeline:` with at least one `- step: NAME`"));
+        let needs_steps =
+            self.exists() && (request.soa.is_none() || request.manner == Manner::Pipeline);
+        if needs_steps
+            && self
+                .root
+                .get("pipeline")
+                .is_none_or(|pipeline| pipeline.items().is_empty())
+        {
+            return Err(self.root.problem(
+                "the file has no steps",
+                "add `pipeline:` with at least one `- step: NAME`",
+            ));
         }
         let (variables, service, prefix) = self.naming(request)?;
         let mut stages = BTreeMap::<usize, Stage>::new();
@@ -115,12 +137,29 @@ impl DeployFile {
             let gated = settings.is_on("trigger_next_step_manually", false)?;
             if is_selected {
                 let step = self.step(&listed, settings, &prefix, &variables, request)?;
-                stages.entry(listed.stage).or_insert(Stage { steps: Vec::new(), gated: false }).steps.push(step);
+                stages
+                    .entry(listed.stage)
+                    .or_insert(Stage {
+                        steps: Vec::new(),
+                        gated: false,
+                    })
+                    .steps
+                    .push(step);
             }
             // Leaving a gated step out does not open its gate for the steps on either side of it.
-            stages.entry(listed.stage).or_insert(Stage { steps: Vec::new(), gated: false }).gated |= gated;
+            stages
+                .entry(listed.stage)
+                .or_insert(Stage {
+                    steps: Vec::new(),
+                    gated: false,
+                })
+                .gated |= gated;
         }
-        let production = self.root.get("production_deploy_group").map(|node| variables.render(node)).transpose()?;
+        let production = self
+            .root
+            .get("production_deploy_group")
+            .map(|node| variables.render(node))
+            .transpose()?;
         let push_groups = self
             .root
             .get("allowed_push_groups")
@@ -139,16 +178,37 @@ impl DeployFile {
     fn check_weight(&self, listed: &[Listed<'_>]) -> Result<(), Problem> {
         let (shared, mut total) = (limits::weight(&self.root), 0);
         for step in listed {
-            total += shared + step.layers.iter().copied().map(limits::weight).sum::<usize>();
-            step.layers.first().unwrap_or(&&self.root).within(limits::PIPELINE_BYTES, total)?;
+            total += shared
+                + step
+                    .layers
+                    .iter()
+                    .copied()
+                    .map(limits::weight)
+                    .sum::<usize>();
+            step.layers
+                .first()
+                .unwrap_or(&&self.root)
+                .within(limits::PIPELINE_BYTES, total)?;
         }
         Ok(())
     }
 
     /// The variables, the service and the tag prefix.
-    pub fn naming(&self, request: &Request) -> Result<(Variables, Option<String>, String), Problem> {
-        let mut variables = request.version.as_ref().map_or(request.variables.clone(), |version| request.variables.with_version(version));
-        let named = self.root.get("service").map(|node| variables.render(node)).transpose()?;
+    pub fn naming(
+        &self,
+        request: &Request,
+    ) -> Result<(Variables, Option<String>, String), Problem> {
+        let mut variables = request
+            .version
+            .as_ref()
+            .map_or(request.variables.clone(), |version| {
+                request.variables.with_version(version)
+            });
+        let named = self
+            .root
+            .get("service")
+            .map(|node| variables.render(node))
+            .transpose()?;
         let service = request.service.clone().or(named.clone());
         if let Some(service) = &service {
             self.root
@@ -158,14 +218,22 @@ impl DeployFile {
                 .within(limits::SERVICE_NAME, service.len())?;
             variables.set("service", service);
         }
-        let prefix = match (&request.tag_prefix, self.root.get("tag_prefix"), service.as_ref().filter(|_| named.is_some())) {
+        let prefix = match (
+            &request.tag_prefix,
+            self.root.get("tag_prefix"),
+            service.as_ref().filter(|_| named.is_some()),
+        ) {
             (Some(prefix), ..) => variables.fill(prefix)?,
             (None, Some(node), _) => variables.render(node)?,
             (None, None, Some(service)) => format!("deploy/{service}/"),
             (None, None, None) => Group::PAASTA_PREFIX.to_owned(),
         };
         if !is_ref_name(&format!("refs/tags/{prefix}x")) {
-            let source = self.root.get("tag_prefix").or(self.root.get("service")).unwrap_or(&self.root);
+            let source = self
+                .root
+                .get("tag_prefix")
+                .or(self.root.get("service"))
+                .unwrap_or(&self.root);
             return Err(source.problem(
                 format!("a tag's name cannot start with `{prefix}`"),
                 "use letters, digits and . _ - / in `service` and `tag_prefix`",
@@ -180,49 +248,118 @@ impl DeployFile {
             return Ok(wanted
                 .only
                 .iter()
-                .map(|name| Listed { name: name.clone(), stage: 0, block_name: None, layers: Vec::new() })
+                .map(|name| Listed {
+                    name: name.clone(),
+                    stage: 0,
+                    block_name: None,
+                    layers: Vec::new(),
+                })
                 .collect());
         }
         let mut listed: Vec<Listed<'_>> = Vec::new();
         let (mut unnamed, mut count) = (None, 0);
-        for (stage, entry) in self.root.get("pipeline").map(Node::items).unwrap_or_default().iter().enumerate() {
-            let block = entry.get("parallel").map(Node::items).filter(|steps| !steps.is_empty());
+        for (stage, entry) in self
+            .root
+            .get("pipeline")
+            .map(Node::items)
+            .unwrap_or_default()
+            .iter()
+            .enumerate()
+        {
+            let block = entry
+                .get("parallel")
+                .map(Node::items)
+                .filter(|steps| !steps.is_empty());
             let block_name = block.and(entry.get("step")).map(Node::text).transpose()?;
             for step in block.unwrap_or(std::slice::from_ref(entry)) {
-                let Some(node) = step.get("step") else { continue };
+                let Some(node) = step.get("step") else {
+                    continue;
+                };
                 count += 1;
                 node.within(limits::STEPS, count)?;
-                let Ok(name) = variables.render(node).map_err(|problem| unnamed.get_or_insert(problem)) else { continue };
-                if listed.iter().any(|earlier| earlier.name == name) && !super::step::is_build_step(&name) {
-                    return Err(node.problem(format!("step {name} is listed twice"), "give each step a name of its own"));
+                let Ok(name) = variables
+                    .render(node)
+                    .map_err(|problem| unnamed.get_or_insert(problem))
+                else {
+                    continue;
+                };
+                if listed.iter().any(|earlier| earlier.name == name)
+                    && !super::step::is_build_step(&name)
+                {
+                    return Err(node.problem(
+                        format!("step {name} is listed twice"),
+                        "give each step a name of its own",
+                    ));
                 }
-                listed.push(Listed { name, stage, block_name, layers: [step].into_iter().chain(block.map(|_| entry)).collect() });
+                listed.push(Listed {
+                    name,
+                    stage,
+                    block_name,
+                    layers: [step].into_iter().chain(block.map(|_| entry)).collect(),
+                });
             }
         }
-        let all_found = !wanted.only.is_empty() && wanted.only.iter().all(|name| listed.iter().any(|step| step.is_called(name)));
+        let all_found = !wanted.only.is_empty()
+            && wanted
+                .only
+                .iter()
+                .all(|name| listed.iter().any(|step| step.is_called(name)));
         unnamed.filter(|_| !all_found).map_or(Ok(listed), Err)
     }
 
     /// With soa-configs, a command for groups takes any group, in the pipeline or not. All of them are those that instances use.
-    fn with_soa_groups<'a>(&self, mut listed: Vec<Listed<'a>>, request: &Request) -> Vec<Listed<'a>> {
-        let Some(soa) = request.soa.as_ref().filter(|_| request.manner != Manner::Pipeline) else { return listed };
+    fn with_soa_groups<'a>(
+        &self,
+        mut listed: Vec<Listed<'a>>,
+        request: &Request,
+    ) -> Vec<Listed<'a>> {
+        let Some(soa) = request
+            .soa
+            .as_ref()
+            .filter(|_| request.manner != Manner::Pipeline)
+        else {
+            return listed;
+        };
         let used = soa.groups();
-        let takes_all = request.steps.only.is_empty() && (request.manner == Manner::Rollback || !self.exists());
+        let takes_all =
+            request.steps.only.is_empty() && (request.manner == Manner::Rollback || !self.exists());
         listed.retain(|step| !takes_all || used.contains(step.name.as_str()));
-        for name in request.steps.only.iter().map(String::as_str).chain(used.into_iter().filter(|_| takes_all)) {
+        for name in request
+            .steps
+            .only
+            .iter()
+            .map(String::as_str)
+            .chain(used.into_iter().filter(|_| takes_all))
+        {
             if !listed.iter().any(|step| step.is_called(name)) {
-                listed.push(Listed { name: name.to_owned(), stage: limits::STEPS.most, block_name: None, layers: Vec::new() });
+                listed.push(Listed {
+                    name: name.to_owned(),
+                    stage: limits::STEPS.most,
+                    block_name: None,
+                    layers: Vec::new(),
+                });
             }
         }
         listed
     }
 
-    fn select<'a>(&self, listed: Vec<Listed<'a>>, wanted: &Steps) -> Result<Vec<(Listed<'a>, bool)>, Problem> {
+    fn select<'a>(
+        &self,
+        listed: Vec<Listed<'a>>,
+        wanted: &Steps,
+    ) -> Result<Vec<(Listed<'a>, bool)>, Problem> {
         let stage_of = |name: &String| {
-            listed.iter().find(|step| step.is_called(name)).map(|step| step.stage).ok_or_else(|| {
-                let help = did_you_mean(name, listed.iter().map(|step| step.name.as_str()));
-                self.root.get("pipeline").unwrap_or(&self.root).problem(format!("the pipeline has no step `{name}`"), help)
-            })
+            listed
+                .iter()
+                .find(|step| step.is_called(name))
+                .map(|step| step.stage)
+                .ok_or_else(|| {
+                    let help = did_you_mean(name, listed.iter().map(|step| step.name.as_str()));
+                    self.root
+                        .get("pipeline")
+                        .unwrap_or(&self.root)
+                        .problem(format!("the pipeline has no step `{name}`"), help)
+                })
         };
         let first = wanted.from.as_ref().map(stage_of).transpose()?.unwrap_or(0);
         for name in &wanted.only {
@@ -233,9 +370,15 @@ impl DeployFile {
                 ));
             }
         }
-        let is_selected =
-            |step: &Listed<'_>| step.stage >= first && (wanted.only.is_empty() || wanted.only.iter().any(|name| step.is_called(name)));
-        Ok(listed.into_iter().map(|step| (is_selected(&step), step)).map(|(selected, step)| (step, selected)).collect())
+        let is_selected = |step: &Listed<'_>| {
+            step.stage >= first
+                && (wanted.only.is_empty() || wanted.only.iter().any(|name| step.is_called(name)))
+        };
+        Ok(listed
+            .into_iter()
+            .map(|step| (is_selected(&step), step))
+            .map(|(selected, step)| (step, selected))
+            .collect())
     }
 
     fn step(
@@ -247,38 +390,91 @@ impl DeployFile {
         request: &Request,
     ) -> Result<Step, Problem> {
         let name = &listed.name;
-        let place = listed.layers.first().and_then(|step| step.get("step")?.place.clone());
-        let group = Group { prefix: prefix.to_owned(), name: name.clone() };
-        if name.is_empty() || name.len() > 100 || name.contains(['/', '+']) || !is_ref_name(&group.hold_ref()) {
-            return Err(
-                Problem::invalid(format!("`{name}` cannot be a step's name"), "use up to 100 letters, digits and . _ -").at(place.as_ref())
-            );
+        let place = listed
+            .layers
+            .first()
+            .and_then(|step| step.get("step")?.place.clone());
+        let group = Group {
+            prefix: prefix.to_owned(),
+            name: name.clone(),
+        };
+        if name.is_empty()
+            || name.len() > 100
+            || name.contains(['/', '+'])
+            || !is_ref_name(&group.hold_ref())
+        {
+            return Err(Problem::invalid(
+                format!("`{name}` cannot be a step's name"),
+                "use up to 100 letters, digits and . _ -",
+            )
+            .at(place.as_ref()));
         }
         let mut variables = variables.clone();
         variables.set("step", name);
-        let scope = match settings.get("apply", Node::text)?.filter(|_| request.manner != Manner::Restart) {
+        let scope = match settings
+            .get("apply", Node::text)?
+            .filter(|_| request.manner != Manner::Restart)
+        {
             Some("manifests" | "app") => Scope::Applied,
-            None | Some("none") if settings.node("manifests").is_some() || settings.is_app() => Scope::Recorded,
+            None | Some("none") if settings.node("manifests").is_some() || settings.is_app() => {
+                Scope::Recorded
+            }
             _ => Scope::Nothing,
         };
-        let mut targets = targets::read(settings.node("targets"), &request.target, &variables, scope)?;
+        let mut targets =
+            targets::read(settings.node("targets"), &request.target, &variables, scope)?;
         let soa = request.soa.as_ref();
-        let instances = soa.filter(|_| targets.is_empty()).map(|soa| soa.long_running(name, self.root.get("clusters"))).transpose()?;
+        let instances = soa
+            .filter(|_| targets.is_empty())
+            .map(|soa| soa.long_running(name, self.root.get("clusters")))
+            .transpose()?;
         if let Some((soa, instances)) = soa.zip(instances.as_ref()) {
-            let flagged = settings.flag("bounce_margin_factor").map(Node::share).transpose()?;
-            targets = soa.targets(instances, flagged, settings.get("bounce_margin_factor", Node::share)?);
+            let flagged = settings
+                .flag("bounce_margin_factor")
+                .map(Node::share)
+                .transpose()?;
+            targets = soa.targets(
+                instances,
+                flagged,
+                settings.get("bounce_margin_factor", Node::share)?,
+            );
         }
-        let (image, is_asked_for) = (self.root.get("image").or(soa.and_then(|soa| soa.image.as_ref())), !request.steps.only.is_empty());
+        let (image, is_asked_for) = (
+            self.root
+                .get("image")
+                .or(soa.and_then(|soa| soa.image.as_ref())),
+            !request.steps.only.is_empty(),
+        );
         let slack = slack::read(&settings, &self.root, &request.authors)?;
-        Draft { group, place, settings, variables, image, slack, soa, manner: request.manner, instances, is_asked_for }.finish(targets)
+        Draft {
+            group,
+            place,
+            settings,
+            variables,
+            image,
+            slack,
+            soa,
+            manner: request.manner,
+            instances,
+            is_asked_for,
+        }
+        .finish(targets)
     }
 }
 
 /// A group's name may hold spaces, so only commas and line breaks part the names in one text.
 fn group_names(list: &Node) -> Result<Vec<String>, Problem> {
     let names = match list.text() {
-        Ok(text) => text.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).collect(),
-        Err(_) => list.items().iter().map(Node::text).collect::<Result<Vec<_>, _>>()?,
+        Ok(text) => text
+            .split([',', '\n'])
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .collect(),
+        Err(_) => list
+            .items()
+            .iter()
+            .map(Node::text)
+            .collect::<Result<Vec<_>, _>>()?,
     };
     Ok(names.into_iter().map(str::to_owned).collect())
 }

@@ -22,27 +22,74 @@ const SPLIT_STEP: &str = "split the step in two";
 pub const FILE_BYTES: Limit = limit(4 << 20, "in a file", WRONG_FILE);
 pub const DEPTH: Limit = limit(64, "levels of nesting", WRONG_FILE);
 pub const DOCUMENTS: Limit = limit(10_000, "documents in a file", "split the file");
-pub const ALIASES: Limit = limit(50_000, "anchors, aliases or merge keys in a file", "split the file, or use `defaults`");
-pub const NODES: Limit = limit(250_000, "keys and values in a file, with its aliases written out", "split the file, or nest fewer aliases");
-pub const TEXT_BYTES: Limit = limit(16 << 20, "of text in a file, with its aliases written out", "use fewer aliases of long values");
-pub const STEPS: Limit = limit(1000, "steps in a pipeline", "give a step several targets instead");
-pub const PIPELINE_BYTES: Limit =
-    limit(16 << 20, "in a pipeline, with its defaults and contexts written out", "move what few steps need out of `defaults`");
+pub const ALIASES: Limit = limit(
+    50_000,
+    "anchors, aliases or merge keys in a file",
+    "split the file, or use `defaults`",
+);
+pub const NODES: Limit = limit(
+    250_000,
+    "keys and values in a file, with its aliases written out",
+    "split the file, or nest fewer aliases",
+);
+pub const TEXT_BYTES: Limit = limit(
+    16 << 20,
+    "of text in a file, with its aliases written out",
+    "use fewer aliases of long values",
+);
+pub const STEPS: Limit = limit(
+    1000,
+    "steps in a pipeline",
+    "give a step several targets instead",
+);
+pub const PIPELINE_BYTES: Limit = limit(
+    16 << 20,
+    "in a pipeline, with its defaults and contexts written out",
+    "move what few steps need out of `defaults`",
+);
 pub const TARGETS: Limit = limit(1000, "targets in a step, counting each context", SPLIT_STEP);
 pub const CONTEXTS: Limit = limit(200, "contexts in a target", "split the target in two");
 pub const WORKLOADS: Limit = limit(2000, "workloads named in a target", "use a `selector`");
 pub const ALARMS: Limit = limit(100, "alarms in a step", "let one query cover several");
-pub const SERVICE_NAME: Limit = limit(100, "characters in the service's name", "choose a shorter one");
-pub const VALUE_BYTES: Limit = limit(64 << 10, "in a value, with its variables filled in", "check the value and each --var");
-pub const PATH_BRACKETS: Limit = limit(10, "opening brackets in a rule's path", "write several rules");
-pub const INSTANCES: Limit = limit(10_000, "instances in a service's soa-configs", "split the service");
-pub const MANIFEST_BYTES: Limit = limit(64 << 20, "of manifests in a step", "check that `manifests` names the right folders");
+pub const SERVICE_NAME: Limit = limit(
+    100,
+    "characters in the service's name",
+    "choose a shorter one",
+);
+pub const VALUE_BYTES: Limit = limit(
+    64 << 10,
+    "in a value, with its variables filled in",
+    "check the value and each --var",
+);
+pub const PATH_BRACKETS: Limit = limit(
+    10,
+    "opening brackets in a rule's path",
+    "write several rules",
+);
+pub const INSTANCES: Limit = limit(
+    10_000,
+    "instances in a service's soa-configs",
+    "split the service",
+);
+pub const MANIFEST_BYTES: Limit = limit(
+    64 << 20,
+    "of manifests in a step",
+    "check that `manifests` names the right folders",
+);
 pub const OBJECTS: Limit = limit(5000, "objects in a step's manifests", SPLIT_STEP);
-pub const FOLDER_DEPTH: Limit = limit(8, "levels of folders under `manifests`", "check for a link that leads back up");
+pub const FOLDER_DEPTH: Limit = limit(
+    8,
+    "levels of folders under `manifests`",
+    "check for a link that leads back up",
+);
 
 impl Limit {
     pub fn check(self, count: usize) -> Result<(), Problem> {
-        if count > self.most { Err(self.passed()) } else { Ok(()) }
+        if count > self.most {
+            Err(self.passed())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn passed(self) -> Problem {
@@ -71,10 +118,29 @@ pub(super) fn weight(node: &Node) -> usize {
         Value::Text(text) => PER_ITEM * split_words(text).count().max(1) + text.len(),
         Value::List(items) => PER_ITEM + items.iter().map(weight).sum::<usize>(),
         Value::Map(entries) => {
-            let is_copied = |entry: &Node| !entry.holds_anchors() && !["pipeline", "parallel", "clusters"].contains(&entry.name.as_str());
-            let once: usize = entries.iter().map(|entry| if is_copied(entry) { weight(entry) } else { PER_ITEM }).sum();
-            let contexts = node.get("context").or(node.get("contexts")).and_then(|list| list.words().ok()).map_or(1, |list| list.len());
-            PER_ITEM + once.saturating_mul(contexts.clamp(1, CONTEXTS.most)).min(PIPELINE_BYTES.most)
+            let is_copied = |entry: &Node| {
+                !entry.holds_anchors()
+                    && !["pipeline", "parallel", "clusters"].contains(&entry.name.as_str())
+            };
+            let once: usize = entries
+                .iter()
+                .map(|entry| {
+                    if is_copied(entry) {
+                        weight(entry)
+                    } else {
+                        PER_ITEM
+                    }
+                })
+                .sum();
+            let contexts = node
+                .get("context")
+                .or(node.get("contexts"))
+                .and_then(|list| list.words().ok())
+                .map_or(1, |list| list.len());
+            PER_ITEM
+                + once
+                    .saturating_mul(contexts.clamp(1, CONTEXTS.most))
+                    .min(PIPELINE_BYTES.most)
         }
     }
 }

@@ -146,40 +146,70 @@ impl Step {
     /// The keys of the workloads that have a stop tag on this version.
     pub fn stopped(&self, stops: &Stops, want: &Want) -> BTreeSet<String> {
         let is_stopped = |instance: &&Instance| {
-            !instance.is_cassandra && want.commit().is_some_and(|commit| stops.is_stopped(&instance.branch(), commit))
+            !instance.is_cassandra
+                && want
+                    .commit()
+                    .is_some_and(|commit| stops.is_stopped(&instance.branch(), commit))
         };
-        self.instances.iter().filter(is_stopped).filter_map(Instance::key).collect()
+        self.instances
+            .iter()
+            .filter(is_stopped)
+            .filter_map(Instance::key)
+            .collect()
     }
 
     /// What this step deploys for a version: the given image, else its own template's.
     pub fn want(&self, asked: &Want) -> Result<Want, Problem> {
-        let rendered = self.image.as_ref().zip(asked.version.as_ref()).filter(|_| asked.image.is_none());
-        let image = rendered.map(|(template, version)| self.render_image(template, version)).transpose()?.or(asked.image.clone());
-        if image.is_none() && (matches!(self.apply, Apply::Image | Apply::App) || self.verify_image) {
+        let rendered = self
+            .image
+            .as_ref()
+            .zip(asked.version.as_ref())
+            .filter(|_| asked.image.is_none());
+        let image = rendered
+            .map(|(template, version)| self.render_image(template, version))
+            .transpose()?
+            .or(asked.image.clone());
+        if image.is_none() && (matches!(self.apply, Apply::Image | Apply::App) || self.verify_image)
+        {
             let key = match self.apply {
                 Apply::Image => "`apply: image`",
                 Apply::App => "`apply: app`",
                 _ => "verify_image_exists",
             };
-            let help = "set `image` in deploy.yaml, such as ghcr.io/acme/shop:{sha}, or pass --image";
-            return Err(Problem::invalid(format!("step {} has {key} and no image", self.name()), help).at(self.place.as_ref()));
+            let help =
+                "set `image` in deploy.yaml, such as ghcr.io/acme/shop:{sha}, or pass --image";
+            return Err(Problem::invalid(
+                format!("step {} has {key} and no image", self.name()),
+                help,
+            )
+            .at(self.place.as_ref()));
         }
-        Ok(Want { image, exact: asked.exact || self.apply == Apply::Image, ..asked.clone() })
+        Ok(Want {
+            image,
+            exact: asked.exact || self.apply == Apply::Image,
+            ..asked.clone()
+        })
     }
 
     fn render_image(&self, template: &Node, version: &Version) -> Result<Image, Problem> {
         let image = Image::new(self.variables.with_version(version).render(template)?);
         let image = match &version.digest {
-            Some(digest) if image.digest().is_none() && self.applies() => Image::new(format!("{image}@{digest}")),
+            Some(digest) if image.digest().is_none() && self.applies() => {
+                Image::new(format!("{image}@{digest}"))
+            }
             _ => image,
         };
         // Such a name is the same before and after a deploy, so every wait would pass at once.
-        let names_a_version = Variables::names_in(template.text()?).any(|name| !["service", "step"].contains(&name));
+        let names_a_version =
+            Variables::names_in(template.text()?).any(|name| !["service", "step"].contains(&name));
         match image.fault() {
-            Some(fault) => Err(template.problem(format!("`{image}` is not an image reference"), fault)),
-            None if !names_a_version && image.digest().is_none() => {
-                Err(template.problem(format!("the image `{image}` is the same for every commit"), "put {sha} in its tag, or pass --digest"))
+            Some(fault) => {
+                Err(template.problem(format!("`{image}` is not an image reference"), fault))
             }
+            None if !names_a_version && image.digest().is_none() => Err(template.problem(
+                format!("the image `{image}` is the same for every commit"),
+                "put {sha} in its tag, or pass --digest",
+            )),
             None => Ok(image),
         }
     }

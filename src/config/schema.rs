@@ -20,14 +20,21 @@ pub fn json_schema() -> Value {
         }
     }
     entry["anyOf"] = json!([{"required": ["step"]}, {"required": ["parallel"]}]);
-    definitions.extend([("entry".to_owned(), entry), ("defaults".to_owned(), defaults)]);
+    definitions.extend([
+        ("entry".to_owned(), entry),
+        ("defaults".to_owned(), defaults),
+    ]);
     schema["definitions"] = definitions.into();
     schema
 }
 
 fn mapping(tables: &[&[Key]]) -> Value {
-    let properties: Map<_, _> =
-        tables.iter().copied().flatten().flat_map(|key| key.names().map(|name| (name.to_owned(), property(key)))).collect();
+    let properties: Map<_, _> = tables
+        .iter()
+        .copied()
+        .flatten()
+        .flat_map(|key| key.names().map(|name| (name.to_owned(), property(key))))
+        .collect();
     json!({"type": "object", "properties": properties, "patternProperties": {"^(_|x-)": {}}, "additionalProperties": false})
 }
 
@@ -42,8 +49,12 @@ fn of_type(kind: Type) -> Value {
     let one_or_more = |item: Value| json!({"anyOf": [{"type": "array", "items": item}, item]});
     match kind {
         Type::Boolean => json!({"type": "boolean"}),
-        Type::Duration => json!({"type": ["number", "string"], "minimum": 0, "pattern": "^([0-9.]+|([0-9.]+[dhms] ?)+)$"}),
-        Type::Percent => json!({"type": ["number", "string"], "minimum": 0, "maximum": 100, "pattern": "^[0-9.]+ ?%?$"}),
+        Type::Duration => {
+            json!({"type": ["number", "string"], "minimum": 0, "pattern": "^([0-9.]+|([0-9.]+[dhms] ?)+)$"})
+        }
+        Type::Percent => {
+            json!({"type": ["number", "string"], "minimum": 0, "maximum": 100, "pattern": "^[0-9.]+ ?%?$"})
+        }
         Type::Share => json!({"type": "number", "exclusiveMinimum": 0, "maximum": 1}),
         Type::Count => json!({"type": "integer", "minimum": 0}),
         Type::Number => json!({"type": "number"}),
@@ -52,10 +63,14 @@ fn of_type(kind: Type) -> Value {
         Type::Choice(choices) => json!({"enum": choices}),
         Type::Mapping(keys) => mapping(&[keys]),
         Type::Mappings(keys) => one_or_more(mapping(&[keys])),
-        Type::Named(kind) => json!({"type": "object", "additionalProperties": {"anyOf": [of_type(*kind), {"type": "null"}]}}),
+        Type::Named(kind) => {
+            json!({"type": "object", "additionalProperties": {"anyOf": [of_type(*kind), {"type": "null"}]}})
+        }
         Type::PerProcess(kind) => json!({"anyOf": [of_type(*kind), of_type(Type::Named(kind))]}),
         Type::Defaults => json!({"allOf": [{"$ref": "#/definitions/defaults"}]}),
-        Type::Steps => json!({"type": "array", "minItems": 1, "items": {"$ref": "#/definitions/entry"}}),
+        Type::Steps => {
+            json!({"type": "array", "minItems": 1, "items": {"$ref": "#/definitions/entry"}})
+        }
         Type::Inert => json!({}),
     }
 }

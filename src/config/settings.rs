@@ -11,7 +11,10 @@ pub struct Overrides(BTreeMap<&'static str, Node>);
 
 impl Overrides {
     pub fn set(&mut self, key: &'static str, value: impl Into<String>) {
-        self.0.insert(key, Node::text_named(format!("--{}", key.replace('_', "-")), value));
+        self.0.insert(
+            key,
+            Node::text_named(format!("--{}", key.replace('_', "-")), value),
+        );
     }
 
     pub fn set_default(&mut self, key: &'static str, value: impl Into<String>) {
@@ -22,7 +25,10 @@ impl Overrides {
 
     pub(super) fn check(&self) -> Result<(), Problem> {
         let mut checked = Checked::default();
-        for (key, node) in keys::STEP.iter().filter_map(|key| Some((key, self.0.get(key.name)?))) {
+        for (key, node) in keys::STEP
+            .iter()
+            .filter_map(|key| Some((key, self.0.get(key.name)?)))
+        {
             checked.value(node, key.kind);
         }
         checked.errors.into_iter().next().map_or(Ok(()), Err)
@@ -38,13 +44,20 @@ pub(super) struct Settings<'a> {
 impl<'a> Settings<'a> {
     pub fn node(&self, name: &str) -> Option<&'a Node> {
         let key = keys::STEP.iter().find(|key| key.name == name)?;
-        self.overrides.0.get(name).or_else(|| self.layers.iter().find_map(|layer| key.names().find_map(|name| layer.get(name))))
+        self.overrides.0.get(name).or_else(|| {
+            self.layers
+                .iter()
+                .find_map(|layer| key.names().find_map(|name| layer.get(name)))
+        })
     }
 
     /// A wait or a restart applies no app, and still looks at one.
     pub fn is_app(&self) -> bool {
         let written = self.layers.iter().find_map(|layer| layer.get("apply"));
-        self.flag("apply").into_iter().chain(written).any(|apply| apply.text() == Ok("app"))
+        self.flag("apply")
+            .into_iter()
+            .chain(written)
+            .any(|apply| apply.text() == Ok("app"))
     }
 
     /// The entries of a mapping from every layer. Of two with one name, the one with precedence counts.
@@ -56,7 +69,11 @@ impl<'a> Settings<'a> {
         Ok(entries.into_values().collect())
     }
 
-    pub fn get<T>(&self, name: &str, read: impl FnOnce(&'a Node) -> Result<T, Problem>) -> Result<Option<T>, Problem> {
+    pub fn get<T>(
+        &self,
+        name: &str,
+        read: impl FnOnce(&'a Node) -> Result<T, Problem>,
+    ) -> Result<Option<T>, Problem> {
         self.node(name).map(read).transpose()
     }
 

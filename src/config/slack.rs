@@ -35,11 +35,26 @@ pub struct Notify {
     pub wait: bool,
 }
 
-pub(super) fn read(settings: &Settings<'_>, root: &Node, authors: &[String]) -> Result<SlackSettings, Problem> {
+pub(super) fn read(
+    settings: &Settings<'_>,
+    root: &Node,
+    authors: &[String],
+) -> Result<SlackSettings, Problem> {
     // At the top of the file PaaSTA gives the key another meaning: false keeps the service's own channels quiet.
-    let uses_own_channels = root.get("slack_notify").map(Node::boolean).transpose()?.unwrap_or(true);
-    let channels = settings.node("slack_channels").or(root.get("slack_channels").filter(|_| uses_own_channels));
-    let mut channels = channels.map(Node::words).transpose()?.unwrap_or_default().into_iter().map(str::to_owned);
+    let uses_own_channels = root
+        .get("slack_notify")
+        .map(Node::boolean)
+        .transpose()?
+        .unwrap_or(true);
+    let channels = settings
+        .node("slack_channels")
+        .or(root.get("slack_channels").filter(|_| uses_own_channels));
+    let mut channels = channels
+        .map(Node::words)
+        .transpose()?
+        .unwrap_or_default()
+        .into_iter()
+        .map(str::to_owned);
     let usual = settings.is_on("slack_notify", false)?;
     Ok(SlackSettings {
         channel: channels.next().unwrap_or_else(|| USUAL_CHANNEL.to_owned()),
@@ -52,22 +67,39 @@ pub(super) fn read(settings: &Settings<'_>, root: &Node, authors: &[String]) -> 
             wait: settings.is_on("notify_after_wait", usual)?,
         },
         pings_for_unhealthy_pods: settings.is_on("should_ping_for_unhealthy_pods", true)?,
-        authors: authors.iter().flat_map(|text| people(text)).map(str::to_owned).collect(),
-        operators: settings.node("operators").or(root.get("operators")).map(operators).transpose()?,
-        approval_timeout: settings.get("approval_timeout", Node::duration)?.filter(|span| !span.is_zero()),
+        authors: authors
+            .iter()
+            .flat_map(|text| people(text))
+            .map(str::to_owned)
+            .collect(),
+        operators: settings
+            .node("operators")
+            .or(root.get("operators"))
+            .map(operators)
+            .transpose()?,
+        approval_timeout: settings
+            .get("approval_timeout", Node::duration)?
+            .filter(|span| !span.is_zero()),
     })
 }
 
 /// A name may hold spaces, so they part only addresses and member IDs.
 fn people(text: &str) -> impl Iterator<Item = &str> {
     text.split([',', '\n']).map(str::trim).flat_map(|part| {
-        let is_list = part.split_whitespace().all(|word| is_member_id(word) || is_email(word));
-        if is_list { part.split_whitespace().collect() } else { vec![part] }
+        let is_list = part
+            .split_whitespace()
+            .all(|word| is_member_id(word) || is_email(word));
+        if is_list {
+            part.split_whitespace().collect()
+        } else {
+            vec![part]
+        }
     })
 }
 
 fn operators(node: &Node) -> Result<Vec<String>, Problem> {
-    let help = "give a member ID, such as U024BE7LH, or an e-mail address: anyone can take a display name";
+    let help =
+        "give a member ID, such as U024BE7LH, or an e-mail address: anyone can take a display name";
     let checked = |word: &str| match is_member_id(word) || is_email(word) {
         true => Ok(word.to_owned()),
         false => Err(node.problem(format!("`{word}` cannot be one of the operators"), help)),

@@ -27,10 +27,23 @@ impl TargetFlags {
     }
 
     fn from_node(node: &Node, variables: &Variables) -> Result<Self, Problem> {
-        let text = |key| node.get(key).map(|value| variables.render(value)).transpose();
+        let text = |key| {
+            node.get(key)
+                .map(|value| variables.render(value))
+                .transpose()
+        };
         let words = |key| -> Result<Vec<String>, Problem> {
-            let Some(list) = node.get(key) else { return Ok(Vec::new()) };
-            list.words()?.into_iter().map(|word| variables.fill(word).map_err(|problem| problem.at(list.place.as_ref()))).collect()
+            let Some(list) = node.get(key) else {
+                return Ok(Vec::new());
+            };
+            list.words()?
+                .into_iter()
+                .map(|word| {
+                    variables
+                        .fill(word)
+                        .map_err(|problem| problem.at(list.place.as_ref()))
+                })
+                .collect()
         };
         let mut contexts = [words("context")?, words("contexts")?].concat();
         if contexts.is_empty() && node.get("context").or(node.get("contexts")).is_some() {
@@ -56,20 +69,47 @@ impl TargetFlags {
             }
             _ => {}
         }
-        limits::WORKLOADS.check(self.workloads.iter().flat_map(|text| split_words(text)).count())?;
-        let mut workloads =
-            self.workloads.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse).collect::<Result<Vec<_>, _>>()?;
+        limits::WORKLOADS.check(
+            self.workloads
+                .iter()
+                .flat_map(|text| split_words(text))
+                .count(),
+        )?;
+        let mut workloads = self
+            .workloads
+            .iter()
+            .flat_map(|text| split_words(text))
+            .map(WorkloadRef::parse)
+            .collect::<Result<Vec<_>, _>>()?;
         workloads.sort();
         workloads.dedup();
-        let kinds = self.kinds.iter().flat_map(|text| split_words(text)).map(WorkloadRef::parse_kind).collect::<Result<Vec<_>, _>>()?;
-        match (self.selector.as_deref().map(on_one_line).filter(|selector| !selector.is_empty()), workloads.is_empty()) {
+        let kinds = self
+            .kinds
+            .iter()
+            .flat_map(|text| split_words(text))
+            .map(WorkloadRef::parse_kind)
+            .collect::<Result<Vec<_>, _>>()?;
+        match (
+            self.selector
+                .as_deref()
+                .map(on_one_line)
+                .filter(|selector| !selector.is_empty()),
+            workloads.is_empty(),
+        ) {
             (Some(selector), true) => Ok(Selection::Labelled { selector, kinds }),
             (None, false) if kinds.is_empty() => Ok(Selection::Named { workloads }),
-            (None, false) => Err(Problem::invalid("`kinds` goes with a selector, not with workloads", "remove it")),
-            (Some(_), false) => Err(Problem::invalid("a target has both workloads and a selector", "keep one, or make two targets")),
-            (None, true) => {
-                Err(Problem::invalid("a target has no workloads and no selector", "add `workloads: [deployment/NAME]`, or a `selector`"))
-            }
+            (None, false) => Err(Problem::invalid(
+                "`kinds` goes with a selector, not with workloads",
+                "remove it",
+            )),
+            (Some(_), false) => Err(Problem::invalid(
+                "a target has both workloads and a selector",
+                "keep one, or make two targets",
+            )),
+            (None, true) => Err(Problem::invalid(
+                "a target has no workloads and no selector",
+                "add `workloads: [deployment/NAME]`, or a `selector`",
+            )),
         }
     }
 
@@ -78,19 +118,34 @@ impl TargetFlags {
         let mut contexts = Vec::new();
         for text in &self.contexts {
             if split_words(text).next().is_none() {
-                return Err(Problem::invalid("the context is empty", "name one, or leave it out to use the kubeconfig's current one"));
+                return Err(Problem::invalid(
+                    "the context is empty",
+                    "name one, or leave it out to use the kubeconfig's current one",
+                ));
             }
             for context in split_words(text).map(|context| Some(context.to_owned())) {
                 contexts.extend((!contexts.contains(&context)).then_some(context));
                 limits::CONTEXTS.check(contexts.len())?;
             }
         }
-        Ok(if contexts.is_empty() { vec![None] } else { contexts })
+        Ok(if contexts.is_empty() {
+            vec![None]
+        } else {
+            contexts
+        })
     }
 
-    fn expand(&self, scope: Scope, rules: &StatusRules, node: Option<&Node>) -> Result<Vec<Target>, Problem> {
+    fn expand(
+        &self,
+        scope: Scope,
+        rules: &StatusRules,
+        node: Option<&Node>,
+    ) -> Result<Vec<Target>, Problem> {
         let place = node.and_then(|node| node.place.as_ref());
-        self.namespace.as_deref().map_or(Ok(()), check_namespace).map_err(|problem| problem.at(place))?;
+        self.namespace
+            .as_deref()
+            .map_or(Ok(()), check_namespace)
+            .map_err(|problem| problem.at(place))?;
         let selection = self.selection(scope).map_err(|problem| problem.at(place))?;
         let contexts = self.contexts().map_err(|problem| problem.at(place))?;
         let target = |context| Target {
@@ -105,8 +160,15 @@ impl TargetFlags {
     }
 }
 
-pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variables, scope: Scope) -> Result<Vec<Target>, Problem> {
-    if flags.names_workloads() || (scope == Scope::Applied && list.is_none() && flags.namespace.is_some()) {
+pub(super) fn read(
+    list: Option<&Node>,
+    flags: &TargetFlags,
+    variables: &Variables,
+    scope: Scope,
+) -> Result<Vec<Target>, Problem> {
+    if flags.names_workloads()
+        || (scope == Scope::Applied && list.is_none() && flags.namespace.is_some())
+    {
         return flags.expand(scope, &StatusRules::default(), None);
     }
     let mut targets: Vec<Target> = Vec::new();
@@ -117,11 +179,19 @@ pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variabl
             written.contexts.clone_from(&flags.contexts);
         }
         let rules = |key| {
-            node.get(key).map(Node::items).unwrap_or_default().iter().map(|rule| status_rule(rule, variables)).collect::<Result<_, _>>()
+            node.get(key)
+                .map(Node::items)
+                .unwrap_or_default()
+                .iter()
+                .map(|rule| status_rule(rule, variables))
+                .collect::<Result<_, _>>()
         };
         targets.extend(written.expand(
             scope,
-            &StatusRules { ready_when: rules("ready_when")?, failed_when: rules("failed_when")? },
+            &StatusRules {
+                ready_when: rules("ready_when")?,
+                failed_when: rules("failed_when")?,
+            },
             Some(node),
         )?);
         node.within(limits::TARGETS, targets.len())?;
@@ -131,26 +201,58 @@ pub(super) fn read(list: Option<&Node>, flags: &TargetFlags, variables: &Variabl
 
 /// A selector may have a requirement on each line.
 fn on_one_line(selector: &str) -> String {
-    selector.lines().map(|line| line.trim().trim_end_matches(',')).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(",")
+    selector
+        .lines()
+        .map(|line| line.trim().trim_end_matches(','))
+        .filter(|line| !line.is_empty())
+        .collect::<Vec<_>>()
+        .join(",")
 }
 
 fn status_rule(node: &Node, variables: &Variables) -> Result<StatusRule, Problem> {
-    let path = node.get("path").ok_or_else(|| node.problem("this rule has no `path`", "add one, such as $.status.phase"))?;
+    let path = node.get("path").ok_or_else(|| {
+        node.problem("this rule has no `path`", "add one, such as $.status.phase")
+    })?;
     // kubectl writes the same path as {.status.phase}.
-    let bare = path.text()?.trim_start_matches('{').trim_end_matches('}').trim_start_matches('$');
+    let bare = path
+        .text()?
+        .trim_start_matches('{')
+        .trim_end_matches('}')
+        .trim_start_matches('$');
     // The path's parser recurses, and backtracks at each level.
     path.within(limits::PATH_BRACKETS, bare.matches(['[', '(']).count())?;
-    let rooted = format!("${}{bare}", if bare.starts_with(['.', '[']) { "" } else { "." });
-    let parsed = rooted
-        .parse()
-        .map_err(|error| path.is_not("a JSONPath", format!("{error}; write it as $.status.conditions[?(@.type == 'Ready')].status")))?;
-    let text = |key| node.get(key).map(|value| variables.render(value)).transpose();
-    Ok(StatusRule { path: parsed, equals: text("equals")?, contains: text("contains")? })
+    let rooted = format!(
+        "${}{bare}",
+        if bare.starts_with(['.', '[']) {
+            ""
+        } else {
+            "."
+        }
+    );
+    let parsed = rooted.parse().map_err(|error| {
+        path.is_not(
+            "a JSONPath",
+            format!("{error}; write it as $.status.conditions[?(@.type == 'Ready')].status"),
+        )
+    })?;
+    let text = |key| {
+        node.get(key)
+            .map(|value| variables.render(value))
+            .transpose()
+    };
+    Ok(StatusRule {
+        path: parsed,
+        equals: text("equals")?,
+        contains: text("contains")?,
+    })
 }
 
 pub fn check_namespace(name: &str) -> Result<(), Problem> {
     if !Target::is_object_name(name) || name.len() > 63 || name.contains('.') {
-        return Err(Problem::invalid(format!("`{name}` is not a namespace's name"), "use up to 63 lower-case letters, digits and `-`"));
+        return Err(Problem::invalid(
+            format!("`{name}` is not a namespace's name"),
+            "use up to 63 lower-case letters, digits and `-`",
+        ));
     }
     Ok(())
 }

@@ -18,11 +18,21 @@ impl Variables {
     pub fn parse(assignments: &[String]) -> Result<Self, Problem> {
         let mut variables = Self::default();
         for assignment in assignments {
-            let pair = assignment.split_once('=').map(|(name, value)| (name.trim(), value.trim())).filter(|(name, _)| is_name(name));
-            let (name, value) =
-                pair.ok_or_else(|| Problem::invalid(format!("`{assignment}` is not a variable"), "write --var NAME=VALUE"))?;
+            let pair = assignment
+                .split_once('=')
+                .map(|(name, value)| (name.trim(), value.trim()))
+                .filter(|(name, _)| is_name(name));
+            let (name, value) = pair.ok_or_else(|| {
+                Problem::invalid(
+                    format!("`{assignment}` is not a variable"),
+                    "write --var NAME=VALUE",
+                )
+            })?;
             if OF_THE_VERSION.contains(&name) || ["service", "step"].contains(&name) {
-                return Err(Problem::invalid(format!("{{{name}}} is mfd's own variable"), supplier(name).unwrap_or("choose another name")));
+                return Err(Problem::invalid(
+                    format!("{{{name}}} is mfd's own variable"),
+                    supplier(name).unwrap_or("choose another name"),
+                ));
             }
             variables.set(name, value);
         }
@@ -30,7 +40,10 @@ impl Variables {
     }
 
     pub fn lenient(self) -> Self {
-        Self { lenient: true, ..self }
+        Self {
+            lenient: true,
+            ..self
+        }
     }
 
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
@@ -39,14 +52,27 @@ impl Variables {
 
     pub fn with_version(&self, version: &Version) -> Self {
         let mut variables = self.clone();
-        let values =
-            [Some(version.commit.as_str()), Some(version.commit.short()), version.digest.as_deref(), version.image_version.as_deref()];
+        let values = [
+            Some(version.commit.as_str()),
+            Some(version.commit.short()),
+            version.digest.as_deref(),
+            version.image_version.as_deref(),
+        ];
         for (name, value) in OF_THE_VERSION.into_iter().zip(values) {
             variables.values.remove(name);
-            variables.values.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+            variables
+                .values
+                .extend(value.map(|value| (name.to_owned(), value.to_owned())));
         }
         // For the image names of soa-configs.
-        variables.set("_image_version_suffix", version.image_version.as_ref().map(|text| format!("-{text}")).unwrap_or_default());
+        variables.set(
+            "_image_version_suffix",
+            version
+                .image_version
+                .as_ref()
+                .map(|text| format!("-{text}"))
+                .unwrap_or_default(),
+        );
         variables
     }
 
@@ -56,7 +82,8 @@ impl Variables {
     }
 
     pub fn render(&self, node: &Node) -> Result<String, Problem> {
-        self.fill(node.text()?).map_err(|problem| problem.at(node.place.as_ref()))
+        self.fill(node.text()?)
+            .map_err(|problem| problem.at(node.place.as_ref()))
     }
 
     /// Braces around anything but a name are left as they are, and `{{name}}` gives `{name}`.
@@ -69,9 +96,15 @@ impl Variables {
                 rest = after;
                 continue;
             }
-            let stand_in = (self.lenient && !self.is_misspelt(name)).then(|| name.to_lowercase().replace('_', "-"));
+            let stand_in = (self.lenient && !self.is_misspelt(name))
+                .then(|| name.to_lowercase().replace('_', "-"));
             text += before;
-            text += &self.values.get(name).cloned().or(stand_in).ok_or_else(|| self.undefined(name))?;
+            text += &self
+                .values
+                .get(name)
+                .cloned()
+                .or(stand_in)
+                .ok_or_else(|| self.undefined(name))?;
             rest = after;
             limits::VALUE_BYTES.check(text.len())?;
         }
@@ -80,7 +113,8 @@ impl Variables {
     }
 
     pub fn names_in(template: &str) -> impl Iterator<Item = &str> {
-        std::iter::successors(next_variable(template), |(.., after)| next_variable(after)).map(|(_, name, _)| name)
+        std::iter::successors(next_variable(template), |(.., after)| next_variable(after))
+            .map(|(_, name, _)| name)
     }
 
     pub fn is_builtin(name: &str) -> bool {
@@ -88,11 +122,19 @@ impl Variables {
     }
 
     fn is_misspelt(&self, name: &str) -> bool {
-        !Self::is_builtin(name) && OF_THE_VERSION.iter().any(|known| known.len() > 3 && strsim::levenshtein(known, name) <= 1)
+        !Self::is_builtin(name)
+            && OF_THE_VERSION
+                .iter()
+                .any(|known| known.len() > 3 && strsim::levenshtein(known, name) <= 1)
     }
 
     fn undefined(&self, name: &str) -> Problem {
-        let nearest = did_you_mean(name, OF_THE_VERSION.into_iter().chain(self.values.keys().map(String::as_str)));
+        let nearest = did_you_mean(
+            name,
+            OF_THE_VERSION
+                .into_iter()
+                .chain(self.values.keys().map(String::as_str)),
+        );
         let help = match supplier(name) {
             Some(help) => help.to_owned(),
             None if nearest.ends_with('?') => format!("{nearest} Else pass --var {name}=VALUE"),
@@ -120,7 +162,9 @@ fn supplier(name: &str) -> Option<&'static str> {
 
 fn is_name(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
 }
 
 fn next_variable(text: &str) -> Option<(&str, &str, &str)> {

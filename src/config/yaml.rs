@@ -36,20 +36,36 @@ pub enum Value {
 
 /// Reads UTF-8 or UTF-16, with or without a byte order mark.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Problem> {
-    let at_line = |line: usize| Place { file: file.to_owned(), line: line as u64 };
-    limits::FILE_BYTES.check(bytes.len()).map_err(|problem| problem.at(Some(&at_line(1))))?;
+    let at_line = |line: usize| Place {
+        file: file.to_owned(),
+        line: line as u64,
+    };
+    limits::FILE_BYTES
+        .check(bytes.len())
+        .map_err(|problem| problem.at(Some(&at_line(1))))?;
     let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (units, []) => String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 1),
+        (units, []) => {
+            String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 1)
+        }
         _ => Err(1),
     };
     let text = match bytes {
         [0xFF, 0xFE, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
         [0xFE, 0xFF, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| bytes[..error.valid_up_to()].split(|byte| *byte == b'\n').count()),
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            bytes[..error.valid_up_to()]
+                .split(|byte| *byte == b'\n')
+                .count()
+        }),
     };
-    let text =
-        text.map_err(|line| Problem::invalid("the file is neither UTF-8 nor UTF-16", "save it as UTF-8").at(Some(&at_line(line))))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text.map_err(|line| {
+        Problem::invalid("the file is neither UTF-8 nor UTF-16", "save it as UTF-8")
+            .at(Some(&at_line(line)))
+    })?;
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 pub fn options() -> serde_saphyr::Options {
@@ -78,21 +94,35 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
     let mut options = options();
     // Otherwise `selector: !canary` would be an empty value with a tag, and `null` could not be a key.
     (options.reject_unsupported_tags, options.null_as_string) = (true, true);
-    let documents: Vec<Spanned<Raw>> =
-        serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| syntax_problem(file, &text, &error))?;
-    let mut roots = documents.into_iter().map(|raw| build("the file", raw, None, &Source { file, text: &text }));
+    let documents: Vec<Spanned<Raw>> = serde_saphyr::from_multiple_with_options(&text, options)
+        .map_err(|error| syntax_problem(file, &text, &error))?;
+    let mut roots = documents
+        .into_iter()
+        .map(|raw| build("the file", raw, None, &Source { file, text: &text }));
     let root = roots.next().unwrap_or_else(|| Node {
         name: "the file".to_owned(),
-        place: Some(Place { file: file.to_owned(), line: 1 }),
+        place: Some(Place {
+            file: file.to_owned(),
+            line: 1,
+        }),
         value: Value::Null,
     });
     // Where unknown keys are allowed, as in soa-configs, such a key would be passed over in silence.
     let is_pasted = |node: &Node| node.name.contains(NO_BREAK_SPACES) || is_disguised(&node.name);
-    if let Some((key, what)) = root.find(&is_pasted).and_then(|key| Some((key, pasted(&key.name)?))) {
-        return Err(key.problem(format!("the key `{}` holds {what}", clip(&key.name, 80)), RETYPE));
+    if let Some((key, what)) = root
+        .find(&is_pasted)
+        .and_then(|key| Some((key, pasted(&key.name)?)))
+    {
+        return Err(key.problem(
+            format!("the key `{}` holds {what}", clip(&key.name, 80)),
+            RETYPE,
+        ));
     }
     match roots.next() {
-        Some(second) => Err(second.problem("the file holds a second YAML document", "remove the `---` above it, or the document")),
+        Some(second) => Err(second.problem(
+            "the file holds a second YAML document",
+            "remove the `---` above it, or the document",
+        )),
         None => Ok(root),
     }
 }
@@ -101,9 +131,13 @@ const RETYPE: &str = "type this line again, with plain spaces and straight quote
 
 /// Names what looks like YAML's spaces and quotes, and is not.
 fn pasted(text: &str) -> Option<&'static str> {
-    [(&NO_BREAK_SPACES[..], "a no-break space"), (&INVISIBLE, "an invisible character"), (&CURLY_QUOTES, "curly quotes")]
-        .into_iter()
-        .find_map(|(marks, what)| text.contains(marks).then_some(what))
+    [
+        (&NO_BREAK_SPACES[..], "a no-break space"),
+        (&INVISIBLE, "an invisible character"),
+        (&CURLY_QUOTES, "curly quotes"),
+    ]
+    .into_iter()
+    .find_map(|(marks, what)| text.contains(marks).then_some(what))
 }
 
 /// Whether it only looks like a name or a value that something could match.
@@ -119,20 +153,36 @@ pub fn limit_passed(error: &serde_saphyr::Error) -> Option<limits::Limit> {
     Some(match error.budget_breach()? {
         BudgetBreach::Depth { .. } => limits::DEPTH,
         BudgetBreach::Documents { .. } => limits::DOCUMENTS,
-        BudgetBreach::Aliases { .. } | BudgetBreach::Anchors { .. } | BudgetBreach::MergeKeys { .. } => limits::ALIASES,
-        BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => limits::TEXT_BYTES,
+        BudgetBreach::Aliases { .. }
+        | BudgetBreach::Anchors { .. }
+        | BudgetBreach::MergeKeys { .. } => limits::ALIASES,
+        BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
+            limits::TEXT_BYTES
+        }
         _ => limits::NODES,
     })
 }
 
 pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Problem {
-    let place = Place { file: file.to_owned(), line: error.location().map_or(1, |location| location.line().max(1)) };
+    let place = Place {
+        file: file.to_owned(),
+        line: error
+            .location()
+            .map_or(1, |location| location.line().max(1)),
+    };
     if let Some(limit) = limit_passed(error) {
         return limit.passed().at(Some(&place));
     }
-    let line = |back: usize| (place.line as usize).checked_sub(back).and_then(|index| text.lines().nth(index)).unwrap_or_default();
+    let line = |back: usize| {
+        (place.line as usize)
+            .checked_sub(back)
+            .and_then(|index| text.lines().nth(index))
+            .unwrap_or_default()
+    };
     let (written, above) = (line(1), line(2));
-    let said = error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let said = error
+        .without_snippet()
+        .render_with_formatter(&serde_saphyr::UserMessageFormatter);
     let help = if written.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces: YAML does not allow tabs there".to_owned()
     } else if said.contains("duplicate") {
@@ -141,7 +191,10 @@ pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Pr
         format!("it holds {what}: {RETYPE}")
     } else if let Some(what) = pasted(above) {
         format!("the line above holds {what}: type it again")
-    } else if [": !", ": *", ": @", "- !", "- *", "- @"].iter().any(|start| written.contains(start)) {
+    } else if [": !", ": *", ": @", "- !", "- *", "- @"]
+        .iter()
+        .any(|start| written.contains(start))
+    {
         "put quotes around a value that starts with ! or @, or with a * that is no alias".to_owned()
     } else if written.contains(['[', '{']) {
         "close every bracket, and put quotes around a value that holds a {variable}".to_owned()
@@ -175,18 +228,39 @@ fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &Source<'
             let written = span
                 .byte_offset()
                 .zip(span.byte_len())
-                .and_then(|(start, length)| source.text.get(start as usize..(start + length) as usize));
+                .and_then(|(start, length)| {
+                    source.text.get(start as usize..(start + length) as usize)
+                });
             Value::Text(
-                written.filter(|written| !written.is_empty() && !written.contains(['"', '\'', '\n', ' '])).map_or(parsed, str::to_owned),
+                written
+                    .filter(|written| {
+                        !written.is_empty() && !written.contains(['"', '\'', '\n', ' '])
+                    })
+                    .map_or(parsed, str::to_owned),
             )
         }
-        Raw::List(items) => Value::List(items.into_iter().map(|item| build(&clip(name, 100), item, None, source)).collect()),
-        Raw::Map(entries) => {
-            Value::Map(entries.into_iter().map(|(key, value)| build(&key.value, value, Some(key.defined.line()), source)).collect())
-        }
+        Raw::List(items) => Value::List(
+            items
+                .into_iter()
+                .map(|item| build(&clip(name, 100), item, None, source))
+                .collect(),
+        ),
+        Raw::Map(entries) => Value::Map(
+            entries
+                .into_iter()
+                .map(|(key, value)| build(&key.value, value, Some(key.defined.line()), source))
+                .collect(),
+        ),
     };
     let line = key_line.unwrap_or(raw.referenced.line()).max(1);
-    Node { name: name.to_owned(), place: Some(Place { file: source.file.to_owned(), line }), value }
+    Node {
+        name: name.to_owned(),
+        place: Some(Place {
+            file: source.file.to_owned(),
+            line,
+        }),
+        value,
+    }
 }
 
 impl<'de> Deserialize<'de> for Raw {
@@ -227,22 +301,31 @@ impl<'de> Visitor<'de> for RawVisitor {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Raw, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Raw::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Raw, A::Error> {
-        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Raw::Map)
+        std::iter::from_fn(|| entries.next_entry().transpose())
+            .collect::<Result<_, _>>()
+            .map(Raw::Map)
     }
 }
 
 /// Splits a list that was written on one or more lines, with commas or spaces.
 pub fn split_words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+    text.split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|word| !word.is_empty())
 }
 
 impl Node {
     pub fn text_named(name: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { name: name.into(), place: None, value: Value::Text(text.into()) }
+        Self {
+            name: name.into(),
+            place: None,
+            value: Value::Text(text.into()),
+        }
     }
 
     pub fn problem(&self, message: impl Into<String>, help: impl Into<String>) -> Problem {
@@ -257,10 +340,15 @@ impl Node {
             Value::Map(_) => "a mapping".to_owned(),
         };
         let help = match &self.value {
-            Value::Text(text) if let Some(what) = pasted(text) => format!("it holds {what}: {RETYPE}"),
+            Value::Text(text) if let Some(what) = pasted(text) => {
+                format!("it holds {what}: {RETYPE}")
+            }
             _ => help.into(),
         };
-        self.problem(format!("{} is {found}, and must be {what}", self.name), help)
+        self.problem(
+            format!("{} is {found}, and must be {what}", self.name),
+            help,
+        )
     }
 
     pub fn is_null(&self) -> bool {
@@ -315,7 +403,10 @@ impl Node {
         match &self.value {
             Value::Text(text) if is_disguised(text) => Err(self.is_not("a plain text", RETYPE)),
             Value::Text(text) => Ok(text.trim()),
-            Value::Map(_) => Err(self.is_not("a text", "put quotes around a value that starts with a {variable}")),
+            Value::Map(_) => Err(self.is_not(
+                "a text",
+                "put quotes around a value that starts with a {variable}",
+            )),
             _ => Err(self.is_not("a text", "give one value")),
         }
     }
@@ -330,45 +421,80 @@ impl Node {
     }
 
     pub fn words(&self) -> Result<Vec<&str>, Problem> {
-        let texts = self.items().iter().map(Self::text).collect::<Result<Vec<_>, _>>()?;
+        let texts = self
+            .items()
+            .iter()
+            .map(Self::text)
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(texts.into_iter().flat_map(split_words).collect())
     }
 
     pub fn within(&self, limit: limits::Limit, count: usize) -> Result<(), Problem> {
-        limit.check(count).map_err(|problem| problem.at(self.place.as_ref()))
+        limit
+            .check(count)
+            .map_err(|problem| problem.at(self.place.as_ref()))
     }
 
-    fn read<T>(&self, what: &str, help: &str, read: impl Fn(&str) -> Option<T>) -> Result<T, Problem> {
-        self.text().ok().and_then(read).ok_or_else(|| self.is_not(what, help))
+    fn read<T>(
+        &self,
+        what: &str,
+        help: &str,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Result<T, Problem> {
+        self.text()
+            .ok()
+            .and_then(read)
+            .ok_or_else(|| self.is_not(what, help))
     }
 
     pub fn boolean(&self) -> Result<bool, Problem> {
-        self.read("true or false", "write true or false", |text| match text.to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" | "y" => Some(true),
-            "false" | "no" | "off" | "n" => Some(false),
-            _ => None,
+        self.read("true or false", "write true or false", |text| {
+            match text.to_ascii_lowercase().as_str() {
+                "true" | "yes" | "on" | "y" => Some(true),
+                "false" | "no" | "off" | "n" => Some(false),
+                _ => None,
+            }
         })
     }
 
     pub fn duration(&self) -> Result<Duration, Problem> {
-        self.read("a duration of at most 30 days", "give seconds, or write it as 90s, 10m or 1h30m", parse_duration)
+        self.read(
+            "a duration of at most 30 days",
+            "give seconds, or write it as 90s, 10m or 1h30m",
+            parse_duration,
+        )
     }
 
     pub fn number(&self) -> Result<f64, Problem> {
-        self.read("a number", "write it as 5 or 0.25", |text| text.parse().ok().filter(|number: &f64| number.is_finite()))
-    }
-
-    pub fn percent(&self) -> Result<f64, Problem> {
-        self.read("a percentage from 0 to 100", "write it as 50 or 50%", |text| {
-            text.trim_end_matches(['%', ' ']).parse().ok().filter(|percent| (0.0..=100.0).contains(percent))
+        self.read("a number", "write it as 5 or 0.25", |text| {
+            text.parse().ok().filter(|number: &f64| number.is_finite())
         })
     }
 
+    pub fn percent(&self) -> Result<f64, Problem> {
+        self.read(
+            "a percentage from 0 to 100",
+            "write it as 50 or 50%",
+            |text| {
+                text.trim_end_matches(['%', ' '])
+                    .parse()
+                    .ok()
+                    .filter(|percent| (0.0..=100.0).contains(percent))
+            },
+        )
+    }
+
     pub fn share(&self) -> Result<f64, Problem> {
-        self.read("above 0 and at most 1", "write 95% as 0.95", |text| text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0))
+        self.read("above 0 and at most 1", "write 95% as 0.95", |text| {
+            text.parse()
+                .ok()
+                .filter(|share| *share > 0.0 && *share <= 1.0)
+        })
     }
 
     pub fn count(&self) -> Result<u32, Problem> {
-        self.read("a whole number", "write it in digits", |text| text.parse().ok())
+        self.read("a whole number", "write it in digits", |text| {
+            text.parse().ok()
+        })
     }
 }

@@ -21,31 +21,69 @@ pub(super) struct Bookkeeper<'a> {
 }
 
 fn name_of(want: &Want) -> String {
-    want.version.as_ref().map_or_else(|| want.to_string(), Version::in_paastas_words)
+    want.version
+        .as_ref()
+        .map_or_else(|| want.to_string(), Version::in_paastas_words)
 }
 
 impl<'a> Bookkeeper<'a> {
     pub fn new(job: &'a Job<'a>) -> Self {
-        Self { job, ready_after: BTreeMap::new(), rollback_type: None }
+        Self {
+            job,
+            ready_after: BTreeMap::new(),
+            rollback_type: None,
+        }
     }
 
     fn audit(&self, action: &str, mut details: serde_json::Value) {
         details["deploy_group"] = json!(self.job.step.name());
-        self.job.session.audit.record(action, self.job.order.plan.service.as_deref(), details);
+        self.job
+            .session
+            .audit
+            .record(action, self.job.order.plan.service.as_deref(), details);
     }
 
-    fn metric(&self, name: &'static str, duration: Option<Duration>, tags: &[(&'static str, &str)]) -> Metric {
-        let common = [("paasta_service", self.job.order.plan.service.as_deref().unwrap_or("none")), ("deploy_group", self.job.step.name())];
-        Metric { name, duration, tags: common.iter().chain(tags).map(|(key, value)| (*key, (*value).to_owned())).collect() }
+    fn metric(
+        &self,
+        name: &'static str,
+        duration: Option<Duration>,
+        tags: &[(&'static str, &str)],
+    ) -> Metric {
+        let common = [
+            (
+                "paasta_service",
+                self.job.order.plan.service.as_deref().unwrap_or("none"),
+            ),
+            ("deploy_group", self.job.step.name()),
+        ];
+        Metric {
+            name,
+            duration,
+            tags: common
+                .iter()
+                .chain(tags)
+                .map(|(key, value)| (*key, (*value).to_owned()))
+                .collect(),
+        }
     }
 
     pub fn marked(&self, version: &Version) {
-        self.audit("mark-for-deployment", json!({"commit": version.commit, "image_version": version.build()}));
+        self.audit(
+            "mark-for-deployment",
+            json!({"commit": version.commit, "image_version": version.build()}),
+        );
     }
 
     pub fn saw(&mut self, view: &TargetView, elapsed: Duration) {
         for workload in &view.workloads {
-            let took = self.ready_after.entry((view.context.clone(), view.namespace.clone(), workload.name.clone())).or_default();
+            let took = self
+                .ready_after
+                .entry((
+                    view.context.clone(),
+                    view.namespace.clone(),
+                    workload.name.clone(),
+                ))
+                .or_default();
             *took = took.or((workload.verdict == Verdict::Ready).then_some(elapsed));
         }
     }
@@ -63,9 +101,23 @@ impl<'a> Bookkeeper<'a> {
     }
 
     fn type_of_alarm(&self, alarms: &[AlarmView]) -> &'static str {
-        let is_failing = |view: &&AlarmView| view.ignored.is_none() && view.after.as_ref().is_some_and(|now| now.health == Health::Failing);
-        match alarms.iter().find(is_failing).and_then(|view| self.job.step.alarms.iter().find(|spec| spec.name == view.name)) {
-            Some(spec) if spec.kind == SourceKind::Alertmanager => "automatic_alertmanager_rollback",
+        let is_failing = |view: &&AlarmView| {
+            view.ignored.is_none()
+                && view
+                    .after
+                    .as_ref()
+                    .is_some_and(|now| now.health == Health::Failing)
+        };
+        match alarms.iter().find(is_failing).and_then(|view| {
+            self.job
+                .step
+                .alarms
+                .iter()
+                .find(|spec| spec.name == view.name)
+        }) {
+            Some(spec) if spec.kind == SourceKind::Alertmanager => {
+                "automatic_alertmanager_rollback"
+            }
             Some(spec) if spec.allowed_bad_percent.is_some() => "automatic_slo_rollback",
             _ => "automatic_metric_rollback",
         }
@@ -73,24 +125,52 @@ impl<'a> Bookkeeper<'a> {
 
     /// For `mfd rollback`.
     pub fn replaced(&self, bad: &Version) {
-        self.rollback(&bad.in_paastas_words(), &self.job.want, BY_A_PERSON, "cli_rollback");
+        self.rollback(
+            &bad.in_paastas_words(),
+            &self.job.want,
+            BY_A_PERSON,
+            "cli_rollback",
+        );
     }
 
     fn rollback(&self, from: &str, to: &Want, kind: &str, counted_as: &str) {
         self.audit("rollback", json!({"rolled_back_from": from, "rolled_back_to": name_of(to), "rollback_type": kind, "dry_run": "False"}));
-        let of_instances = self.job.step.instances.iter().map(|instance| instance.cluster.as_str());
-        let of_sites = self.job.sites.iter().filter(|_| self.job.step.instances.is_empty()).map(|site| site.cluster.context.as_str());
+        let of_instances = self
+            .job
+            .step
+            .instances
+            .iter()
+            .map(|instance| instance.cluster.as_str());
+        let of_sites = self
+            .job
+            .sites
+            .iter()
+            .filter(|_| self.job.step.instances.is_empty())
+            .map(|site| site.cluster.context.as_str());
         let clusters: BTreeSet<&str> = of_instances.chain(of_sites).collect();
-        let each = clusters
-            .into_iter()
-            .map(|cluster| self.metric("rollback", None, &[("rollback_type", counted_as), ("paasta_cluster", cluster)]));
-        self.job.session.metrics.send(each.chain([self.metric("rollback_count", None, &[("rollback_type", counted_as)])]).collect());
+        let each = clusters.into_iter().map(|cluster| {
+            self.metric(
+                "rollback",
+                None,
+                &[("rollback_type", counted_as), ("paasta_cluster", cluster)],
+            )
+        });
+        self.job.session.metrics.send(
+            each.chain([self.metric("rollback_count", None, &[("rollback_type", counted_as)])])
+                .collect(),
+        );
     }
 
     pub fn ended(&self, outcome: Outcome, elapsed: Duration, previous: Option<&Want>) {
         let step = self.job.step;
-        let (old, new) = (previous.map_or_else(|| "None".to_owned(), name_of), name_of(&self.job.want));
-        let (timeout, status) = (step.timeout.as_secs().to_string(), outcome.exit_code().to_string());
+        let (old, new) = (
+            previous.map_or_else(|| "None".to_owned(), name_of),
+            name_of(&self.job.want),
+        );
+        let (timeout, status) = (
+            step.timeout.as_secs().to_string(),
+            outcome.exit_code().to_string(),
+        );
         let whole = self.metric(
             "deploy_duration",
             Some(elapsed),
@@ -98,27 +178,42 @@ impl<'a> Bookkeeper<'a> {
                 ("old_version", &old),
                 ("new_version", &new),
                 ("deploy_timeout", &timeout),
-                ("wait_for_deployment", if step.waits { "True" } else { "False" }),
+                (
+                    "wait_for_deployment",
+                    if step.waits { "True" } else { "False" },
+                ),
                 ("exit_status", &status),
                 ("outcome", outcome.code()),
             ],
         );
-        let unfinished =
-            if outcome == Outcome::TimedOut || self.rollback_type == Some("automatic_timeout_rollback") { "timeout" } else { "cancelled" };
-        let each = self.ready_after.iter().map(|((context, namespace, workload), took)| {
-            let instance = step.instances.iter().find(|instance| instance.key() == Some(Target::key(context, namespace, workload)));
-            let (cluster, name) = instance.map_or((context, workload), |instance| (&instance.cluster, &instance.name));
-            self.metric(
-                "instance_deploy_duration",
-                Some(took.unwrap_or(elapsed)),
-                &[
-                    ("paasta_cluster", cluster),
-                    ("paasta_instance", name),
-                    ("deploy_outcome", took.map_or(unfinished, |_| "success")),
-                    ("rollback_type", self.rollback_type.unwrap_or("none")),
-                ],
-            )
-        });
+        let unfinished = if outcome == Outcome::TimedOut
+            || self.rollback_type == Some("automatic_timeout_rollback")
+        {
+            "timeout"
+        } else {
+            "cancelled"
+        };
+        let each = self
+            .ready_after
+            .iter()
+            .map(|((context, namespace, workload), took)| {
+                let instance = step.instances.iter().find(|instance| {
+                    instance.key() == Some(Target::key(context, namespace, workload))
+                });
+                let (cluster, name) = instance.map_or((context, workload), |instance| {
+                    (&instance.cluster, &instance.name)
+                });
+                self.metric(
+                    "instance_deploy_duration",
+                    Some(took.unwrap_or(elapsed)),
+                    &[
+                        ("paasta_cluster", cluster),
+                        ("paasta_instance", name),
+                        ("deploy_outcome", took.map_or(unfinished, |_| "success")),
+                        ("rollback_type", self.rollback_type.unwrap_or("none")),
+                    ],
+                )
+            });
         self.job.session.metrics.send(each.chain([whole]).collect());
     }
 }

@@ -79,25 +79,40 @@ struct Driver<'a> {
 
 pub async fn run(job: &Job<'_>, survey: Survey) -> StepReport {
     let stamp = survey.unmarked_stamp();
-    let recorder = Recorder::new(job, Record::new(job, survey.last_good.clone(), stamp.clone()));
-    let rules = Rules { has_alarms: !survey.alarms.is_empty(), ..rules(job, survey.last_good.is_some()) };
+    let recorder = Recorder::new(
+        job,
+        Record::new(job, survey.last_good.clone(), stamp.clone()),
+    );
+    let rules = Rules {
+        has_alarms: !survey.alarms.is_empty(),
+        ..rules(job, survey.last_good.is_some())
+    };
     let (machine, effects) = Machine::start(rules, clock::now());
     let mut driver = Driver::new(job, &recorder, machine, survey.awaited_mark.clone(), stamp);
     (driver.applied, driver.alarms) = (survey.recorded, survey.alarms);
-    driver.comparison = Some(writes::changes(job, survey.history).map(Done::Compared).boxed_local());
+    driver.comparison = Some(
+        writes::changes(job, survey.history)
+            .map(Done::Compared)
+            .boxed_local(),
+    );
     driver.run(effects).await
 }
 
 /// Ends a step that the main step left without an outcome.
 pub async fn resume(job: &Job<'_>, record: Record) -> StepReport {
     let own = writes::recover(job, &record).await;
-    let has_written = job.order.purpose == Purpose::Deploy && (job.ledger.is_none() || matches!(own, Ok(Some(_))));
-    let can_roll_back = has_written && record.last_good.is_some() && (!record.is_serving || record.trouble.is_some());
+    let has_written = job.order.purpose == Purpose::Deploy
+        && (job.ledger.is_none() || matches!(own, Ok(Some(_))));
+    let can_roll_back = has_written
+        && record.last_good.is_some()
+        && (!record.is_serving || record.trouble.is_some());
     let mut rules = rules(job, can_roll_back);
     rules.recovery.auto_rollback |= record.trouble.is_some();
     let (machine, effects) = Machine::resume_cancelled(rules, record.trouble.clone(), clock::now());
     let own = job.or_warn(own).flatten();
-    let stamp = own.as_ref().map_or(record.stamp.clone(), |mark| mark.stamp.clone());
+    let stamp = own
+        .as_ref()
+        .map_or(record.stamp.clone(), |mark| mark.stamp.clone());
     // The newest mark is the rollback's, if the main step got that far.
     let claimed = record
         .claims
@@ -130,9 +145,20 @@ fn rules(job: &Job<'_>, has_last_good: bool) -> Rules {
 }
 
 impl<'a> Driver<'a> {
-    fn new(job: &'a Job<'a>, recorder: &'a Recorder<'a>, machine: Machine, mark: Option<Mark>, stamp: Stamp) -> Self {
+    fn new(
+        job: &'a Job<'a>,
+        recorder: &'a Recorder<'a>,
+        machine: Machine,
+        mark: Option<Mark>,
+        stamp: Stamp,
+    ) -> Self {
         let last_good = recorder.last_good();
-        let mut report = StepReport::new(job.step.name(), job.step.place.as_ref(), Outcome::Cancelled, "");
+        let mut report = StepReport::new(
+            job.step.name(),
+            job.step.place.as_ref(),
+            Outcome::Cancelled,
+            "",
+        );
         report.version = job.want.to_string();
         report.previous = last_good.as_ref().map(|good| (&good.want).into());
         report.tag = mark.as_ref().map(|mark| mark.tag.clone());
@@ -175,7 +201,8 @@ impl<'a> Driver<'a> {
                 }
             }
             self.herald.show(&self.views, &self.machine);
-            self.operators.offer(self.machine.controls().into_iter().map(Ask::Steer));
+            self.operators
+                .offer(self.machine.controls().into_iter().map(Ask::Steer));
             let events = tokio::select! {
                 heard = self.operators.next() => Vec::from_iter(self.operators.event_of(heard)),
                 Some(done) = OptionFuture::from(self.task.as_mut()) => {
@@ -202,7 +229,11 @@ impl<'a> Driver<'a> {
                     vec![Event::Cancelled]
                 }
             };
-            effects.extend(events.into_iter().flat_map(|event| self.machine.handle(event, clock::now())));
+            effects.extend(
+                events
+                    .into_iter()
+                    .flat_map(|event| self.machine.handle(event, clock::now())),
+            );
         }
     }
 
@@ -213,11 +244,20 @@ impl<'a> Driver<'a> {
             Effect::Mark(leg) => self.begin(leg),
             Effect::Apply(leg) => {
                 let fence = |stamp: &Stamp| job.fence(stamp.clone());
-                let (want, ours, (earlier, written)) = (self.want.clone(), fence(&self.stamp), self.written.clone());
+                let (want, ours, (earlier, written)) =
+                    (self.want.clone(), fence(&self.stamp), self.written.clone());
                 let undone = (leg == Leg::Back).then(|| fence(&earlier));
                 let stamp = self.mark.as_ref().map(|mark| mark.stamp.clone());
                 let apply = async move {
-                    let applied = apply::apply(job, &Write { want: &want, fence: ours, undoes: undone.zip(Some(&written)) }).await;
+                    let applied = apply::apply(
+                        job,
+                        &Write {
+                            want: &want,
+                            fence: ours,
+                            undoes: undone.zip(Some(&written)),
+                        },
+                    )
+                    .await;
                     if leg == Leg::Back {
                         writes::tag_own_version(job, &want, stamp).await;
                     }
@@ -227,19 +267,28 @@ impl<'a> Driver<'a> {
             }
             Effect::Gather => {
                 self.next_diagnosis = None;
-                let (evidence, overtaken) = (self.gather(), writes::overtaken(job, self.mark_to_defend()));
-                futures::future::join(evidence, overtaken).map(|(evidence, overtaken)| Done::Gathered(evidence, overtaken)).boxed_local()
+                let (evidence, overtaken) =
+                    (self.gather(), writes::overtaken(job, self.mark_to_defend()));
+                futures::future::join(evidence, overtaken)
+                    .map(|(evidence, overtaken)| Done::Gathered(evidence, overtaken))
+                    .boxed_local()
             }
             Effect::Finalize(leg) => {
                 // A rollback that got no mark of its own must not vouch for the bad one.
                 let has_own_time = leg == Leg::Forward || self.stamp != self.written.0;
                 let own = self.mark.clone().filter(|mark| {
-                    job.order.purpose == Purpose::Wait || (has_own_time && Some(&mark.version) == self.want.version.as_ref())
+                    job.order.purpose == Purpose::Wait
+                        || (has_own_time && Some(&mark.version) == self.want.version.as_ref())
                 });
                 let fence = Some(job.fence(self.stamp.clone())).filter(|_| has_own_time);
                 let finalize = async move {
                     writes::finalize(job, own).await?;
-                    OptionFuture::from(fence.as_ref().map(|fence| apply::finalize(job, fence, leg == Leg::Forward))).await;
+                    OptionFuture::from(
+                        fence
+                            .as_ref()
+                            .map(|fence| apply::finalize(job, fence, leg == Leg::Forward)),
+                    )
+                    .await;
                     Ok(())
                 };
                 finalize.map(Done::Finalized).boxed_local()
@@ -256,8 +305,21 @@ impl<'a> Driver<'a> {
     fn begin(&mut self, leg: Leg) -> LocalBoxFuture<'a, Done> {
         (self.leg, self.watches, self.next_diagnosis) = (leg, None, None);
         self.errands.clear();
-        self.want = self.last_good.as_ref().filter(|_| leg == Leg::Back).map_or(&self.job.want, |good| &good.want).clone();
-        writes::mark(self.job, self.recorder, leg, self.want.clone(), self.mark.clone()).map(Done::Marked).boxed_local()
+        self.want = self
+            .last_good
+            .as_ref()
+            .filter(|_| leg == Leg::Back)
+            .map_or(&self.job.want, |good| &good.want)
+            .clone();
+        writes::mark(
+            self.job,
+            self.recorder,
+            leg,
+            self.want.clone(),
+            self.mark.clone(),
+        )
+        .map(Done::Marked)
+        .boxed_local()
     }
 
     fn watch(&mut self) -> Option<Ending> {
@@ -268,7 +330,12 @@ impl<'a> Driver<'a> {
             ..TargetView::default()
         };
         self.views = job.sites.iter().map(unseen).collect();
-        self.watches = Some(job.watch(&self.want, &self.applied, job.step.applies(), &job.step.criteria));
+        self.watches = Some(job.watch(
+            &self.want,
+            &self.applied,
+            job.step.applies(),
+            &job.step.criteria,
+        ));
         self.next_diagnosis = Some(clock::now() + job.step.first_diagnosis);
         self.narrator.begin_waiting(&self.want, &self.views);
         self.poll_marks();
@@ -278,29 +345,62 @@ impl<'a> Driver<'a> {
     /// A rollback's mark that was given up on may arrive after all, and does not overtake its own run.
     fn mark_to_defend(&self) -> Option<Mark> {
         let mark = self.mark.clone()?;
-        Some(Mark { version: self.want.version.clone().filter(|_| self.leg == Leg::Back).unwrap_or(mark.version), ..mark })
+        Some(Mark {
+            version: self
+                .want
+                .version
+                .clone()
+                .filter(|_| self.leg == Leg::Back)
+                .unwrap_or(mark.version),
+            ..mark
+        })
     }
 
     /// Often at first, when a newer run is likeliest, and then within a metered remote's budget.
     fn poll_marks(&mut self) {
         let (job, mark) = (self.job, self.mark_to_defend());
-        let Some(ledger) = job.ledger.as_ref().filter(|_| mark.is_some()) else { return };
-        let (least, most) = if ledger.remote.is_metered() { (10, 60) } else { (3, 30) };
-        let pause = (clock::now().since(self.began) / 10).clamp(Duration::from_secs(least), Duration::from_secs(most));
-        self.errands.push(tokio::time::sleep(pause).then(move |()| writes::overtaken(job, mark)).map(Done::Polled).boxed_local());
+        let Some(ledger) = job.ledger.as_ref().filter(|_| mark.is_some()) else {
+            return;
+        };
+        let (least, most) = if ledger.remote.is_metered() {
+            (10, 60)
+        } else {
+            (3, 30)
+        };
+        let pause = (clock::now().since(self.began) / 10)
+            .clamp(Duration::from_secs(least), Duration::from_secs(most));
+        self.errands.push(
+            tokio::time::sleep(pause)
+                .then(move |()| writes::overtaken(job, mark))
+                .map(Done::Polled)
+                .boxed_local(),
+        );
     }
 
     fn gather(&self) -> impl Future<Output = Vec<Evidence>> + use<> {
-        let cluster_of =
-            |view: &TargetView| self.job.sites.iter().map(|site| site.cluster.clone()).find(|cluster| cluster.context == view.context);
-        let targets: Vec<_> = self.views.iter().filter_map(|view| Some((cluster_of(view)?, view.clone()))).collect();
-        let scope = evidence::Scope { age: clock::now().since(self.began), pod_logs: self.job.step.pod_logs };
+        let cluster_of = |view: &TargetView| {
+            self.job
+                .sites
+                .iter()
+                .map(|site| site.cluster.clone())
+                .find(|cluster| cluster.context == view.context)
+        };
+        let targets: Vec<_> = self
+            .views
+            .iter()
+            .filter_map(|view| Some((cluster_of(view)?, view.clone())))
+            .collect();
+        let scope = evidence::Scope {
+            age: clock::now().since(self.began),
+            pod_logs: self.job.step.pod_logs,
+        };
         async move { evidence::gather(&targets, scope).await }
     }
 
     fn diagnose(&mut self) -> Vec<Event> {
         self.next_diagnosis = Some(clock::now() + self.job.step.diagnosis_interval);
-        self.errands.push(self.gather().map(Done::Diagnosed).boxed_local());
+        self.errands
+            .push(self.gather().map(Done::Diagnosed).boxed_local());
         Vec::new()
     }
 
@@ -309,16 +409,24 @@ impl<'a> Driver<'a> {
             News::Serving => self.recorder.update(|record| record.is_serving = true),
             News::RollingBack(trouble) => {
                 // A rollback that the main step began is in the books already.
-                if let Some(good) = self.last_good.as_ref().filter(|_| !self.recorder.is_rolling_back()) {
-                    self.bookkeeper.rolling_back(trouble, &self.alarms.views(), &good.want);
+                if let Some(good) = self
+                    .last_good
+                    .as_ref()
+                    .filter(|_| !self.recorder.is_rolling_back())
+                {
+                    self.bookkeeper
+                        .rolling_back(trouble, &self.alarms.views(), &good.want);
                 }
-                self.recorder.update(|record| record.trouble = Some(trouble.clone()));
+                self.recorder
+                    .update(|record| record.trouble = Some(trouble.clone()));
             }
             _ => {}
         }
         self.operators.tell(&news);
-        self.narrator.tell(&news, &self.views, self.last_good.as_ref());
-        self.herald.tell(&news, self.narrator.stuck.as_ref(), self.last_good.as_ref());
+        self.narrator
+            .tell(&news, &self.views, self.last_good.as_ref());
+        self.herald
+            .tell(&news, self.narrator.stuck.as_ref(), self.last_good.as_ref());
         None
     }
 
@@ -335,12 +443,18 @@ impl<'a> Driver<'a> {
     fn on_done(&mut self, done: Done) -> Vec<Event> {
         let stopped = |problem: Problem| vec![Event::Stopped(Trouble::from(problem))];
         match done {
-            Done::Marked(Ok(Marked { mark, bad, follower })) => {
+            Done::Marked(Ok(Marked {
+                mark,
+                bad,
+                follower,
+            })) => {
                 if let Some(mark) = mark.filter(|mark| Some(mark) != self.mark.as_ref()) {
                     self.bookkeeper.marked(&mark.version);
-                    self.narrator.note(format!("marked {} as {}", mark.version, mark.tag));
+                    self.narrator
+                        .note(format!("marked {} as {}", mark.version, mark.tag));
                     self.herald.marked(&mark.tag);
-                    (self.stamp, self.report.tag, self.mark) = (mark.stamp.clone(), Some(mark.tag.clone()), Some(mark));
+                    (self.stamp, self.report.tag, self.mark) =
+                        (mark.stamp.clone(), Some(mark.tag.clone()), Some(mark));
                 }
                 if self.leg == Leg::Forward {
                     self.written.0 = self.stamp.clone();
@@ -364,7 +478,11 @@ impl<'a> Driver<'a> {
             Done::Marked(Err(problem)) | Done::Finalized(Err(problem)) => stopped(problem),
             Done::Gathered(evidence, overtaken) => {
                 self.report.evidence.extend(evidence);
-                overtaken.map(Event::Overtaken).into_iter().chain([Event::Gathered]).collect()
+                overtaken
+                    .map(Event::Overtaken)
+                    .into_iter()
+                    .chain([Event::Gathered])
+                    .collect()
             }
             Done::Polled(overtaken) => {
                 self.poll_marks();
@@ -384,11 +502,17 @@ impl<'a> Driver<'a> {
 
     async fn finish(mut self, ending: Ending) -> StepReport {
         (self.watches, self.task) = (None, None);
-        self.report.seconds = (clock::now().since(self.began).as_secs_f64() * 1000.0).round() / 1000.0;
+        self.report.seconds =
+            (clock::now().since(self.began).as_secs_f64() * 1000.0).round() / 1000.0;
         self.report.alarms = self.alarms.views();
         self.report.targets = std::mem::take(&mut self.views);
-        self.recorder.update(|record| record.outcome = Some(ending.outcome));
-        self.bookkeeper.ended(ending.outcome, clock::now().since(self.began), self.last_good.as_ref().map(|good| &good.want));
+        self.recorder
+            .update(|record| record.outcome = Some(ending.outcome));
+        self.bookkeeper.ended(
+            ending.outcome,
+            clock::now().since(self.began),
+            self.last_good.as_ref().map(|good| &good.want),
+        );
         let context = ending::Context {
             job: self.job,
             last_good: self.last_good.as_ref(),
@@ -399,14 +523,24 @@ impl<'a> Driver<'a> {
 
         // A rollback that reached no verdict stays open, for `mfd rollback --previous` to finish.
         let is_rollback = self.leg == Leg::Back || self.job.order.purpose == Purpose::Rollback;
-        let gave_up = match ending.setback.as_ref().map_or(ending.outcome, |setback| setback.outcome) {
+        let gave_up = match ending
+            .setback
+            .as_ref()
+            .map_or(ending.outcome, |setback| setback.outcome)
+        {
             Outcome::Superseded => false,
             // The way back had no mark of its own, so the mark is still that of the attempt.
             Outcome::RolledBack => self.stamp == self.written.0,
             Outcome::Unknown | Outcome::Cancelled | Outcome::MarkFailed => !is_rollback,
             outcome => outcome.is_failure(),
         };
-        OptionFuture::from(self.mark.as_ref().filter(|_| gave_up).map(|mark| writes::record_ended(self.job, mark))).await;
+        OptionFuture::from(
+            self.mark
+                .as_ref()
+                .filter(|_| gave_up)
+                .map(|mark| writes::record_ended(self.job, mark)),
+        )
+        .await;
         if let Some(comparison) = self.comparison.take()
             && let Ok(done) = tokio::time::timeout(Duration::from_secs(2), comparison).await
         {

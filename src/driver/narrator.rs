@@ -41,7 +41,11 @@ pub(super) struct Narrator<'a> {
 impl<'a> Narrator<'a> {
     pub fn new(job: &'a Job<'a>) -> Self {
         let activity = format!("Deploying {}", job.want);
-        let first = Status { title: activity.clone(), summary: crate::report::text::markdown(&activity), ..Status::default() };
+        let first = Status {
+            title: activity.clone(),
+            summary: crate::report::text::markdown(&activity),
+            ..Status::default()
+        };
         Self {
             job,
             began: clock::now(),
@@ -63,7 +67,8 @@ impl<'a> Narrator<'a> {
     }
 
     fn remember(&mut self, what: impl Into<String>) {
-        self.timeline.push((clock::now().since(self.began).as_secs_f64(), what.into()));
+        self.timeline
+            .push((clock::now().since(self.began).as_secs_f64(), what.into()));
     }
 
     pub fn note(&mut self, what: impl Into<String>) {
@@ -73,17 +78,29 @@ impl<'a> Narrator<'a> {
     }
 
     pub fn applied(&mut self, want: &Want, objects: usize) {
-        self.note(match want.image.as_ref().filter(|_| self.job.step.apply == Apply::Image) {
-            Some(image) => format!("applied {image} to {}", count(objects, "workload")),
-            None if self.job.step.apply == Apply::Restart => format!("restarting {}", count(objects, "workload")),
-            None => format!("applied {}", count(objects, "object")),
-        });
+        self.note(
+            match want
+                .image
+                .as_ref()
+                .filter(|_| self.job.step.apply == Apply::Image)
+            {
+                Some(image) => format!("applied {image} to {}", count(objects, "workload")),
+                None if self.job.step.apply == Apply::Restart => {
+                    format!("restarting {}", count(objects, "workload"))
+                }
+                None => format!("applied {}", count(objects, "object")),
+            },
+        );
     }
 
     pub fn begin_waiting(&mut self, want: &Want, views: &[TargetView]) {
         let mut places: Vec<String> = views.iter().map(TargetView::place).collect();
         places.dedup();
-        self.note(format!("waiting up to {} for {want} in {}", format_duration(self.job.timeout()), some_of(places, 5)));
+        self.note(format!(
+            "waiting up to {} for {want} in {}",
+            format_duration(self.job.timeout()),
+            some_of(places, 5)
+        ));
         (self.said, self.stuck, self.evidence) = Default::default();
         self.last_line = Some(clock::now());
         self.bar = self.job.session.console.progress_bar(self.job.step.name());
@@ -91,9 +108,16 @@ impl<'a> Narrator<'a> {
 
     pub fn progress(&mut self, views: &[TargetView]) {
         let now = clock::now();
-        let fleet = self.last_fleet_line.is_none_or(|last| now.since(last) >= FLEET_GAP).then(|| progress::fleet(views)).flatten();
+        let fleet = self
+            .last_fleet_line
+            .is_none_or(|last| now.since(last) >= FLEET_GAP)
+            .then(|| progress::fleet(views))
+            .flatten();
         self.last_fleet_line = fleet.as_ref().map(|_| now).or(self.last_fleet_line);
-        for (subject, state) in progress::lines(views).into_iter().chain(fleet.map(|line| ("in all".to_owned(), line))) {
+        for (subject, state) in progress::lines(views)
+            .into_iter()
+            .chain(fleet.map(|line| ("in all".to_owned(), line)))
+        {
             if self.said.get(&subject) != Some(&state) {
                 self.say(format!("{subject}: {state}"));
                 self.said.insert(subject, state);
@@ -117,28 +141,50 @@ impl<'a> Narrator<'a> {
     pub fn heartbeat(&mut self, views: &[TargetView], countdown: Option<(Control, Moment)>) {
         let now = clock::now();
         self.say(match countdown {
-            Some((control, at)) => format!("still watching: {} in {}", countdown_name(control), format_duration(at.since(now))),
-            None => format!("still waiting after {}: {}", format_duration(now.since(self.began)), progress::awaited(views)),
+            Some((control, at)) => format!(
+                "still watching: {} in {}",
+                countdown_name(control),
+                format_duration(at.since(now))
+            ),
+            None => format!(
+                "still waiting after {}: {}",
+                format_duration(now.since(self.began)),
+                progress::awaited(views)
+            ),
         });
     }
 
     pub fn diagnosis(&mut self, evidence: Vec<Evidence>, views: &[TargetView]) {
         if !evidence.is_empty() && evidence != self.evidence {
-            self.say(format!("diagnosis:\n  {}", progress::diagnoses(&evidence).join("\n  ")));
+            self.say(format!(
+                "diagnosis:\n  {}",
+                progress::diagnoses(&evidence).join("\n  ")
+            ));
         }
         self.evidence = evidence;
         self.publish(views);
     }
 
     pub fn tell(&mut self, news: &News, views: &[TargetView], last_good: Option<&LastGood>) {
-        let good = last_good.map(|good| good.want.to_string()).unwrap_or_default();
+        let good = last_good
+            .map(|good| good.want.to_string())
+            .unwrap_or_default();
         match news {
             News::Stuck => self.warn_of_stuck(views, last_good),
             News::Serving => self.note(format!("{} is serving", self.job.want)),
-            News::Countdown(Control::Rollback, delay) if last_good.is_none() || !self.job.step.recovery.may_roll_back() => {
-                self.note(format!("failing in {}, unless the alarm clears", format_duration(*delay)));
+            News::Countdown(Control::Rollback, delay)
+                if last_good.is_none() || !self.job.step.recovery.may_roll_back() =>
+            {
+                self.note(format!(
+                    "failing in {}, unless the alarm clears",
+                    format_duration(*delay)
+                ));
             }
-            News::Countdown(control, delay) => self.note(format!("{} in {}", countdown_name(*control), format_duration(*delay))),
+            News::Countdown(control, delay) => self.note(format!(
+                "{} in {}",
+                countdown_name(*control),
+                format_duration(*delay)
+            )),
             News::CountdownCancelled => self.note("the rollback is called off"),
             News::RollingBack(trouble) => {
                 self.activity = format!("Rolling back to {good}");
@@ -164,25 +210,46 @@ impl<'a> Narrator<'a> {
             message += &format!("\nRunbook: {runbook}");
         }
         let mut suggestions = advice::inspect(views);
-        suggestions.extend(last_good.and_then(|good| self.job.again().undo(&good.want, good.is_marked)));
-        self.job.warn([message.clone()].into_iter().chain(log::commands(&suggestions)).collect::<Vec<_>>().join("\n"));
+        suggestions
+            .extend(last_good.and_then(|good| self.job.again().undo(&good.want, good.is_marked)));
+        self.job.warn(
+            [message.clone()]
+                .into_iter()
+                .chain(log::commands(&suggestions))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
         self.stuck = Some((message, suggestions));
     }
 
     fn publish(&self, views: &[TargetView]) {
         let Some(page) = &self.page else { return };
         let (ready, desired) = progress::pods(views);
-        let summary = summary::fit(summary::live_page(views, self.stuck.as_ref(), &self.evidence), MOST_CHECK_BYTES);
-        let status = Status { title: format!("{}: {ready}/{desired} ready", self.activity), summary, ..Status::default() };
-        page.send_if_modified(|last| !status.summary.is_empty() && std::mem::replace(last, status.clone()) != status);
+        let summary = summary::fit(
+            summary::live_page(views, self.stuck.as_ref(), &self.evidence),
+            MOST_CHECK_BYTES,
+        );
+        let status = Status {
+            title: format!("{}: {ready}/{desired} ready", self.activity),
+            summary,
+            ..Status::default()
+        };
+        page.send_if_modified(|last| {
+            !status.summary.is_empty() && std::mem::replace(last, status.clone()) != status
+        });
     }
 
     pub fn end(mut self, report: &mut StepReport) {
         self.remember(report.outcome.code());
         report.timeline = self.timeline;
         report.ignored = self.job.session.may_ignore(self.job.step) && report.outcome.is_failure();
-        if let Some(runbook) = runbook(self.job.step).filter(|_| report.outcome == crate::model::Outcome::TimedOut) {
-            report.help = Some(format!("{} Runbook: {runbook}", report.tip().unwrap_or_default()));
+        if let Some(runbook) =
+            runbook(self.job.step).filter(|_| report.outcome == crate::model::Outcome::TimedOut)
+        {
+            report.help = Some(format!(
+                "{} Runbook: {runbook}",
+                report.tip().unwrap_or_default()
+            ));
         }
         if let Some(page) = &self.page {
             page.send_replace(final_status(self.job.session, self.job.order, report));
@@ -202,16 +269,38 @@ pub(super) fn countdown_name(control: Control) -> &'static str {
     }
 }
 
-fn open_page(session: &Session, order: &Order, step: &Step, first: Status) -> Option<watch::Sender<Status>> {
+fn open_page(
+    session: &Session,
+    order: &Order,
+    step: &Step,
+    first: Status,
+) -> Option<watch::Sender<Status>> {
     let wanted = order.want_of(step).commit();
     // With no remote, a wait may be for another repository's commit.
-    let is_this_repository =
-        order.remote.as_ref().map_or(order.purpose != Purpose::Wait, |remote| Some(remote.name()) == session.runner.repository);
-    let commit = wanted.filter(|commit| is_this_repository && commit.is_whole()).or(session.runner.commit.as_ref())?;
-    let name = ["mfd:"].into_iter().chain(order.plan.service.as_deref()).chain([step.name()]).collect::<Vec<_>>().join(" ");
-    let is_production = order.plan.production.as_ref().map_or(step.environment == "production", |production| *production == step.group);
-    let environment =
-        Some(step.environment.clone()).filter(|_| step.records_deployment && order.purpose != Purpose::Wait && wanted.is_some());
+    let is_this_repository = order
+        .remote
+        .as_ref()
+        .map_or(order.purpose != Purpose::Wait, |remote| {
+            Some(remote.name()) == session.runner.repository
+        });
+    let commit = wanted
+        .filter(|commit| is_this_repository && commit.is_whole())
+        .or(session.runner.commit.as_ref())?;
+    let name = ["mfd:"]
+        .into_iter()
+        .chain(order.plan.service.as_deref())
+        .chain([step.name()])
+        .collect::<Vec<_>>()
+        .join(" ");
+    let is_production = order
+        .plan
+        .production
+        .as_ref()
+        .map_or(step.environment == "production", |production| {
+            *production == step.group
+        });
+    let environment = Some(step.environment.clone())
+        .filter(|_| step.records_deployment && order.purpose != Purpose::Wait && wanted.is_some());
     let (environment_url, is_transient) = (step.environment_url.clone(), !step.marks);
     let publication = Publication {
         step: step.name().to_owned(),
@@ -222,7 +311,13 @@ fn open_page(session: &Session, order: &Order, step: &Step, first: Status) -> Op
         is_production,
         is_transient,
     };
-    Some(session.publisher.as_ref().filter(|_| !order.dry_run)?.open(publication, first))
+    Some(
+        session
+            .publisher
+            .as_ref()
+            .filter(|_| !order.dry_run)?
+            .open(publication, first),
+    )
 }
 
 fn final_status(session: &Session, order: &Order, step: &StepReport) -> Status {
@@ -230,10 +325,19 @@ fn final_status(session: &Session, order: &Order, step: &StepReport) -> Status {
     let title = format!(
         "{}: {}",
         summary::title(step.outcome),
-        step.cause.map_or_else(|| report.subject(step), |cause| format!("{cause}, {}", report.subject(step)))
+        step.cause.map_or_else(
+            || report.subject(step),
+            |cause| format!("{cause}, {}", report.subject(step))
+        )
     );
     let summary = summary::fit(summary::step_page(&report, step), MOST_CHECK_BYTES);
-    Status { title, summary, outcome: Some(step.outcome), is_ignored: step.ignored, annotations: vec![Annotation::of_step(&report, step)] }
+    Status {
+        title,
+        summary,
+        outcome: Some(step.outcome),
+        is_ignored: step.ignored,
+        annotations: vec![Annotation::of_step(&report, step)],
+    }
 }
 
 /// The check run of a step that ended before it began.

@@ -38,7 +38,12 @@ impl<'a> Operators<'a> {
         thread: UnboundedReceiver<Heard>,
         takes_controls: bool,
     ) -> Self {
-        let (thread, seat) = (takes_controls.then_some(thread), takes_controls.then(|| session.keyboard.seat(step.name())).flatten());
+        let (thread, seat) = (
+            takes_controls.then_some(thread),
+            takes_controls
+                .then(|| session.keyboard.seat(step.name()))
+                .flatten(),
+        );
         Self {
             session,
             service: order.plan.service.as_deref(),
@@ -82,14 +87,22 @@ impl<'a> Operators<'a> {
     }
 
     fn say(&self, line: &str) {
-        self.session.console.say(format!("[{}] {line}", self.step.name()));
+        self.session
+            .console
+            .say(format!("[{}] {line}", self.step.name()));
     }
 
     /// Shows the keys whenever they change.
     pub fn offer(&mut self, offers: impl IntoIterator<Item = Ask>) {
         let offers: Vec<Ask> = offers.into_iter().collect();
         if self.at_terminal && !offers.is_empty() && offers != self.offers {
-            self.say(&format!("a key, then Enter: {}", some_of(offers.iter().map(|ask| format!("{} {ask}", ask.key())), usize::MAX)));
+            self.say(&format!(
+                "a key, then Enter: {}",
+                some_of(
+                    offers.iter().map(|ask| format!("{} {ask}", ask.key())),
+                    usize::MAX
+                )
+            ));
             self.offers = offers;
         }
     }
@@ -125,13 +138,22 @@ impl<'a> Operators<'a> {
             Sender::Slack(member) => mention(member),
             Sender::Terminal(_) => escape(&sender.to_string(), 100),
         };
-        let text = if is_obeyed { format!("`{ask}`, as {who} asked.") } else { format!("`{ask}` does nothing now, {who}.") };
-        drop(self.voice.send(Note { text, mentions_authors: false }));
+        let text = if is_obeyed {
+            format!("`{ask}`, as {who} asked.")
+        } else {
+            format!("`{ask}` does nothing now, {who}.")
+        };
+        drop(self.voice.send(Note {
+            text,
+            mentions_authors: false,
+        }));
     }
 }
 
 impl Drop for Operators<'_> {
     fn drop(&mut self) {
-        self.unanswered.iter().for_each(|(ask, sender)| self.acknowledge(*ask, sender, false));
+        self.unanswered
+            .iter()
+            .for_each(|(ask, sender)| self.acknowledge(*ask, sender, false));
     }
 }

@@ -54,7 +54,10 @@ pub struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     pub(super) fn new(job: &'a Job<'a>, record: Record) -> Self {
-        Self { job, record: RefCell::new(record) }
+        Self {
+            job,
+            record: RefCell::new(record),
+        }
     }
 
     pub(super) fn last_good(&self) -> Option<LastGood> {

@@ -33,12 +33,28 @@ pub(super) struct Marked {
 }
 
 /// `own` is the step's latest mark, which a change of course must directly follow.
-pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want: Want, own: Option<Mark>) -> Result<Marked, Problem> {
-    let unmarked = Marked { mark: None, bad: None, follower: Ok(()) };
+pub(super) async fn mark(
+    job: &Job<'_>,
+    recorder: &Recorder<'_>,
+    leg: Leg,
+    want: Want,
+    own: Option<Mark>,
+) -> Result<Marked, Problem> {
+    let unmarked = Marked {
+        mark: None,
+        bad: None,
+        follower: Ok(()),
+    };
     if leg == Leg::Forward {
         recorder.try_update(|record| (record.is_serving, record.trouble) = (false, None))?;
     }
-    let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait) else { return Ok(unmarked) };
+    let Some(ledger) = job
+        .ledger
+        .as_ref()
+        .filter(|_| job.order.purpose != Purpose::Wait)
+    else {
+        return Ok(unmarked);
+    };
     let (replaced, next_stamp) = (RefCell::new(None), RefCell::new(None));
     let vet = async |history: &History| {
         if job.order.purpose == Purpose::Rollback {
@@ -53,16 +69,31 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
     };
     let make = async {
         match &want.version {
-            Some(version) if own.as_ref().is_none_or(|own| own.version != *version) => {
-                push(job, ledger, recorder, leg, version, want.image.clone().filter(|_| want.exact), vet).await.map(Some)
-            }
+            Some(version) if own.as_ref().is_none_or(|own| own.version != *version) => push(
+                job,
+                ledger,
+                recorder,
+                leg,
+                version,
+                want.image.clone().filter(|_| want.exact),
+                vet,
+            )
+            .await
+            .map(Some),
             // The mark is there from before a cancel, or the version to restore has no commit to mark.
-            version => vet(&ledger.tags().await?).await.map(|()| own.clone().filter(|_| version.is_some())),
+            version => vet(&ledger.tags().await?)
+                .await
+                .map(|()| own.clone().filter(|_| version.is_some())),
         }
     };
     // The workload can be restored without the remote, and the fence still keeps it from a newer run's work.
-    let is_optional = (leg == Leg::Back || job.order.purpose == Purpose::Rollback) && job.step.applies();
-    let mark = match if is_optional { briefly(job, ledger, "mark the rollback", make).await } else { make.await } {
+    let is_optional =
+        (leg == Leg::Back || job.order.purpose == Purpose::Rollback) && job.step.applies();
+    let mark = match if is_optional {
+        briefly(job, ledger, "mark the rollback", make).await
+    } else {
+        make.await
+    } {
         Err(problem) if is_optional && problem.outcome == Outcome::MarkFailed => {
             job.warn(format!(
                 "the rollback has no mark, so the newest mark may still name the bad version: {}\n{}",
@@ -74,58 +105,134 @@ pub(super) async fn mark(job: &Job<'_>, recorder: &Recorder<'_>, leg: Leg, want:
     };
     let follower = match job.step.follow_ref.as_ref().zip(mark.as_ref()) {
         Some((name, mark)) if is_optional => {
-            job.or_warn(briefly(job, ledger, &format!("move {name}"), ledger.move_follower(name, mark)).await);
+            job.or_warn(
+                briefly(
+                    job,
+                    ledger,
+                    &format!("move {name}"),
+                    ledger.move_follower(name, mark),
+                )
+                .await,
+            );
             Ok(())
         }
         Some((name, mark)) => ledger.move_follower(name, mark).await,
         None => Ok(()),
     };
     let bad = replaced.take().filter(|_| leg == Leg::Forward);
-    let stamp = mark.as_ref().or(own.as_ref()).map(|mark| mark.stamp.clone()).or(next_stamp.take());
+    let stamp = mark
+        .as_ref()
+        .or(own.as_ref())
+        .map(|mark| mark.stamp.clone())
+        .or(next_stamp.take());
     if let Some(bad) = &bad {
         tag_rolled_back(job, bad, stamp).await;
     } else if leg == Leg::Back && !job.step.applies() {
         tag_own_version(job, &want, stamp).await;
     }
-    Ok(Marked { mark, bad, follower })
+    Ok(Marked {
+        mark,
+        bad,
+        follower,
+    })
 }
 
 /// The version that `mfd rollback` goes back from. A run that was killed may have marked the way back already.
-async fn to_replace(ledger: &Ledger, history: &History, want: &Want) -> Result<Option<Version>, Problem> {
+async fn to_replace(
+    ledger: &Ledger,
+    history: &History,
+    want: &Want,
+) -> Result<Option<Version>, Problem> {
     let (mut history, wanted) = (history.clone(), want.version.as_ref());
-    if history.newest().is_some_and(|newest| Some(&newest.version) == wanted) {
+    if history
+        .newest()
+        .is_some_and(|newest| Some(&newest.version) == wanted)
+    {
         ledger.read_claims(&mut history, 1, false).await?;
     }
-    let begun = history.unfinished_rollback().map(|mark| &mark.version).filter(|begun| Some(*begun) == wanted);
-    let replaced = history.marks.iter().map(|mark| &mark.version).find(|version| Some(*version) != begun);
-    let replaced = replaced.filter(|version| Some(*version) != wanted && (begun.is_none() || !history.is_rolled_back(version)));
-    let Some((version, image)) = replaced.zip(want.image.as_ref()).filter(|_| wanted.is_none()) else { return Ok(replaced.cloned()) };
+    let begun = history
+        .unfinished_rollback()
+        .map(|mark| &mark.version)
+        .filter(|begun| Some(*begun) == wanted);
+    let replaced = history
+        .marks
+        .iter()
+        .map(|mark| &mark.version)
+        .find(|version| Some(*version) != begun);
+    let replaced = replaced.filter(|version| {
+        Some(*version) != wanted && (begun.is_none() || !history.is_rolled_back(version))
+    });
+    let Some((version, image)) = replaced
+        .zip(want.image.as_ref())
+        .filter(|_| wanted.is_none())
+    else {
+        return Ok(replaced.cloned());
+    };
     // An image that is given alone may be the marked version's own.
-    let is_restored = image.commits().any(|commit| commit.agrees_with(&version.commit)) || ledger.image_of(version).await? == want.image;
+    let is_restored = image
+        .commits()
+        .any(|commit| commit.agrees_with(&version.commit))
+        || ledger.image_of(version).await? == want.image;
     Ok(replaced.filter(|_| !is_restored).cloned())
 }
 
 /// The tag makes the guard refuse a re-run. So where the step applies, it comes only after the good version is written.
 pub(super) async fn tag_own_version(job: &Job<'_>, good: &Want, stamp: Option<Stamp>) {
-    if let Some(bad) = job.want.version.as_ref().filter(|bad| Some(*bad) != good.version.as_ref()) {
+    if let Some(bad) = job
+        .want
+        .version
+        .as_ref()
+        .filter(|bad| Some(*bad) != good.version.as_ref())
+    {
         tag_rolled_back(job, bad, stamp).await;
     }
 }
 
 async fn tag_rolled_back(job: &Job<'_>, bad: &Version, stamp: Option<Stamp>) {
-    if let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait) {
+    if let Some(ledger) = job
+        .ledger
+        .as_ref()
+        .filter(|_| job.order.purpose != Purpose::Wait)
+    {
         let tag = ledger.tag_rolled_back(bad, stamp.unwrap_or_else(|| Stamp::at(Timestamp::now())));
         job.or_warn(briefly(job, ledger, &format!("tag {bad} as rolled back"), tag).await);
     }
 }
 
 /// For a write that can be done without. One that is cut off is like that of a run that has died.
-async fn briefly<T>(job: &Job<'_>, ledger: &Ledger, doing: &str, write: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+async fn briefly<T>(
+    job: &Job<'_>,
+    ledger: &Ledger,
+    doing: &str,
+    write: impl Future<Output = Result<T, Problem>>,
+) -> Result<T, Problem> {
     // On GitHub, the steps of a stage take turns to write.
-    let beside = job.order.plan.stages.iter().map(|stage| stage.steps.len().saturating_sub(1)).max().unwrap_or(0);
-    let bound = HOLD_UP + TURN * if ledger.remote.is_metered() { beside as u32 } else { 0 };
-    let late = || Fault::Unclear(format!("{} did not take it within {} s", ledger.remote.name(), bound.as_secs())).problem(doing);
-    tokio::time::timeout(bound, write).await.unwrap_or_else(|_| Err(late()))
+    let beside = job
+        .order
+        .plan
+        .stages
+        .iter()
+        .map(|stage| stage.steps.len().saturating_sub(1))
+        .max()
+        .unwrap_or(0);
+    let bound = HOLD_UP
+        + TURN
+            * if ledger.remote.is_metered() {
+                beside as u32
+            } else {
+                0
+            };
+    let late = || {
+        Fault::Unclear(format!(
+            "{} did not take it within {} s",
+            ledger.remote.name(),
+            bound.as_secs()
+        ))
+        .problem(doing)
+    };
+    tokio::time::timeout(bound, write)
+        .await
+        .unwrap_or_else(|_| Err(late()))
 }
 
 async fn push(
@@ -138,7 +245,10 @@ async fn push(
     vet: impl AsyncFn(&History) -> Result<(), Problem>,
 ) -> Result<Mark, Problem> {
     let (session, step) = (job.session, job.step);
-    let waits_until = Timestamp::now().checked_add(step.timeout + step.recovery.certify_delay + SLACK).ok().filter(|_| step.waits);
+    let waits_until = Timestamp::now()
+        .checked_add(step.timeout + step.recovery.certify_delay + SLACK)
+        .ok()
+        .filter(|_| step.waits);
     let rollback = leg == Leg::Back || job.order.purpose == Purpose::Rollback;
     let claim = Claim {
         mark: String::new(),
@@ -149,22 +259,36 @@ async fn push(
         rollback,
         image,
     };
-    let announce = |claim_ref: &str, mark: &Mark| recorder.try_update(|record| record.claims.push((claim_ref.to_owned(), mark.clone())));
+    let announce = |claim_ref: &str, mark: &Mark| {
+        recorder.try_update(|record| record.claims.push((claim_ref.to_owned(), mark.clone())))
+    };
     ledger
         .mark(
-            &MarkRequest { version, claim, clock: &Timestamp::now, announce: &announce, claims_are_pruned: step.keep_marks.is_some() },
+            &MarkRequest {
+                version,
+                claim,
+                clock: &Timestamp::now,
+                announce: &announce,
+                claims_are_pruned: step.keep_marks.is_some(),
+            },
             vet,
         )
         .await
 }
 
 fn superseded(newer: &Mark) -> Problem {
-    Problem::caused(Outcome::Superseded, Cause::Replaced, format!("a newer mark, {}, asks for {}", newer.tag, newer.version))
+    Problem::caused(
+        Outcome::Superseded,
+        Cause::Replaced,
+        format!("a newer mark, {}, asks for {}", newer.tag, newer.version),
+    )
 }
 
 /// The newest mark that the main step made.
 pub(super) async fn recover(job: &Job<'_>, record: &Record) -> Result<Option<Mark>, Problem> {
-    let Some(ledger) = &job.ledger else { return Ok(None) };
+    let Some(ledger) = &job.ledger else {
+        return Ok(None);
+    };
     for (claim_ref, mark) in record.claims.iter().rev() {
         if ledger.recover(claim_ref, mark, &record.run).await? {
             return Ok(Some(mark.clone()));
@@ -176,21 +300,37 @@ pub(super) async fn recover(job: &Job<'_>, record: &Record) -> Result<Option<Mar
 /// A remote that cannot be read says nothing against the run.
 pub(super) async fn overtaken(job: &Job<'_>, own: Option<Mark>) -> Option<String> {
     let own = own?;
-    let history = tokio::time::timeout(LOOKUP, job.ledger.as_ref()?.tags()).await.ok()?.ok()?;
-    history.overtaking(&own.stamp, &own.version).map(|newer| superseded(newer).message)
+    let history = tokio::time::timeout(LOOKUP, job.ledger.as_ref()?.tags())
+        .await
+        .ok()?
+        .ok()?;
+    history
+        .overtaking(&own.stamp, &own.version)
+        .map(|newer| superseded(newer).message)
 }
 
 pub(super) async fn finalize(job: &Job<'_>, own: Option<Mark>) -> Result<(), Problem> {
-    let Some((ledger, own)) = job.ledger.as_ref().zip(own) else { return Ok(()) };
+    let Some((ledger, own)) = job.ledger.as_ref().zip(own) else {
+        return Ok(());
+    };
     if job.step.waits
         && let Some(message) = overtaken(job, Some(own.clone())).await
     {
-        return Err(Problem::caused(Outcome::Superseded, Cause::Replaced, message));
+        return Err(Problem::caused(
+            Outcome::Superseded,
+            Cause::Replaced,
+            message,
+        ));
     }
     if job.order.purpose == Purpose::Wait {
         return Ok(());
     }
-    let record = briefly(job, ledger, "record the mark as verified", ledger.record(mark::Record::Verified, &own));
+    let record = briefly(
+        job,
+        ledger,
+        "record the mark as verified",
+        ledger.record(mark::Record::Verified, &own),
+    );
     if job.step.waits && job.or_warn(record.await).is_none() {
         return Ok(());
     }
@@ -202,24 +342,50 @@ pub(super) async fn finalize(job: &Job<'_>, own: Option<Mark>) -> Result<(), Pro
 
 async fn prune(ledger: &Ledger, keep: usize) -> Result<(), Problem> {
     let mut history = ledger.history().await?;
-    ledger.read_claims(&mut history, keep + CLAIM_DEPTH, false).await?;
-    for name in history.prunable(&ledger.group, keep, Timestamp::now()).iter().take(MOST_PRUNED) {
+    ledger
+        .read_claims(&mut history, keep + CLAIM_DEPTH, false)
+        .await?;
+    for name in history
+        .prunable(&ledger.group, keep, Timestamp::now())
+        .iter()
+        .take(MOST_PRUNED)
+    {
         ledger.delete(name).await?;
     }
     Ok(())
 }
 
 pub(super) async fn record_ended(job: &Job<'_>, own: &Mark) {
-    if let Some(ledger) = job.ledger.as_ref().filter(|_| job.order.purpose != Purpose::Wait && job.step.waits) {
-        job.or_warn(briefly(job, ledger, "record the mark as ended", ledger.record(mark::Record::Ended, own)).await);
+    if let Some(ledger) = job
+        .ledger
+        .as_ref()
+        .filter(|_| job.order.purpose != Purpose::Wait && job.step.waits)
+    {
+        job.or_warn(
+            briefly(
+                job,
+                ledger,
+                "record the mark as ended",
+                ledger.record(mark::Record::Ended, own),
+            )
+            .await,
+        );
     }
 }
 
 /// The commits since production's version, else since this group's.
 pub(super) async fn changes(job: &Job<'_>, history: History) -> Changes {
     let compare = async {
-        let ledger = job.ledger.as_ref().filter(|_| job.order.purpose == Purpose::Deploy)?;
-        let production = job.order.plan.production.clone().filter(|production| *production != ledger.group);
+        let ledger = job
+            .ledger
+            .as_ref()
+            .filter(|_| job.order.purpose == Purpose::Deploy)?;
+        let production = job
+            .order
+            .plan
+            .production
+            .clone()
+            .filter(|production| *production != ledger.group);
         let of_production = match production {
             Some(group) => ledger.for_group(group).tags().await.ok()?,
             None => History::default(),
@@ -227,5 +393,8 @@ pub(super) async fn changes(job: &Job<'_>, history: History) -> Changes {
         let base = &of_production.newest().or(history.newest())?.version.commit;
         ledger.remote.compare(base, job.want.commit()?).await.ok()
     };
-    compare.await.map(|(_, changes)| changes).unwrap_or_default()
+    compare
+        .await
+        .map(|(_, changes)| changes)
+        .unwrap_or_default()
 }

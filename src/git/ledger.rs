@@ -41,7 +41,13 @@ pub struct MarkRequest<'a> {
 
 impl Ledger {
     pub fn new(remote: Rc<dyn Remote>, group: Group, console: Console) -> Self {
-        Self { remote, group, console, is_plain: Cell::new(false), claims: RefCell::default() }
+        Self {
+            remote,
+            group,
+            console,
+            is_plain: Cell::new(false),
+            claims: RefCell::default(),
+        }
     }
 
     /// Another group's ledger on the same remote.
@@ -50,7 +56,10 @@ impl Ledger {
     }
 
     async fn listing(&self, prefixes: &[String]) -> Result<History, Problem> {
-        let refs = self.remote.list(prefixes).await.map_err(|fault| fault.problem(format!("list the marks on {}", self.remote.name())))?;
+        let refs =
+            self.remote.list(prefixes).await.map_err(|fault| {
+                fault.problem(format!("list the marks on {}", self.remote.name()))
+            })?;
         Ok(History::read(&self.group, &refs))
     }
 
@@ -60,29 +69,56 @@ impl Ledger {
     }
 
     pub async fn history(&self) -> Result<History, Problem> {
-        self.listing(&[self.group.tags_prefix(), self.group.records_prefix()]).await
+        self.listing(&[self.group.tags_prefix(), self.group.records_prefix()])
+            .await
     }
 
     /// Reads the claims of the newest `depth` marks: of all of them, or only where a mark's standing depends on it.
-    pub async fn read_claims(&self, history: &mut History, depth: usize, all: bool) -> Result<(), Problem> {
-        let is_open =
-            |mark: &&Mark| all || (history.standing(mark, Timestamp::MIN) == Standing::Unverified && !history.has(Record::Ended, mark));
-        let wanted = history.marks.iter().take(depth).filter(is_open).filter_map(|mark| history.claim_before(mark)).cloned().collect();
+    pub async fn read_claims(
+        &self,
+        history: &mut History,
+        depth: usize,
+        all: bool,
+    ) -> Result<(), Problem> {
+        let is_open = |mark: &&Mark| {
+            all || (history.standing(mark, Timestamp::MIN) == Standing::Unverified
+                && !history.has(Record::Ended, mark))
+        };
+        let wanted = history
+            .marks
+            .iter()
+            .take(depth)
+            .filter(is_open)
+            .filter_map(|mark| history.claim_before(mark))
+            .cloned()
+            .collect();
         self.read_these_claims(history, wanted).await
     }
 
     pub async fn image_of(&self, version: &Version) -> Result<Option<Image>, Problem> {
         let mut history = self.history().await?;
-        let claim = history.best_mark_of(version).and_then(|mark| history.claim_before(mark)).cloned();
-        self.read_these_claims(&mut history, Vec::from_iter(claim)).await?;
+        let claim = history
+            .best_mark_of(version)
+            .and_then(|mark| history.claim_before(mark))
+            .cloned();
+        self.read_these_claims(&mut history, Vec::from_iter(claim))
+            .await?;
         Ok(history.image_of(version).cloned())
     }
 
-    async fn read_these_claims(&self, history: &mut History, wanted: Vec<Stamp>) -> Result<(), Problem> {
+    async fn read_these_claims(
+        &self,
+        history: &mut History,
+        wanted: Vec<Stamp>,
+    ) -> Result<(), Problem> {
         for stamp in wanted {
             if !self.claims.borrow().contains_key(&stamp) {
-                let entry = self.read(&self.group.record_ref(Record::Claim, &stamp)).await?;
-                self.claims.borrow_mut().insert(stamp, entry.and_then(|entry| decode(&entry.note?)));
+                let entry = self
+                    .read(&self.group.record_ref(Record::Claim, &stamp))
+                    .await?;
+                self.claims
+                    .borrow_mut()
+                    .insert(stamp, entry.and_then(|entry| decode(&entry.note?)));
             }
         }
         history.claims = self.claims.borrow().clone();
@@ -90,23 +126,39 @@ impl Ledger {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Problem> {
-        self.remote.read(name).await.map_err(|fault| fault.problem(format!("read {name} on {}", self.remote.name())))
+        self.remote
+            .read(name)
+            .await
+            .map_err(|fault| fault.problem(format!("read {name} on {}", self.remote.name())))
     }
 
     /// Creates a ref unless it exists, and returns what it holds. A failure is believed only after reading back.
     async fn put(&self, name: &str, entry: &Entry) -> Result<Entry, Fault> {
         let attempt = || async {
-            let Err(fault) = self.remote.create(name, entry).await else { return Ok(entry.clone()) };
+            let Err(fault) = self.remote.create(name, entry).await else {
+                return Ok(entry.clone());
+            };
             match self.remote.read(name).await {
                 Ok(Some(found)) => Ok(found),
                 _ => Err(fault),
             }
         };
-        attempt.retry(retries(WRITE_RETRIES)).when(Fault::is_unclear).await
+        attempt
+            .retry(retries(WRITE_RETRIES))
+            .when(Fault::is_unclear)
+            .await
     }
 
     async fn put_tag(&self, mark: &Mark) -> Result<bool, Fault> {
-        let found = self.put(&mark.ref_name(), &Entry { commit: mark.version.commit.clone(), note: None }).await?;
+        let found = self
+            .put(
+                &mark.ref_name(),
+                &Entry {
+                    commit: mark.version.commit.clone(),
+                    note: None,
+                },
+            )
+            .await?;
         Ok(found.commit == mark.version.commit)
     }
 
@@ -118,11 +170,22 @@ impl Ledger {
         let help = "the write may have arrived all the same: check the way to the remote, then run again, which completes it";
         let is_unclear = fault.is_unclear();
         let problem = self.push_problem(fault, name);
-        if is_unclear { Problem { help: help.to_owned(), ..problem } } else { problem }
+        if is_unclear {
+            Problem {
+                help: help.to_owned(),
+                ..problem
+            }
+        } else {
+            problem
+        }
     }
 
     /// `vet` sees the listing that the mark will follow, and can refuse.
-    pub async fn mark(&self, request: &MarkRequest<'_>, vet: impl AsyncFn(&History) -> Result<(), Problem>) -> Result<Mark, Problem> {
+    pub async fn mark(
+        &self,
+        request: &MarkRequest<'_>,
+        vet: impl AsyncFn(&History) -> Result<(), Problem>,
+    ) -> Result<Mark, Problem> {
         for _ in 0..MOST_ROUNDS {
             let history = self.history().await?;
             vet(&history).await?;
@@ -133,7 +196,11 @@ impl Ledger {
             }
             let stamp = Stamp::next((request.clock)(), last).ok_or_else(|| {
                 let tag = newest.map_or("", |mark| &mark.tag);
-                Problem::new(Outcome::MarkFailed, format!("no mark can follow {tag}, whose time is not a real one"), "delete that tag")
+                Problem::new(
+                    Outcome::MarkFailed,
+                    format!("no mark can follow {tag}, whose time is not a real one"),
+                    "delete that tag",
+                )
             })?;
             let mark = self.group.deploy_tag(request.version, stamp);
             if self.try_to_mark(request, &mark, &history).await? {
@@ -142,16 +209,39 @@ impl Ledger {
         }
         Err(Problem::new(
             Outcome::MarkFailed,
-            format!("other runs marked {} first, {MOST_ROUNDS} times over", self.group.name),
+            format!(
+                "other runs marked {} first, {MOST_ROUNDS} times over",
+                self.group.name
+            ),
             "run again when they are done",
         ))
     }
 
-    async fn try_to_mark(&self, request: &MarkRequest<'_>, mark: &Mark, history: &History) -> Result<bool, Problem> {
-        let claim_ref = self.group.record_ref(Record::Claim, history.last_stamp().unwrap_or(&Stamp::origin()));
-        let claim = Claim { mark: mark.tag.clone(), ..request.claim.clone() };
+    async fn try_to_mark(
+        &self,
+        request: &MarkRequest<'_>,
+        mark: &Mark,
+        history: &History,
+    ) -> Result<bool, Problem> {
+        let claim_ref = self.group.record_ref(
+            Record::Claim,
+            history.last_stamp().unwrap_or(&Stamp::origin()),
+        );
+        let claim = Claim {
+            mark: mark.tag.clone(),
+            ..request.claim.clone()
+        };
         (request.announce)(&claim_ref, mark)?;
-        let refusal = match self.put(&claim_ref, &Entry { commit: mark.version.commit.clone(), note: Some(encode(&claim)) }).await {
+        let refusal = match self
+            .put(
+                &claim_ref,
+                &Entry {
+                    commit: mark.version.commit.clone(),
+                    note: Some(encode(&claim)),
+                },
+            )
+            .await
+        {
             Ok(found) if found.note.as_deref().and_then(decode).as_ref() == Some(&claim) => None,
             Ok(found) => return self.complete(&claim_ref, &found).await.map(|_| false),
             Err(Fault::Refused { message, .. }) => Some(message),
@@ -159,7 +249,9 @@ impl Ledger {
         };
         if request.claims_are_pruned && refusal.is_none() {
             let now_newest = self.tags().await?.marks.into_iter().next();
-            if now_newest.as_ref() != history.newest() && self.read(&mark.ref_name()).await?.is_none() {
+            if now_newest.as_ref() != history.newest()
+                && self.read(&mark.ref_name()).await?.is_none()
+            {
                 drop(self.remote.delete(&claim_ref).await);
                 return Ok(false);
             }
@@ -182,24 +274,40 @@ impl Ledger {
 
     /// Makes the mark that a claim is for, in case its run has died.
     async fn complete(&self, claim_ref: &str, found: &Entry) -> Result<Mark, Problem> {
-        let named = found.note.as_deref().and_then(decode::<Claim>).map(|claim| format!("refs/tags/{}", claim.mark));
-        let mark = History::read(&self.group, named.iter().map(|name| (name, &found.commit))).marks.pop().ok_or_else(|| {
-            Problem::new(
-                Outcome::MarkFailed,
-                format!("{claim_ref} is not a claim that this mfd can read"),
-                "upgrade mfd, or delete that ref",
-            )
-        })?;
-        self.put_tag(&mark).await.map_err(|fault| self.push_problem(fault, &mark.tag))?;
+        let named = found
+            .note
+            .as_deref()
+            .and_then(decode::<Claim>)
+            .map(|claim| format!("refs/tags/{}", claim.mark));
+        let mark = History::read(&self.group, named.iter().map(|name| (name, &found.commit)))
+            .marks
+            .pop()
+            .ok_or_else(|| {
+                Problem::new(
+                    Outcome::MarkFailed,
+                    format!("{claim_ref} is not a claim that this mfd can read"),
+                    "upgrade mfd, or delete that ref",
+                )
+            })?;
+        self.put_tag(&mark)
+            .await
+            .map_err(|fault| self.push_problem(fault, &mark.tag))?;
         Ok(mark)
     }
 
     /// Whether an announced mark became this run's. One that was claimed and not made is made now.
     pub async fn recover(&self, claim_ref: &str, mark: &Mark, run: &str) -> Result<bool, Problem> {
         let Some(found) = self.read(claim_ref).await? else {
-            return Ok(self.read(&mark.ref_name()).await?.is_some_and(|tag| tag.commit == mark.version.commit));
+            return Ok(self
+                .read(&mark.ref_name())
+                .await?
+                .is_some_and(|tag| tag.commit == mark.version.commit));
         };
-        let is_ours = found.note.as_deref().and_then(decode::<Claim>).is_some_and(|claim| claim.run == run && claim.mark == mark.tag);
+        let is_ours = found
+            .note
+            .as_deref()
+            .and_then(decode::<Claim>)
+            .is_some_and(|claim| claim.run == run && claim.mark == mark.tag);
         Ok(is_ours && self.complete(claim_ref, &found).await? == *mark)
     }
 
@@ -208,15 +316,24 @@ impl Ledger {
             return Ok(());
         }
         let name = self.group.record_ref(record, &mark.stamp);
-        self.put(&name, &Entry { commit: mark.version.commit.clone(), note: None })
-            .await
-            .map(drop)
-            .map_err(|fault| self.push_problem(fault, &name))
+        self.put(
+            &name,
+            &Entry {
+                commit: mark.version.commit.clone(),
+                note: None,
+            },
+        )
+        .await
+        .map(drop)
+        .map_err(|fault| self.push_problem(fault, &name))
     }
 
     pub async fn tag_rolled_back(&self, bad: &Version, stamp: Stamp) -> Result<(), Problem> {
         let tag = self.group.rollback_tag(bad, stamp);
-        self.put_tag(&tag).await.map(drop).map_err(|fault| self.push_problem(fault, &tag.tag))
+        self.put_tag(&tag)
+            .await
+            .map(drop)
+            .map_err(|fault| self.push_problem(fault, &tag.tag))
     }
 
     /// A slower run may move the ref after a newer one did, so each run checks its move against the marks.
@@ -224,9 +341,15 @@ impl Ledger {
         let mut commit = mark.version.commit.clone();
         for _ in 0..MOST_ROUNDS {
             let force = || self.remote.force(name, &commit);
-            force.retry(retries(WRITE_RETRIES)).when(Fault::is_unclear).await.map_err(|fault| self.push_problem(fault, name))?;
+            force
+                .retry(retries(WRITE_RETRIES))
+                .when(Fault::is_unclear)
+                .await
+                .map_err(|fault| self.push_problem(fault, name))?;
             match self.tags().await?.newest() {
-                Some(newest) if newest.version.commit != commit => commit = newest.version.commit.clone(),
+                Some(newest) if newest.version.commit != commit => {
+                    commit = newest.version.commit.clone()
+                }
                 _ => break,
             }
         }
@@ -235,14 +358,29 @@ impl Ledger {
 
     /// `None` also for a hold whose note cannot be read.
     pub async fn hold(&self) -> Result<Option<Hold>, Problem> {
-        Ok(self.read(&self.group.hold_ref()).await?.and_then(|entry| decode(&entry.note?)))
+        Ok(self
+            .read(&self.group.hold_ref())
+            .await?
+            .and_then(|entry| decode(&entry.note?)))
     }
 
     /// Returns the hold that stands, which is an earlier one if there was one.
     pub async fn put_hold(&self, commit: &Commit, hold: &Hold) -> Result<Option<Hold>, Problem> {
         let name = self.group.hold_ref();
-        let found = self.put(&name, &Entry { commit: commit.clone(), note: Some(encode(hold)) }).await;
-        Ok(found.map_err(|fault| self.push_problem(fault, &name))?.note.as_deref().and_then(decode))
+        let found = self
+            .put(
+                &name,
+                &Entry {
+                    commit: commit.clone(),
+                    note: Some(encode(hold)),
+                },
+            )
+            .await;
+        Ok(found
+            .map_err(|fault| self.push_problem(fault, &name))?
+            .note
+            .as_deref()
+            .and_then(decode))
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), Problem> {

@@ -33,9 +33,16 @@ impl Fault {
     pub fn problem(self, doing: impl std::fmt::Display) -> Problem {
         let (message, help) = match self {
             Self::Refused { message, help } => (message, help),
-            Self::Unclear(message) => (message, "check the way to the remote, then run again".to_owned()),
+            Self::Unclear(message) => (
+                message,
+                "check the way to the remote, then run again".to_owned(),
+            ),
         };
-        Problem::new(Outcome::MarkFailed, format!("cannot {doing}: {message}"), help)
+        Problem::new(
+            Outcome::MarkFailed,
+            format!("cannot {doing}: {message}"),
+            help,
+        )
     }
 }
 

@@ -39,13 +39,22 @@ impl Pace {
     }
 
     /// Fails with the time left if a rate limit lasts longer than `longest`.
-    pub async fn turn(&self, is_write: bool, urgency: Urgency, longest: Duration) -> Result<(), Duration> {
+    pub async fn turn(
+        &self,
+        is_write: bool,
+        urgency: Urgency,
+        longest: Duration,
+    ) -> Result<(), Duration> {
         loop {
             let now = Instant::now();
             let at = {
                 let mut state = lock(&self.0);
                 let reserved = state.reserved_until.filter(|_| urgency == Urgency::Report);
-                let at = state.blocked_until.max(state.next_write.max(reserved).filter(|_| is_write)).unwrap_or(now).max(now);
+                let at = state
+                    .blocked_until
+                    .max(state.next_write.max(reserved).filter(|_| is_write))
+                    .unwrap_or(now)
+                    .max(now);
                 if at - now > longest {
                     return Err(at - now);
                 }
@@ -53,7 +62,11 @@ impl Pace {
                     state.reserved_until = Some(at + WRITE_GAP / 4);
                 }
                 if at == now {
-                    state.next_write = if is_write { Some(now + WRITE_GAP) } else { state.next_write };
+                    state.next_write = if is_write {
+                        Some(now + WRITE_GAP)
+                    } else {
+                        state.next_write
+                    };
                     return Ok(());
                 }
                 at
@@ -109,7 +122,14 @@ mod tests {
         };
         write(Urgency::Report).await;
         tokio::join!(write(Urgency::Report), write(Urgency::Deploy));
-        assert_eq!(*lock(&order), [(Urgency::Report, 0), (Urgency::Deploy, 1), (Urgency::Report, 2)]);
+        assert_eq!(
+            *lock(&order),
+            [
+                (Urgency::Report, 0),
+                (Urgency::Deploy, 1),
+                (Urgency::Report, 2)
+            ]
+        );
     }
 
     #[tokio::test(start_paused = true)]

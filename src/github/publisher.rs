@@ -74,17 +74,44 @@ struct Shared {
 }
 
 impl Publisher {
-    pub fn new(github: Arc<GitHub>, repository: &str, run_url: Option<String>, run: &str, journal: Journal) -> Self {
+    pub fn new(
+        github: Arc<GitHub>,
+        repository: &str,
+        run_url: Option<String>,
+        run: &str,
+        journal: Journal,
+    ) -> Self {
         let (repository, run) = (repository.to_owned(), run.to_owned());
-        let shared =
-            Shared { github, repository, run_url, run, journal, last_success: Mutex::new(Instant::now()), denied: Mutex::default() };
-        Self { shared: Arc::new(shared), tasks: Mutex::default() }
+        let shared = Shared {
+            github,
+            repository,
+            run_url,
+            run,
+            journal,
+            last_success: Mutex::new(Instant::now()),
+            denied: Mutex::default(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            tasks: Mutex::default(),
+        }
     }
 
     pub fn open(&self, publication: Publication, first: Status) -> watch::Sender<Status> {
         let (sender, receiver) = watch::channel(first);
-        let ids = self.shared.journal.read("github", &publication.step).unwrap_or_default();
-        lock(&self.tasks).push(tokio::spawn(Page { shared: self.shared.clone(), publication, ids }.follow(receiver)));
+        let ids = self
+            .shared
+            .journal
+            .read("github", &publication.step)
+            .unwrap_or_default();
+        lock(&self.tasks).push(tokio::spawn(
+            Page {
+                shared: self.shared.clone(),
+                publication,
+                ids,
+            }
+            .follow(receiver),
+        ));
         sender
     }
 
@@ -153,36 +180,78 @@ impl Page {
         }
     }
 
-    async fn send(&self, method: Method, path: &str, body: Option<&Value>, permission: &str) -> Result<Value, Fault> {
-        let Shared { github, repository, .. } = &*self.shared;
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        permission: &str,
+    ) -> Result<Value, Fault> {
+        let Shared {
+            github, repository, ..
+        } = &*self.shared;
         let body = body.map(|body| github.console.hide_in(body.clone()));
-        let reply = github.call(method, &format!("/repos/{repository}{path}"), body, Urgency::Report).await?;
+        let reply = github
+            .call(
+                method,
+                &format!("/repos/{repository}{path}"),
+                body,
+                Urgency::Report,
+            )
+            .await?;
         *lock(&self.shared.last_success) = Instant::now();
         reply.success(permission)?.json()
     }
 
     /// Creates something once: after an unclear answer it is looked for at `listing` before it is sent again.
-    async fn create(&self, path: &str, body: &Value, listing: &str, permission: &str) -> Result<Option<u64>, Fault> {
+    async fn create(
+        &self,
+        path: &str,
+        body: &Value,
+        listing: &str,
+        permission: &str,
+    ) -> Result<Option<u64>, Fault> {
         let mut pauses = pauses(2);
         loop {
-            match (self.send(Method::POST, path, Some(body), permission).await, pauses.next()) {
+            match (
+                self.send(Method::POST, path, Some(body), permission).await,
+                pauses.next(),
+            ) {
                 (Err(Fault::Unclear(_)), Some(pause)) => sleep(pause).await,
                 (created, _) => return Ok(created?["id"].as_u64()),
             }
             let listed = self.send(Method::GET, listing, None, permission).await?;
-            let mut all = listed.get("check_runs").unwrap_or(&listed).as_array().into_iter().flatten();
+            let mut all = listed
+                .get("check_runs")
+                .unwrap_or(&listed)
+                .as_array()
+                .into_iter()
+                .flatten();
             let key = self.key();
-            if let Some(found) = all.find(|found| found["external_id"] == key || found["payload"]["mfd"] == key) {
+            if let Some(found) =
+                all.find(|found| found["external_id"] == key || found["payload"]["mfd"] == key)
+            {
                 return Ok(found["id"].as_u64());
             }
         }
     }
 
     /// Repeats a write that does no harm twice. Annotations are appended, so a repeat goes without those that arrived.
-    async fn update(&self, method: Method, path: &str, mut body: Value, annotated: u64, permission: &str) -> Result<(), Fault> {
+    async fn update(
+        &self,
+        method: Method,
+        path: &str,
+        mut body: Value,
+        annotated: u64,
+        permission: &str,
+    ) -> Result<(), Fault> {
         let mut pauses = pauses(2);
         loop {
-            match (self.send(method.clone(), path, Some(&body), permission).await, pauses.next()) {
+            match (
+                self.send(method.clone(), path, Some(&body), permission)
+                    .await,
+                pauses.next(),
+            ) {
                 (Err(Fault::Unclear(_)), Some(pause)) => sleep(pause).await,
                 (result, _) => return result.map(drop),
             }
@@ -199,45 +268,86 @@ impl Page {
     }
 
     fn remember(&self) {
-        drop(self.shared.journal.write("github", &self.publication.step, &self.ids));
+        drop(
+            self.shared
+                .journal
+                .write("github", &self.publication.step, &self.ids),
+        );
     }
 
     async fn publish_check_run(&mut self, status: &Status) -> Result<(), Fault> {
         if lock(&self.shared.denied).contains(&CHECKS) {
             return Ok(());
         }
-        let annotations: Vec<Value> = status.annotations.iter().filter_map(Annotation::for_check_run).collect();
+        let annotations: Vec<Value> = status
+            .annotations
+            .iter()
+            .filter_map(Annotation::for_check_run)
+            .collect();
         let mut batches = annotations.chunks(ANNOTATIONS_PER_REQUEST);
         let output = |batch: Option<&[Value]>| json!({"title": clip(&one_line(&status.title), 255), "summary": status.summary, "annotations": batch.unwrap_or_default()});
         let mut body = json!({"status": "in_progress", "output": output(batches.next())});
         if let Some(outcome) = status.outcome {
-            (body["status"], body["conclusion"]) = (json!("completed"), json!(conclusion(outcome, status.is_ignored)));
+            (body["status"], body["conclusion"]) = (
+                json!("completed"),
+                json!(conclusion(outcome, status.is_ignored)),
+            );
         }
         if let Some(id) = self.ids.check_run {
-            self.update(Method::PATCH, &format!("/check-runs/{id}"), body, 0, CHECKS).await?;
+            self.update(Method::PATCH, &format!("/check-runs/{id}"), body, 0, CHECKS)
+                .await?;
         } else {
             let Publication { name, commit, .. } = &self.publication;
-            (body["name"], body["head_sha"], body["external_id"]) = (json!(name), json!(commit), json!(self.key()));
+            (body["name"], body["head_sha"], body["external_id"]) =
+                (json!(name), json!(commit), json!(self.key()));
             self.ids.check_run = self
                 .create(
                     "/check-runs",
                     &body,
-                    &format!("/commits/{commit}/check-runs?filter=all&per_page=100&check_name={}", encode(name)),
+                    &format!(
+                        "/commits/{commit}/check-runs?filter=all&per_page=100&check_name={}",
+                        encode(name)
+                    ),
                     CHECKS,
                 )
                 .await?;
             self.remember();
         }
-        let Some(id) = self.ids.check_run else { return Ok(()) };
-        for (annotated, batch) in (ANNOTATIONS_PER_REQUEST as u64..).step_by(ANNOTATIONS_PER_REQUEST).zip(batches) {
-            self.update(Method::PATCH, &format!("/check-runs/{id}"), json!({"output": output(Some(batch))}), annotated, CHECKS).await?;
+        let Some(id) = self.ids.check_run else {
+            return Ok(());
+        };
+        for (annotated, batch) in (ANNOTATIONS_PER_REQUEST as u64..)
+            .step_by(ANNOTATIONS_PER_REQUEST)
+            .zip(batches)
+        {
+            self.update(
+                Method::PATCH,
+                &format!("/check-runs/{id}"),
+                json!({"output": output(Some(batch))}),
+                annotated,
+                CHECKS,
+            )
+            .await?;
         }
         Ok(())
     }
 
     async fn publish_deployment(&mut self, status: &Status) -> Result<(), Fault> {
-        let Publication { name, commit, environment, environment_url, is_production, is_transient, .. } = &self.publication;
-        let Some(environment) = environment.as_ref().filter(|_| !lock(&self.shared.denied).contains(&DEPLOYMENTS)) else { return Ok(()) };
+        let Publication {
+            name,
+            commit,
+            environment,
+            environment_url,
+            is_production,
+            is_transient,
+            ..
+        } = &self.publication;
+        let Some(environment) = environment
+            .as_ref()
+            .filter(|_| !lock(&self.shared.denied).contains(&DEPLOYMENTS))
+        else {
+            return Ok(());
+        };
         let is_new = self.ids.deployment.is_none();
         if is_new {
             // GitHub's defaults would merge the default branch into the ref, and wait for every check, this one included.
@@ -245,18 +355,39 @@ impl Page {
                 "ref": commit, "environment": environment, "description": clip(name, 140), "payload": {"mfd": self.key()}, "auto_merge": false,
                 "required_contexts": [], "production_environment": is_production, "transient_environment": is_transient,
             });
-            let listing = format!("/deployments?sha={commit}&environment={}", encode(environment));
-            self.ids.deployment = self.create("/deployments", &body, &listing, DEPLOYMENTS).await?;
+            let listing = format!(
+                "/deployments?sha={commit}&environment={}",
+                encode(environment)
+            );
+            self.ids.deployment = self
+                .create("/deployments", &body, &listing, DEPLOYMENTS)
+                .await?;
             self.remember();
         }
-        let Some(id) = self.ids.deployment.filter(|_| is_new || status.outcome.is_some()) else { return Ok(()) };
+        let Some(id) = self
+            .ids
+            .deployment
+            .filter(|_| is_new || status.outcome.is_some())
+        else {
+            return Ok(());
+        };
         let mut body = json!({"state": status.outcome.map_or("in_progress", state), "description": clip(&one_line(&status.title), 140)});
-        for (key, url) in [("log_url", &self.shared.run_url), ("environment_url", environment_url)] {
+        for (key, url) in [
+            ("log_url", &self.shared.run_url),
+            ("environment_url", environment_url),
+        ] {
             if let Some(url) = url {
                 body[key] = json!(url);
             }
         }
-        self.update(Method::POST, &format!("/deployments/{id}/statuses"), body, 0, DEPLOYMENTS).await
+        self.update(
+            Method::POST,
+            &format!("/deployments/{id}/statuses"),
+            body,
+            0,
+            DEPLOYMENTS,
+        )
+        .await
     }
 }
 
@@ -276,7 +407,9 @@ fn state(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => "success",
         Outcome::Superseded => "inactive",
-        Outcome::Failed | Outcome::TimedOut | Outcome::RolledBack | Outcome::RollbackFailed => "failure",
+        Outcome::Failed | Outcome::TimedOut | Outcome::RolledBack | Outcome::RollbackFailed => {
+            "failure"
+        }
         _ => "error",
     }
 }

@@ -8,7 +8,11 @@ use crate::session::Session;
 
 pub async fn put_hold(session: &Session, ledger: &Ledger, reason: &str) -> Result<(), Problem> {
     let group = &ledger.group.name;
-    let marked = ledger.tags().await?.newest().map(|newest| newest.version.commit.clone());
+    let marked = ledger
+        .tags()
+        .await?
+        .newest()
+        .map(|newest| newest.version.commit.clone());
     if marked.is_none() {
         session.console.warn(format!(
             "no tag starts with {}, so this hold may not be the one that deploys read\ncheck --config, --service and --tag-prefix",
@@ -20,12 +24,32 @@ pub async fn put_hold(session: &Session, ledger: &Ledger, reason: &str) -> Resul
         Some(commit) => Some(commit),
         None => head_of_checkout().await,
     };
-    let commit = commit
-        .ok_or_else(|| Problem::invalid(format!("{group} has no mark to put a hold on"), "run this in a checkout of a pushed commit"))?;
-    let hold = Hold { actor: session.actor.clone(), reason: reason.to_owned(), since: Timestamp::now() };
-    session.console.say(match ledger.put_hold(&commit, &hold).await?.filter(|standing| *standing != hold) {
-        Some(earlier) => format!("{group} was already put on hold by {}: {}", earlier.actor, earlier.reason),
-        None => format!("{group} is on hold. Lift it with: {}", advice::unhold(group, &session.repeated.project)),
-    });
+    let commit = commit.ok_or_else(|| {
+        Problem::invalid(
+            format!("{group} has no mark to put a hold on"),
+            "run this in a checkout of a pushed commit",
+        )
+    })?;
+    let hold = Hold {
+        actor: session.actor.clone(),
+        reason: reason.to_owned(),
+        since: Timestamp::now(),
+    };
+    session.console.say(
+        match ledger
+            .put_hold(&commit, &hold)
+            .await?
+            .filter(|standing| *standing != hold)
+        {
+            Some(earlier) => format!(
+                "{group} was already put on hold by {}: {}",
+                earlier.actor, earlier.reason
+            ),
+            None => format!(
+                "{group} is on hold. Lift it with: {}",
+                advice::unhold(group, &session.repeated.project)
+            ),
+        },
+    );
     Ok(())
 }

@@ -21,11 +21,16 @@ pub struct LastGood {
     pub is_marked: bool,
 }
 
-pub(super) async fn find(job: &Job<'_>, history: &History, views: &[TargetView]) -> Option<LastGood> {
+pub(super) async fn find(
+    job: &Job<'_>,
+    history: &History,
+    views: &[TargetView],
+) -> Option<LastGood> {
     let now = Timestamp::now();
     if let Some(serving) = serving(job, history, views).await {
-        let is_suspect =
-            serving.want.version.as_ref().is_some_and(|version| history.is_rolled_back(version) || history.is_on_trial(version, now));
+        let is_suspect = serving.want.version.as_ref().is_some_and(|version| {
+            history.is_rolled_back(version) || history.is_on_trial(version, now)
+        });
         // Without an apply, only a mark can bring it back.
         if !is_suspect && (job.step.applies() || serving.want.version.is_some()) {
             return Some(serving);
@@ -33,57 +38,125 @@ pub(super) async fn find(job: &Job<'_>, history: &History, views: &[TargetView])
     }
     // A second run of a version that has been verified must not be able to undo the first.
     let ours = job.want.version.as_ref();
-    if history.last_good(None, now).is_some_and(|good| Some(&good.version) == ours && history.standing(good, now) == Standing::Verified) {
+    if history.last_good(None, now).is_some_and(|good| {
+        Some(&good.version) == ours && history.standing(good, now) == Standing::Verified
+    }) {
         return None;
     }
     // Nobody has vouched for a mark that was never waited for, so one that is visibly unwell is the last choice.
     let is_unwell = |mark: &&Mark| {
-        let want = Want { version: Some(mark.version.clone()), ..Want::default() };
-        let mut unready = views.iter().flat_map(TargetView::awaited).filter_map(|workload| workload.template.as_ref());
-        history.standing(mark, now) == Standing::NotWaitedFor && unready.any(|template| runs(template, &want) == Some(true))
+        let want = Want {
+            version: Some(mark.version.clone()),
+            ..Want::default()
+        };
+        let mut unready = views
+            .iter()
+            .flat_map(TargetView::awaited)
+            .filter_map(|workload| workload.template.as_ref());
+        history.standing(mark, now) == Standing::NotWaitedFor
+            && unready.any(|template| runs(template, &want) == Some(true))
     };
-    let good = history.good_marks(ours, now).take(MOST_CANDIDATES).min_by_key(is_unwell)?;
-    Some(LastGood { want: want_of(job, history, &good.version)?, is_marked: true })
+    let good = history
+        .good_marks(ours, now)
+        .take(MOST_CANDIDATES)
+        .min_by_key(is_unwell)?;
+    Some(LastGood {
+        want: want_of(job, history, &good.version)?,
+        is_marked: true,
+    })
 }
 
 fn want_of(job: &Job<'_>, history: &History, version: &Version) -> Option<Want> {
     // An image that was given outright is this version's alone, but its repository tells where a digest is.
-    let by_digest = job.want.image.as_ref().zip(version.digest.as_ref()).filter(|_| job.step.image.is_none());
-    let image =
-        history.image_of(version).cloned().or(by_digest.map(|(ours, digest)| Image::new(format!("{}@{digest}", ours.repository()))));
-    job.step.want(&Want { version: Some(version.clone()), exact: image.is_some(), image, ..Want::default() }).ok()
+    let by_digest = job
+        .want
+        .image
+        .as_ref()
+        .zip(version.digest.as_ref())
+        .filter(|_| job.step.image.is_none());
+    let image = history
+        .image_of(version)
+        .cloned()
+        .or(by_digest.map(|(ours, digest)| Image::new(format!("{}@{digest}", ours.repository()))));
+    job.step
+        .want(&Want {
+            version: Some(version.clone()),
+            exact: image.is_some(),
+            image,
+            ..Want::default()
+        })
+        .ok()
 }
 
 /// What is fully serving on every workload that runs this software, unless that is what is being deployed.
 async fn serving(job: &Job<'_>, history: &History, views: &[TargetView]) -> Option<LastGood> {
     let mut snapshots = BTreeMap::new();
     let mut has_pods = false;
-    for (target, workload) in views.iter().flat_map(|target| target.workloads.iter().map(move |workload| (target, workload))) {
-        let Some(template) = &workload.template else { continue };
+    for (target, workload) in views.iter().flat_map(|target| {
+        target
+            .workloads
+            .iter()
+            .map(move |workload| (target, workload))
+    }) {
+        let Some(template) = &workload.template else {
+            continue;
+        };
         match runs(template, &job.want) {
             None => continue,
             Some(false) if workload.verdict == Verdict::Ready => has_pods |= workload.ready > 0,
             Some(_) => return None,
         }
-        snapshots.insert(Target::key(&target.context, &target.namespace, &workload.name), own_part(template, job.want.image.as_ref()));
+        snapshots.insert(
+            Target::key(&target.context, &target.namespace, &workload.name),
+            own_part(template, job.want.image.as_ref()),
+        );
     }
     if !has_pods {
         return None;
     }
-    let is_served = |want: &Want| snapshots.values().all(|snapshot| runs(snapshot, want) == Some(true));
-    let marked = history.marks.iter().take(MOST_CANDIDATES).map(|mark| &mark.version).find(|version| {
-        let by_commit = Want { version: Some((*version).clone()), ..Want::default() };
-        is_served(&want_of(job, history, version).unwrap_or(by_commit))
-    });
+    let is_served = |want: &Want| {
+        snapshots
+            .values()
+            .all(|snapshot| runs(snapshot, want) == Some(true))
+    };
+    let marked = history
+        .marks
+        .iter()
+        .take(MOST_CANDIDATES)
+        .map(|mark| &mark.version)
+        .find(|version| {
+            let by_commit = Want {
+                version: Some((*version).clone()),
+                ..Want::default()
+            };
+            is_served(&want_of(job, history, version).unwrap_or(by_commit))
+        });
     let version = match marked {
         Some(version) => Some(version.clone()),
         None => unmarked_commit(job, &snapshots).await.map(Version::of),
     };
-    let images: Vec<&Image> = snapshots.values().flat_map(|snapshot| snapshot.images.values()).collect();
-    let image = images.first().copied().filter(|_| job.want.image.is_some()).cloned();
-    let snapshots = if job.step.applies() { snapshots.clone() } else { BTreeMap::new() };
+    let images: Vec<&Image> = snapshots
+        .values()
+        .flat_map(|snapshot| snapshot.images.values())
+        .collect();
+    let image = images
+        .first()
+        .copied()
+        .filter(|_| job.want.image.is_some())
+        .cloned();
+    let snapshots = if job.step.applies() {
+        snapshots.clone()
+    } else {
+        BTreeMap::new()
+    };
     Some(LastGood {
-        want: Want { version, exact: image.is_some() && job.step.applies(), image, snapshots, ..Want::default() },
+        want: Want {
+            version,
+            exact: image.is_some() && job.step.applies(),
+            image,
+            snapshots,
+            ..Want::default()
+        },
         is_marked: marked.is_some(),
     })
 }
@@ -101,21 +174,40 @@ fn own_part(template: &Snapshot, ours: Option<&Image>) -> Snapshot {
 /// The commit that all the workloads name, if the remote has it.
 async fn unmarked_commit(job: &Job<'_>, snapshots: &BTreeMap<String, Snapshot>) -> Option<Commit> {
     let first = snapshots.values().next()?;
-    let mut named = first.images.values().flat_map(Image::commits).chain(first.labels.values().flat_map(|label| Commit::tokens(label)));
+    let mut named = first.images.values().flat_map(Image::commits).chain(
+        first
+            .labels
+            .values()
+            .flat_map(|label| Commit::tokens(label)),
+    );
     let commit = named.find(|commit| {
-        let want = Want { version: Some(Version::of(commit.clone())), ..Want::default() };
-        snapshots.values().all(|snapshot| runs(snapshot, &want) == Some(true))
+        let want = Want {
+            version: Some(Version::of(commit.clone())),
+            ..Want::default()
+        };
+        snapshots
+            .values()
+            .all(|snapshot| runs(snapshot, &want) == Some(true))
     })?;
     job.ledger.as_ref()?.remote.resolve(&commit).await.ok()?
 }
 
 /// With manifests, only a release record can bring a version back whole.
 pub(super) fn of_releases(history: &History, good: &[Stored]) -> Option<LastGood> {
-    let heading = good
-        .iter()
-        .map(|record| &record.heading)
-        .find(|heading| !heading.version.as_ref().is_some_and(|version| history.is_rolled_back(version)))?;
-    let want =
-        Want { version: heading.version.clone(), image: heading.image.clone(), release: Some(heading.time.to_string()), ..Want::default() };
-    Some(LastGood { want, is_marked: true })
+    let heading = good.iter().map(|record| &record.heading).find(|heading| {
+        !heading
+            .version
+            .as_ref()
+            .is_some_and(|version| history.is_rolled_back(version))
+    })?;
+    let want = Want {
+        version: heading.version.clone(),
+        image: heading.image.clone(),
+        release: Some(heading.time.to_string()),
+        ..Want::default()
+    };
+    Some(LastGood {
+        want,
+        is_marked: true,
+    })
 }

@@ -37,20 +37,33 @@ pub struct Survey {
 impl Survey {
     /// The fence time of a step that makes no mark.
     pub fn unmarked_stamp(&self) -> Stamp {
-        Stamp::next(Timestamp::now(), self.rehearsal.newest_fence.as_ref()).unwrap_or_else(|| Stamp::at(Timestamp::now()))
+        Stamp::next(Timestamp::now(), self.rehearsal.newest_fence.as_ref())
+            .unwrap_or_else(|| Stamp::at(Timestamp::now()))
     }
 }
 
 pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
     if job.order.purpose == Purpose::Wait {
-        return Ok(Survey { awaited_mark: marks::awaited(job).await?, recorded: apply::recorded(job).await?, ..Survey::default() });
+        return Ok(Survey {
+            awaited_mark: marks::awaited(job).await?,
+            recorded: apply::recorded(job).await?,
+            ..Survey::default()
+        });
     }
     let history = async {
-        let Some(ledger) = &job.ledger else { return Ok(History::default()) };
+        let Some(ledger) = &job.ledger else {
+            return Ok(History::default());
+        };
         let mut history = ledger.history().await?;
         vet(job, &history).await?;
         // Only their claims know the images of earlier runs that were given theirs outright, as this one is.
-        ledger.read_claims(&mut history, CLAIM_DEPTH, job.order.want_of(job.step).image.is_some()).await?;
+        ledger
+            .read_claims(
+                &mut history,
+                CLAIM_DEPTH,
+                job.order.want_of(job.step).image.is_some(),
+            )
+            .await?;
         Ok(history)
     };
     let cluster = async {
@@ -64,8 +77,14 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
         let rehearsal = apply::rehearse(job).await?;
         Ok((look(job, &rehearsal.readable).await?, rehearsal))
     };
-    let alarms = Alarms::check(job.step, &job.session.http, &job.session.console, |warning| job.warn(warning));
-    let (history, (), (views, rehearsal), alarms) = futures::try_join!(history, verify_image(job), cluster, alarms)?;
+    let alarms = Alarms::check(
+        job.step,
+        &job.session.http,
+        &job.session.console,
+        |warning| job.warn(warning),
+    );
+    let (history, (), (views, rehearsal), alarms) =
+        futures::try_join!(history, verify_image(job), cluster, alarms)?;
     let last_good = match job.step.apply {
         Apply::Manifests | Apply::App => last_good::of_releases(&history, &rehearsal.good_releases),
         Apply::Restart => None,
@@ -74,29 +93,47 @@ pub async fn check(job: &Job<'_>) -> Result<Survey, Problem> {
     if job.step.recovery.may_roll_back() {
         warn_of_weak_rollback(job, last_good.as_ref()).await;
     }
-    Ok(Survey { history, last_good, rehearsal, alarms, ..Survey::default() })
+    Ok(Survey {
+        history,
+        last_good,
+        rehearsal,
+        alarms,
+        ..Survey::default()
+    })
 }
 
 async fn verify_image(job: &Job<'_>) -> Result<(), Problem> {
     match job.want.image.as_ref().filter(|_| job.step.verify_image) {
-        Some(image) if !job.session.registries.has(image).await? => {
-            Err(Problem::caused(Outcome::Refused, Cause::ImageMissing, format!("the registry has no image {image}")))
-        }
+        Some(image) if !job.session.registries.has(image).await? => Err(Problem::caused(
+            Outcome::Refused,
+            Cause::ImageMissing,
+            format!("the registry has no image {image}"),
+        )),
         _ => Ok(()),
     }
 }
 
 /// Every target as it is now, read in the way that a wait would, so that missing access shows before the mark.
 pub async fn look(job: &Job<'_>, applied: &Applied) -> Result<Vec<TargetView>, Problem> {
-    let criteria = Criteria { arrival_timeout: None, healthcheck_timeout: None, require_pods: false, ..job.step.criteria.clone() };
+    let criteria = Criteria {
+        arrival_timeout: None,
+        healthcheck_timeout: None,
+        require_pods: false,
+        ..job.step.criteria.clone()
+    };
     let mut watches = job.watch(&Want::default(), applied, false, &criteria);
     let mut views: Vec<Option<TargetView>> = vec![None; job.sites.len()];
     // A version whose pods have only just started may yet prove to be the one to go back to.
     let settled = tokio::time::Instant::now() + criteria.settle + std::time::Duration::from_secs(3);
     let is_settling = |view: &TargetView| {
-        job.step.recovery.may_roll_back() && view.verdict == Verdict::Waiting && view.awaited().all(|workload| workload.settling)
+        job.step.recovery.may_roll_back()
+            && view.verdict == Verdict::Waiting
+            && view.awaited().all(|workload| workload.settling)
     };
-    while views.iter().any(|view| view.as_ref().is_none_or(is_settling)) {
+    while views
+        .iter()
+        .any(|view| view.as_ref().is_none_or(is_settling))
+    {
         let (index, view) = tokio::select! {
             next = watches.next() => next,
             () = tokio::time::sleep_until(settled), if views.iter().all(Option::is_some) => break,
@@ -104,7 +141,11 @@ pub async fn look(job: &Job<'_>, applied: &Applied) -> Result<Vec<TargetView>, P
         match view.verdict {
             Verdict::Blind => {}
             Verdict::Unknown => {
-                return Err(Problem::caused(Outcome::Unknown, view.cause.unwrap_or(Cause::ClusterUnreachable), view.message));
+                return Err(Problem::caused(
+                    Outcome::Unknown,
+                    view.cause.unwrap_or(Cause::ClusterUnreachable),
+                    view.message,
+                ));
             }
             _ => views[index] = Some(view),
         }
@@ -113,7 +154,10 @@ pub async fn look(job: &Job<'_>, applied: &Applied) -> Result<Vec<TargetView>, P
 }
 
 async fn warn_of_weak_rollback(job: &Job<'_>, last_good: Option<&LastGood>) {
-    let Some(good) = last_good else { return job.warn("there is no earlier good version, so auto_rollback has nothing to go back to") };
+    let Some(good) = last_good else {
+        return job
+            .warn("there is no earlier good version, so auto_rollback has nothing to go back to");
+    };
     // With soa-configs, PaaSTA follows the marks.
     if !job.step.applies() && job.step.follow_ref.is_none() && job.step.instances.is_empty() {
         job.warn("with `apply: none`, a rollback only moves the tag: it restores the cluster only if something follows the marks");
@@ -121,6 +165,9 @@ async fn warn_of_weak_rollback(job: &Job<'_>, last_good: Option<&LastGood>) {
     if let Some((ledger, commit)) = job.ledger.as_ref().zip(good.want.commit())
         && let Some(why) = ledger.remote.foresee_refusal(commit).await
     {
-        job.warn(format!("a rollback to {} may not get its mark: {why}", good.want));
+        job.warn(format!(
+            "a rollback to {} may not get its mark: {why}",
+            good.want
+        ));
     }
 }

@@ -29,7 +29,9 @@ struct Inner {
 impl Console {
     pub fn new(is_verbose: bool, output_is_data: bool) -> Self {
         let in_workflow = env("GITHUB_ACTIONS").as_deref() == Some("true");
-        let on_terminal = std::io::stdout().is_terminal() && std::io::stderr().is_terminal() && env("TERM").as_deref() != Some("dumb");
+        let on_terminal = std::io::stdout().is_terminal()
+            && std::io::stderr().is_terminal()
+            && env("TERM").as_deref() != Some("dumb");
         let bars = (on_terminal && !in_workflow).then(MultiProgress::new);
         Self(Arc::new(Inner {
             in_workflow,
@@ -44,8 +46,14 @@ impl Console {
     pub fn mask(&self, secret: &Secret) {
         let new = lock(&self.0.masks).add(secret);
         // Output that a script captures never reaches the runner, and would then hold the secret.
-        for line in new.iter().filter(|_| self.0.in_workflow && super::Runner::is_own_step()) {
-            self.write(&format!("::add-mask::{}", text::command_data(line)), self.0.is_quiet);
+        for line in new
+            .iter()
+            .filter(|_| self.0.in_workflow && super::Runner::is_own_step())
+        {
+            self.write(
+                &format!("::add-mask::{}", text::command_data(line)),
+                self.0.is_quiet,
+            );
         }
     }
 
@@ -69,7 +77,13 @@ impl Console {
 
     /// A closed pipe must not end a deploy, so errors are dropped.
     fn write(&self, lines: &str, to_stderr: bool) {
-        let write = || drop(if to_stderr { writeln!(std::io::stderr(), "{lines}") } else { writeln!(std::io::stdout(), "{lines}") });
+        let write = || {
+            drop(if to_stderr {
+                writeln!(std::io::stderr(), "{lines}")
+            } else {
+                writeln!(std::io::stdout(), "{lines}")
+            })
+        };
         match &self.0.bars {
             Some(bars) => bars.suspend(write),
             None => write(),
@@ -102,8 +116,12 @@ impl Console {
 
     /// Whether a runner could be reading standard output. It reads a pipe, so a script's `>file` is safe from it.
     pub fn output_may_reach_runner(&self) -> bool {
-        let output = std::io::stdout().as_fd().try_clone_to_owned().and_then(|output| std::fs::File::from(output).metadata());
-        self.0.in_workflow && (super::Runner::is_own_step() || !output.is_ok_and(|output| output.is_file()))
+        let output = std::io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .and_then(|output| std::fs::File::from(output).metadata());
+        self.0.in_workflow
+            && (super::Runner::is_own_step() || !output.is_ok_and(|output| output.is_file()))
     }
 
     /// A task's own bytes, past the masks. Only for an output that no runner reads.
@@ -123,8 +141,14 @@ impl Console {
             _ => Some(31),
         };
         let (first, rest) = block.split_at(block.find('\n').unwrap_or(block.len()));
-        let first = colour.map_or_else(|| first.to_owned(), |colour| format!("\x1b[1;{colour}m{first}\x1b[0m"));
-        self.write(&format!("\n{first}{rest}"), self.0.is_quiet || block.starts_with("error:"));
+        let first = colour.map_or_else(
+            || first.to_owned(),
+            |colour| format!("\x1b[1;{colour}m{first}\x1b[0m"),
+        );
+        self.write(
+            &format!("\n{first}{rest}"),
+            self.0.is_quiet || block.starts_with("error:"),
+        );
     }
 
     /// Says it once, and keeps it for the report.
@@ -139,7 +163,12 @@ impl Console {
             return;
         }
         lock(&self.0.warnings).push(headline);
-        if !self.annotate(&Annotation { level: Level::Warning, place: place.cloned(), title: "mfd".to_owned(), message: message.clone() }) {
+        if !self.annotate(&Annotation {
+            level: Level::Warning,
+            place: place.cloned(),
+            title: "mfd".to_owned(),
+            message: message.clone(),
+        }) {
             self.write(&self.clean(&format!("warning: {message}")), true);
         }
     }
@@ -151,7 +180,11 @@ impl Console {
     /// Whether there is a runner to take it.
     pub fn annotate(&self, annotation: &Annotation) -> bool {
         if self.0.in_workflow {
-            let hidden = Annotation { title: self.hide(&annotation.title), message: self.hide(&annotation.message), ..annotation.clone() };
+            let hidden = Annotation {
+                title: self.hide(&annotation.title),
+                message: self.hide(&annotation.message),
+                ..annotation.clone()
+            };
             self.write(&hidden.command(), self.0.is_quiet);
         }
         self.0.in_workflow
@@ -159,11 +192,17 @@ impl Console {
 
     /// Hidden unless there is a terminal.
     pub fn progress_bar(&self, name: &str) -> ProgressBar {
-        let Some(bars) = &self.0.bars else { return ProgressBar::hidden() };
+        let Some(bars) = &self.0.bars else {
+            return ProgressBar::hidden();
+        };
         let style =
-            ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} ready  {elapsed}").map(|style| style.progress_chars("=> "));
-        let bar = bars
-            .add(ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())).with_prefix(text::one_line(name)));
+            ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} ready  {elapsed}")
+                .map(|style| style.progress_chars("=> "));
+        let bar = bars.add(
+            ProgressBar::new(0)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                .with_prefix(text::one_line(name)),
+        );
         bar.enable_steady_tick(std::time::Duration::from_secs(1));
         bar.with_finish(indicatif::ProgressFinish::AndClear)
     }

@@ -19,16 +19,26 @@ impl Journal {
         if !self.is_kept {
             return Ok(());
         }
-        Runner::set("GITHUB_STATE", &key(topic, step), &serde_json::to_string(entry)?)
+        Runner::set(
+            "GITHUB_STATE",
+            &key(topic, step),
+            &serde_json::to_string(entry)?,
+        )
     }
 
     /// What the main step wrote.
     pub fn read<T: DeserializeOwned>(self, topic: &str, step: &str) -> Option<T> {
-        serde_json::from_str(&env(&format!("STATE_{}", key(topic, step))).filter(|_| self.is_kept)?).ok()
+        serde_json::from_str(&env(&format!("STATE_{}", key(topic, step))).filter(|_| self.is_kept)?)
+            .ok()
     }
 }
 
 /// The key comes back as an environment variable, so a step's name is written in hex.
 fn key(topic: &str, step: &str) -> String {
-    format!("mfd{FORMAT}_{topic}_{}", step.bytes().map(|byte| format!("{byte:02x}")).collect::<String>())
+    format!(
+        "mfd{FORMAT}_{topic}_{}",
+        step.bytes()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<String>()
+    )
 }

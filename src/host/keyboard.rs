@@ -31,15 +31,24 @@ pub struct Seat<'a> {
 
 impl Keyboard {
     pub fn new(console: Console) -> Self {
-        Self { console, terminal: LazyCell::new(|| RefCell::new(open())), seats: RefCell::default() }
+        Self {
+            console,
+            terminal: LazyCell::new(|| RefCell::new(open())),
+            seats: RefCell::default(),
+        }
     }
 
     pub fn seat(&self, name: &str) -> Option<Seat<'_>> {
         // What was typed before the step began is not meant for it.
         self.read();
         self.terminal.borrow().as_ref()?;
-        self.seats.borrow_mut().insert(name.to_owned(), VecDeque::new());
-        Some(Seat { keyboard: self, name: name.to_owned() })
+        self.seats
+            .borrow_mut()
+            .insert(name.to_owned(), VecDeque::new());
+        Some(Seat {
+            keyboard: self,
+            name: name.to_owned(),
+        })
     }
 
     /// Whether anybody can type now. A read from the background would stop the whole process.
@@ -48,7 +57,11 @@ impl Keyboard {
         let mut line = [0; 4096];
         while let Some(file) = terminal.as_mut().filter(|_| is_in_foreground()) {
             match file.read(&mut line) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => return true,
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+                {
+                    return true;
+                }
                 Ok(0) | Err(_) => *terminal = None,
                 Ok(length) => self.deliver(String::from_utf8_lossy(&line[..length]).trim()),
             }
@@ -63,7 +76,10 @@ impl Keyboard {
             Some((ask, name)) => seats.entry(name).or_default().push_back(ask),
             None if line.is_empty() || names.is_empty() => {}
             None if names.len() == 1 => self.console.say("that is no control"),
-            None => self.console.say(format!("type a key and then the step, one of {}", some_of(names, 10))),
+            None => self.console.say(format!(
+                "type a key and then the step, one of {}",
+                some_of(names, 10)
+            )),
         }
     }
 }
@@ -73,7 +89,12 @@ impl Seat<'_> {
     pub async fn next(&self, was_attended: bool) -> Result<Ask, bool> {
         loop {
             let is_attended = self.keyboard.read();
-            let typed = self.keyboard.seats.borrow_mut().get_mut(&self.name).and_then(VecDeque::pop_front);
+            let typed = self
+                .keyboard
+                .seats
+                .borrow_mut()
+                .get_mut(&self.name)
+                .and_then(VecDeque::pop_front);
             if typed.is_some() || is_attended != was_attended {
                 return typed.ok_or(is_attended);
             }
@@ -89,25 +110,47 @@ impl Drop for Seat<'_> {
 }
 
 fn open() -> Option<File> {
-    let is_attended = std::io::stdin().is_terminal() && UNATTENDED.iter().all(|name| env(name).is_none());
-    is_attended.then(|| File::options().read(true).custom_flags(O_NONBLOCK).open("/dev/tty").ok())?
+    let is_attended =
+        std::io::stdin().is_terminal() && UNATTENDED.iter().all(|name| env(name).is_none());
+    is_attended.then(|| {
+        File::options()
+            .read(true)
+            .custom_flags(O_NONBLOCK)
+            .open("/dev/tty")
+            .ok()
+    })?
 }
 
 fn is_in_foreground() -> bool {
     static AT_FIRST: LazyLock<bool> = LazyLock::new(|| {
-        let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", &std::process::id().to_string()]).output();
+        let state = std::process::Command::new("ps")
+            .args(["-o", "stat=", "-p", &std::process::id().to_string()])
+            .output();
         state.is_ok_and(|state| state.stdout.contains(&b'+'))
     });
-    let Ok(stat) = std::fs::read_to_string("/proc/self/stat") else { return *AT_FIRST };
+    let Ok(stat) = std::fs::read_to_string("/proc/self/stat") else {
+        return *AT_FIRST;
+    };
     // After the name come the state, parent, group, session, terminal and the terminal's foreground group: proc(5).
-    let fields: Vec<&str> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    let fields: Vec<&str> = stat
+        .rsplit(')')
+        .next()
+        .unwrap_or_default()
+        .split_whitespace()
+        .collect();
     fields.get(2) == fields.get(5)
 }
 
 fn addressed<'a>(line: &str, names: &[&'a str]) -> Option<(Ask, &'a str)> {
-    let named = line.rsplit_once(' ').and_then(|(words, last)| Some((words.trim(), *names.iter().find(|name| **name == last)?)));
-    let (words, name) = named.or_else(|| Some((line, *names.first().filter(|_| names.len() == 1)?)))?;
-    Some((Ask::from_key(words).or_else(|| Ask::from_words(words))?, name))
+    let named = line
+        .rsplit_once(' ')
+        .and_then(|(words, last)| Some((words.trim(), *names.iter().find(|name| **name == last)?)));
+    let (words, name) =
+        named.or_else(|| Some((line, *names.first().filter(|_| names.len() == 1)?)))?;
+    Some((
+        Ask::from_key(words).or_else(|| Ask::from_words(words))?,
+        name,
+    ))
 }
 
 #[cfg(test)]
@@ -119,8 +162,14 @@ mod tests {
     fn a_key_goes_to_one_step_only() {
         let rollback = Ask::Steer(Control::Rollback);
         assert_eq!(addressed("r", &["eu"]), Some((rollback, "eu")));
-        assert_eq!(addressed("rollback us", &["eu", "us"]), Some((rollback, "us")));
+        assert_eq!(
+            addressed("rollback us", &["eu", "us"]),
+            Some((rollback, "us"))
+        );
         assert_eq!(addressed("r", &["eu", "us"]), None);
-        assert_eq!(addressed("r us", &["eu"]).or(addressed("rm -r x", &["eu"])), None);
+        assert_eq!(
+            addressed("r us", &["eu"]).or(addressed("rm -r x", &["eu"])),
+            None
+        );
     }
 }

@@ -13,7 +13,9 @@ pub use runner::Runner;
 
 /// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default could name another cluster.
 pub fn env(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+    std::env::var_os(name)
+        .map(|value| value.to_string_lossy().trim().to_owned())
+        .filter(|value| !value.is_empty())
 }
 
 pub fn random_token() -> String {
@@ -22,5 +24,7 @@ pub fn random_token() -> String {
 
 /// A poisoned lock still holds usable data here: every update under one is a single step.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -7,7 +7,10 @@ pub struct Signals(watch::Receiver<u32>);
 
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let (mut interrupt, mut terminate) = (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        );
         let (sender, receiver) = watch::channel(0);
         tokio::spawn(async move {
             loop {
@@ -26,7 +29,13 @@ impl Signals {
     }
 
     pub async fn reach(&self, count: u32) {
-        if self.0.clone().wait_for(|seen| *seen >= count).await.is_err() {
+        if self
+            .0
+            .clone()
+            .wait_for(|seen| *seen >= count)
+            .await
+            .is_err()
+        {
             std::future::pending().await
         }
     }

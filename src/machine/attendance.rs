@@ -22,18 +22,48 @@ mod tests {
 
     #[test]
     fn a_hold_that_is_cut_short_still_ends_rolled_back() {
-        for last in [Event::Attended(false), Event::Overtaken("a newer mark".to_owned())] {
+        for last in [
+            Event::Attended(false),
+            Event::Overtaken("a newer mark".to_owned()),
+        ] {
             let (now, long) = (Moment::default(), Duration::from_secs(600));
-            let recovery = Recovery { abandon_delay: long, ..Recovery::default() };
-            let rules = Rules { waits: true, targets: 1, timeout: long, recovery, has_last_good: true, ..Rules::default() };
-            let ready = Sighting { verdict: Verdict::Ready, cause: None, message: String::new(), confirmed: now, crashes: 0 };
+            let recovery = Recovery {
+                abandon_delay: long,
+                ..Recovery::default()
+            };
+            let rules = Rules {
+                waits: true,
+                targets: 1,
+                timeout: long,
+                recovery,
+                has_last_good: true,
+                ..Rules::default()
+            };
+            let ready = Sighting {
+                verdict: Verdict::Ready,
+                cause: None,
+                message: String::new(),
+                confirmed: now,
+                crashes: 0,
+            };
             let (mut machine, _) = Machine::start(rules, now);
-            let asked = [Event::Attended(true), Event::Marked, Event::Control(Control::Rollback)];
-            for event in asked.into_iter().chain([Event::Gathered, Event::Marked, Event::Seen(0, ready), Event::Finalized]) {
+            let asked = [
+                Event::Attended(true),
+                Event::Marked,
+                Event::Control(Control::Rollback),
+            ];
+            for event in asked.into_iter().chain([
+                Event::Gathered,
+                Event::Marked,
+                Event::Seen(0, ready),
+                Event::Finalized,
+            ]) {
                 machine.handle(event, now);
             }
             assert_eq!(machine.countdown(), Some((Control::Abandon, now + long)));
-            assert!(matches!(&machine.handle(last, now)[..], [Effect::Finish(ending)] if ending.outcome == Outcome::RolledBack));
+            assert!(
+                matches!(&machine.handle(last, now)[..], [Effect::Finish(ending)] if ending.outcome == Outcome::RolledBack)
+            );
         }
     }
 }

@@ -85,8 +85,15 @@ impl Machine {
     }
 
     /// Takes up a step that was cancelled in another process, after its mark and before its verdict.
-    pub fn resume_cancelled(rules: Rules, trouble: Option<Trouble>, now: Moment) -> (Self, Vec<Effect>) {
-        let mut machine = Self { is_cancelled: true, ..Self::new(rules, now) };
+    pub fn resume_cancelled(
+        rules: Rules,
+        trouble: Option<Trouble>,
+        now: Moment,
+    ) -> (Self, Vec<Effect>) {
+        let mut machine = Self {
+            is_cancelled: true,
+            ..Self::new(rules, now)
+        };
         machine.trouble = Some(trouble.unwrap_or_else(Trouble::cancelled));
         // Time is short, so the mark comes first and there is no evidence.
         if machine.would_roll_back() {
@@ -130,7 +137,9 @@ impl Machine {
     /// When the running countdown ends, and the control that it stands for.
     pub fn countdown(&self) -> Option<(Control, Moment)> {
         let of = |timer, control| Some((control, self.timers.get(timer)?));
-        of(Timer::Rollback, Control::Rollback).or(of(Timer::Certify, Control::Complete)).or(of(Timer::Abandon, Control::Abandon))
+        of(Timer::Rollback, Control::Rollback)
+            .or(of(Timer::Certify, Control::Complete))
+            .or(of(Timer::Abandon, Control::Abandon))
     }
 
     pub fn handle(&mut self, event: Event, now: Moment) -> Vec<Effect> {
@@ -147,13 +156,24 @@ impl Machine {
             (Phase::Done, _) => {}
             (Phase::Marking, Event::Marked) => {
                 self.after_marking();
-                std::mem::take(&mut self.deferred).into_iter().for_each(|event| self.dispatch(event));
+                std::mem::take(&mut self.deferred)
+                    .into_iter()
+                    .for_each(|event| self.dispatch(event));
             }
-            (Phase::Marking, event @ (Event::Cancelled | Event::Control(_))) => self.deferred.push(event),
+            (Phase::Marking, event @ (Event::Cancelled | Event::Control(_))) => {
+                self.deferred.push(event)
+            }
             (Phase::Applying, Event::Applied) => self.after_applying(),
-            (Phase::Marking | Phase::Applying | Phase::Finalizing, Event::Stopped(trouble)) => self.on_stopped(trouble),
-            (Phase::Waiting | Phase::Certifying | Phase::Deciding, Event::Seen(target, sighting)) => self.on_sighting(target, sighting),
-            (Phase::Gathering(Next::RollBack | Next::Decide), Event::Seen(target, sighting)) if sighting.verdict == Verdict::Superseded => {
+            (Phase::Marking | Phase::Applying | Phase::Finalizing, Event::Stopped(trouble)) => {
+                self.on_stopped(trouble)
+            }
+            (
+                Phase::Waiting | Phase::Certifying | Phase::Deciding,
+                Event::Seen(target, sighting),
+            ) => self.on_sighting(target, sighting),
+            (Phase::Gathering(Next::RollBack | Next::Decide), Event::Seen(target, sighting))
+                if sighting.verdict == Verdict::Superseded =>
+            {
                 self.on_sighting(target, sighting);
             }
             (Phase::Gathering(next), Event::Gathered) => self.after_gathering(next.clone()),
@@ -213,14 +233,20 @@ impl Machine {
 
     fn on_stopped(&mut self, trouble: Trouble) {
         match (&self.phase, self.leg, trouble.outcome) {
-            (.., Outcome::Superseded) | (Phase::Marking, Leg::Forward, _) | (Phase::Finalizing, ..) => self.end(trouble.into()),
+            (.., Outcome::Superseded)
+            | (Phase::Marking, Leg::Forward, _)
+            | (Phase::Finalizing, ..) => self.end(trouble.into()),
             (Phase::Marking, Leg::Back, _) => self.end(self.ending_of_failed_rollback(trouble)),
             _ => self.leave_course(trouble),
         }
     }
 
     fn would_roll_back(&self) -> bool {
-        self.rules.has_last_good && self.rules.recovery.rolls_back_after(self.trouble.as_ref().and_then(|trouble| trouble.cause))
+        self.rules.has_last_good
+            && self
+                .rules
+                .recovery
+                .rolls_back_after(self.trouble.as_ref().and_then(|trouble| trouble.cause))
     }
 
     /// The rollout that is under way will not complete.
@@ -231,8 +257,9 @@ impl Machine {
             // Blindness is not evidence, and there is none to gather.
             Outcome::Unknown => return self.end(trouble.into()),
             _ => {
-                let can_be_averted =
-                    self.rules.has_operator && !self.is_cancelled && !matches!(trouble.cause, Some(Cause::Alarm | Cause::Operator));
+                let can_be_averted = self.rules.has_operator
+                    && !self.is_cancelled
+                    && !matches!(trouble.cause, Some(Cause::Alarm | Cause::Operator));
                 let is_ordered = trouble.cause == Some(Cause::Operator);
                 self.trouble = Some(trouble);
                 match (self.would_roll_back() && !self.is_blind()) || is_ordered {
@@ -263,7 +290,11 @@ impl Machine {
     fn after_finalizing(&mut self) {
         match self.leg {
             Leg::Forward => self.end(Ending {
-                outcome: if self.rules.waits { Outcome::Deployed } else { Outcome::Marked },
+                outcome: if self.rules.waits {
+                    Outcome::Deployed
+                } else {
+                    Outcome::Marked
+                },
                 trouble: None,
                 setback: None,
             }),
@@ -277,21 +308,35 @@ impl Machine {
     }
 
     fn ending_of_trouble(&self) -> Ending {
-        self.trouble.clone().unwrap_or_else(Trouble::cancelled).into()
+        self.trouble
+            .clone()
+            .unwrap_or_else(Trouble::cancelled)
+            .into()
     }
 
     fn ending_of_rollback(&self) -> Ending {
-        Ending { outcome: Outcome::RolledBack, ..self.ending_of_trouble() }
+        Ending {
+            outcome: Outcome::RolledBack,
+            ..self.ending_of_trouble()
+        }
     }
 
     fn ending_of_failed_rollback(&self, setback: Trouble) -> Ending {
-        Ending { outcome: Outcome::RollbackFailed, setback: Some(setback), ..self.ending_of_trouble() }
+        Ending {
+            outcome: Outcome::RollbackFailed,
+            setback: Some(setback),
+            ..self.ending_of_trouble()
+        }
     }
 
     fn end(&mut self, ending: Ending) {
         // A run that was overtaken on its way back still says why it had turned round.
         let ending = match (&self.trouble, ending.outcome) {
-            (Some(first), Outcome::Superseded) => Ending { trouble: Some(first.clone()), setback: ending.trouble, ..ending },
+            (Some(first), Outcome::Superseded) => Ending {
+                trouble: Some(first.clone()),
+                setback: ending.trouble,
+                ..ending
+            },
             _ => ending,
         };
         self.enter(Phase::Done, Some(Effect::Finish(ending)));

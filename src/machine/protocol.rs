@@ -41,8 +41,19 @@ pub struct Sighting {
 
 impl From<&TargetView> for Sighting {
     fn from(view: &TargetView) -> Self {
-        let crashes = view.workloads.iter().map(|workload| workload.crashes).max().unwrap_or(0);
-        Self { verdict: view.verdict, cause: view.cause, message: view.message.clone(), confirmed: view.confirmed, crashes }
+        let crashes = view
+            .workloads
+            .iter()
+            .map(|workload| workload.crashes)
+            .max()
+            .unwrap_or(0);
+        Self {
+            verdict: view.verdict,
+            cause: view.cause,
+            message: view.message.clone(),
+            confirmed: view.confirmed,
+            crashes,
+        }
     }
 }
 
@@ -59,7 +70,13 @@ pub struct Trouble {
 
 impl Trouble {
     pub fn new(outcome: Outcome, cause: Option<Cause>, message: impl Into<String>) -> Self {
-        Self { outcome, cause, message: message.into(), help: None, limit: None }
+        Self {
+            outcome,
+            cause,
+            message: message.into(),
+            help: None,
+            limit: None,
+        }
     }
 
     pub fn superseded(message: impl Into<String>) -> Self {
@@ -67,13 +84,20 @@ impl Trouble {
     }
 
     pub fn cancelled() -> Self {
-        Self::new(Outcome::Cancelled, Some(Cause::Cancelled), "the run was cancelled")
+        Self::new(
+            Outcome::Cancelled,
+            Some(Cause::Cancelled),
+            "the run was cancelled",
+        )
     }
 }
 
 impl From<Problem> for Trouble {
     fn from(problem: Problem) -> Self {
-        Self { help: Some(problem.help.clone()), ..Self::new(problem.outcome, problem.cause, problem.to_string()) }
+        Self {
+            help: Some(problem.help.clone()),
+            ..Self::new(problem.outcome, problem.cause, problem.to_string())
+        }
     }
 }
 
@@ -87,7 +111,11 @@ pub struct Ending {
 
 impl From<Trouble> for Ending {
     fn from(trouble: Trouble) -> Self {
-        Self { outcome: trouble.outcome, trouble: Some(trouble), setback: None }
+        Self {
+            outcome: trouble.outcome,
+            trouble: Some(trouble),
+            setback: None,
+        }
     }
 }
 

@@ -53,12 +53,20 @@ impl Machine {
     }
 
     pub(super) fn alarm_trouble(&self) -> Trouble {
-        Trouble::new(Outcome::Failed, Some(Cause::Alarm), format!("alarm {} is failing", some_of(&self.failing_alarms, 5)))
+        Trouble::new(
+            Outcome::Failed,
+            Some(Cause::Alarm),
+            format!("alarm {} is failing", some_of(&self.failing_alarms, 5)),
+        )
     }
 
     pub(super) fn is_blind(&self) -> bool {
         !self.sightings.is_empty()
-            && self.sightings.iter().all(|sighting| sighting.as_ref().is_some_and(|sighting| sighting.verdict == Verdict::Blind))
+            && self.sightings.iter().all(|sighting| {
+                sighting
+                    .as_ref()
+                    .is_some_and(|sighting| sighting.verdict == Verdict::Blind)
+            })
     }
 
     pub(super) fn on_rollback_countdown(&mut self) {
@@ -72,11 +80,17 @@ impl Machine {
     pub(super) fn on_cancel(&mut self) {
         self.is_cancelled = true;
         match (&self.phase, self.leg) {
-            (Phase::Applying | Phase::Waiting, Leg::Forward) => self.leave_course(Trouble::cancelled()),
-            // The version is serving, and nothing speaks against it.
-            (Phase::Certifying, _) => {
-                self.end(Trouble { message: "the run was cancelled during the certify delay".to_owned(), ..Trouble::cancelled() }.into())
+            (Phase::Applying | Phase::Waiting, Leg::Forward) => {
+                self.leave_course(Trouble::cancelled())
             }
+            // The version is serving, and nothing speaks against it.
+            (Phase::Certifying, _) => self.end(
+                Trouble {
+                    message: "the run was cancelled during the certify delay".to_owned(),
+                    ..Trouble::cancelled()
+                }
+                .into(),
+            ),
             (Phase::Deciding, _) if self.would_roll_back() => self.on_rollback_countdown(),
             (Phase::Deciding, _) => self.end(self.ending_of_trouble()),
             (Phase::Holding, _) => self.end(self.ending_of_rollback()),
@@ -86,21 +100,45 @@ impl Machine {
 
     /// The controls that would do something now.
     pub fn controls(&self) -> Vec<Control> {
-        use Control::{Abandon, Complete, DisableAutoRollback, EnableAutoRollback, Forward, Rollback, Snooze};
-        let is_under_way =
-            matches!(self.phase, Phase::Marking | Phase::Applying | Phase::Waiting | Phase::Certifying | Phase::Deciding | Phase::Holding);
-        let can_go_back = is_under_way && self.leg == Leg::Forward && self.rules.has_last_good && self.rules.waits;
+        use Control::{
+            Abandon, Complete, DisableAutoRollback, EnableAutoRollback, Forward, Rollback, Snooze,
+        };
+        let is_under_way = matches!(
+            self.phase,
+            Phase::Marking
+                | Phase::Applying
+                | Phase::Waiting
+                | Phase::Certifying
+                | Phase::Deciding
+                | Phase::Holding
+        );
+        let can_go_back = is_under_way
+            && self.leg == Leg::Forward
+            && self.rules.has_last_good
+            && self.rules.waits;
         let is_going_back = is_under_way && self.leg == Leg::Back;
         let offers = [
             (Rollback, can_go_back),
             (Forward, is_going_back && !self.is_cancelled),
-            (Complete, self.phase == Phase::Certifying && self.all_ready()),
+            (
+                Complete,
+                self.phase == Phase::Certifying && self.all_ready(),
+            ),
             (Abandon, is_going_back || self.phase == Phase::Deciding),
             (Snooze, self.countdown().is_some()),
-            (EnableAutoRollback, can_go_back && !self.rules.recovery.auto_rollback),
-            (DisableAutoRollback, can_go_back && self.rules.recovery.may_roll_back()),
+            (
+                EnableAutoRollback,
+                can_go_back && !self.rules.recovery.auto_rollback,
+            ),
+            (
+                DisableAutoRollback,
+                can_go_back && self.rules.recovery.may_roll_back(),
+            ),
         ];
-        offers.into_iter().filter_map(|(control, is_offered)| is_offered.then_some(control)).collect()
+        offers
+            .into_iter()
+            .filter_map(|(control, is_offered)| is_offered.then_some(control))
+            .collect()
     }
 
     pub(super) fn on_control(&mut self, control: Control) {
@@ -121,7 +159,9 @@ impl Machine {
             Control::Complete => self.finalize(),
             Control::Abandon => self.abandon(),
             Control::Snooze => self.snooze(),
-            Control::EnableAutoRollback | Control::DisableAutoRollback => self.set_auto_rollback(control == Control::EnableAutoRollback),
+            Control::EnableAutoRollback | Control::DisableAutoRollback => {
+                self.set_auto_rollback(control == Control::EnableAutoRollback)
+            }
         }
     }
 
@@ -130,8 +170,11 @@ impl Machine {
             Phase::Holding => self.end(self.ending_of_rollback()),
             Phase::Deciding => self.end(self.ending_of_trouble()),
             _ => {
-                let setback =
-                    Trouble::new(Outcome::Failed, Some(Cause::Operator), "an operator ended the wait before the rollback was verified");
+                let setback = Trouble::new(
+                    Outcome::Failed,
+                    Some(Cause::Operator),
+                    "an operator ended the wait before the rollback was verified",
+                );
                 self.end(self.ending_of_failed_rollback(setback));
             }
         }

@@ -35,7 +35,11 @@ impl Timers {
     }
 
     pub fn pop_due(&mut self, now: Moment) -> Option<Timer> {
-        let (&timer, _) = self.0.iter().filter(|(_, at)| **at <= now).min_by_key(|(_, at)| **at)?;
+        let (&timer, _) = self
+            .0
+            .iter()
+            .filter(|(_, at)| **at <= now)
+            .min_by_key(|(_, at)| **at)?;
         self.cancel(timer).then_some(timer)
     }
 }

@@ -16,15 +16,21 @@ pub(super) const MOST_CERTIFY_RESTARTS: u32 = 2;
 impl Machine {
     pub(super) fn start_waiting(&mut self) {
         self.enter(Phase::Waiting, Some(Effect::Watch(self.leg)));
-        self.timers.set(Timer::Timeout, self.now + self.rules.timeout);
+        self.timers
+            .set(Timer::Timeout, self.now + self.rules.timeout);
         if self.rules.warn_percent > 0.0 && self.rules.warn_percent < 100.0 {
-            self.timers.set(Timer::Warn, self.now + self.rules.timeout.mul_f64(self.rules.warn_percent / 100.0));
+            self.timers.set(
+                Timer::Warn,
+                self.now + self.rules.timeout.mul_f64(self.rules.warn_percent / 100.0),
+            );
         }
         self.react_to_alarms();
     }
 
     pub(super) fn on_sighting(&mut self, target: usize, sighting: Sighting) {
-        let Some(slot) = self.sightings.get_mut(target) else { return };
+        let Some(slot) = self.sightings.get_mut(target) else {
+            return;
+        };
         *slot = Some(sighting.clone());
         let trouble = |outcome| Trouble::new(outcome, sighting.cause, &sighting.message);
         match sighting.verdict {
@@ -34,7 +40,9 @@ impl Machine {
             Verdict::Unknown => self.leave_course(trouble(Outcome::Unknown)),
             Verdict::TimedOut(limit) => self.time_out(limit, &sighting),
             Verdict::Ready | Verdict::Waiting | Verdict::Blind => {
-                if self.phase == Phase::Certifying && sighting.crashes.min(MOST_CERTIFY_RESTARTS) > self.crashes {
+                if self.phase == Phase::Certifying
+                    && sighting.crashes.min(MOST_CERTIFY_RESTARTS) > self.crashes
+                {
                     self.crashes = sighting.crashes.min(MOST_CERTIFY_RESTARTS);
                     self.start_certify_delay();
                 }
@@ -44,22 +52,42 @@ impl Machine {
     }
 
     pub(super) fn all_ready(&self) -> bool {
-        self.sightings.iter().all(|sighting| sighting.as_ref().is_some_and(|sighting| sighting.verdict == Verdict::Ready))
+        self.sightings.iter().all(|sighting| {
+            sighting
+                .as_ref()
+                .is_some_and(|sighting| sighting.verdict == Verdict::Ready)
+        })
     }
 
     fn is_fresh(&self, sighting: &Option<Sighting>) -> bool {
-        sighting
-            .as_ref()
-            .is_some_and(|sighting| sighting.verdict != Verdict::Blind && self.confirming.is_none_or(|since| sighting.confirmed >= since))
+        sighting.as_ref().is_some_and(|sighting| {
+            sighting.verdict != Verdict::Blind
+                && self
+                    .confirming
+                    .is_none_or(|since| sighting.confirmed >= since)
+        })
     }
 
     pub(super) fn review(&mut self) {
-        let all_fresh = self.sightings.iter().all(|sighting| self.is_fresh(sighting));
-        let is_well = self.all_ready() && self.failing_alarms.is_empty() && (!self.rules.has_alarms || self.alarms_read >= self.certify_at);
+        let all_fresh = self
+            .sightings
+            .iter()
+            .all(|sighting| self.is_fresh(sighting));
+        let is_well = self.all_ready()
+            && self.failing_alarms.is_empty()
+            && (!self.rules.has_alarms || self.alarms_read >= self.certify_at);
         match self.phase {
             Phase::Waiting if self.all_ready() => self.on_serving(),
-            Phase::Certifying if is_well && all_fresh && self.timers.get(Timer::Certify).is_none() => self.finalize(),
-            Phase::Waiting | Phase::Certifying if all_fresh && self.timers.get(Timer::Timeout).is_none() => self.on_unconfirmed(),
+            Phase::Certifying
+                if is_well && all_fresh && self.timers.get(Timer::Certify).is_none() =>
+            {
+                self.finalize()
+            }
+            Phase::Waiting | Phase::Certifying
+                if all_fresh && self.timers.get(Timer::Timeout).is_none() =>
+            {
+                self.on_unconfirmed()
+            }
             _ => {}
         }
     }
@@ -69,7 +97,10 @@ impl Machine {
             return self.finalize();
         }
         self.tell(News::Serving);
-        if self.rules.recovery.certify_delay.is_zero() && self.failing_alarms.is_empty() && !self.rules.has_alarms {
+        if self.rules.recovery.certify_delay.is_zero()
+            && self.failing_alarms.is_empty()
+            && !self.rules.has_alarms
+        {
             return self.finalize();
         }
         self.phase = Phase::Certifying;
@@ -83,7 +114,12 @@ impl Machine {
         self.start_countdown(Timer::Certify);
         self.certify_at = self.now + self.rules.recovery.certify_delay;
         let bound = self.now + self.rules.recovery.certify_delay + RECOVERY_BOUND;
-        self.timers.set(Timer::Timeout, self.timers.get(Timer::Timeout).map_or(bound, |timeout| timeout.max(bound)));
+        self.timers.set(
+            Timer::Timeout,
+            self.timers
+                .get(Timer::Timeout)
+                .map_or(bound, |timeout| timeout.max(bound)),
+        );
     }
 
     pub(super) fn confirm(&mut self, timer: Timer) {
@@ -96,16 +132,32 @@ impl Machine {
 
     /// Time is up, and every fresh read that was going to come has come.
     pub(super) fn on_unconfirmed(&mut self) {
-        let fresh = self.sightings.iter().filter(|sighting| self.is_fresh(sighting)).flatten();
-        let late = fresh.filter(|sighting| sighting.verdict == Verdict::Waiting).min_by_key(|sighting| sighting.cause).cloned();
-        let unseen = self.sightings.iter().find(|sighting| !self.is_fresh(sighting));
+        let fresh = self
+            .sightings
+            .iter()
+            .filter(|sighting| self.is_fresh(sighting))
+            .flatten();
+        let late = fresh
+            .filter(|sighting| sighting.verdict == Verdict::Waiting)
+            .min_by_key(|sighting| sighting.cause)
+            .cloned();
+        let unseen = self
+            .sightings
+            .iter()
+            .find(|sighting| !self.is_fresh(sighting));
         match (late, unseen) {
             (Some(late), _) => self.time_out(Limit::Step(self.rules.timeout), &late),
             (None, Some(last)) => {
-                let blind = last.clone().filter(|sighting| sighting.verdict == Verdict::Blind);
-                let (cause, message) = blind.map_or((Some(Cause::ClusterUnreachable), "a cluster does not answer".to_owned()), |blind| {
-                    (blind.cause, blind.message)
-                });
+                let blind = last
+                    .clone()
+                    .filter(|sighting| sighting.verdict == Verdict::Blind);
+                let (cause, message) = blind.map_or(
+                    (
+                        Some(Cause::ClusterUnreachable),
+                        "a cluster does not answer".to_owned(),
+                    ),
+                    |blind| (blind.cause, blind.message),
+                );
                 self.leave_course(Trouble::new(Outcome::Unknown, cause, message));
             }
             (None, None) => self.leave_course(self.alarm_trouble()),
@@ -113,8 +165,15 @@ impl Machine {
     }
 
     fn time_out(&mut self, limit: Limit, sighting: &Sighting) {
-        let outcome = if sighting.cause == Some(Cause::CannotJudge) { Outcome::Unknown } else { Outcome::TimedOut };
+        let outcome = if sighting.cause == Some(Cause::CannotJudge) {
+            Outcome::Unknown
+        } else {
+            Outcome::TimedOut
+        };
         let message = format!("{}; {} ran out", sighting.message, limit.describe());
-        self.leave_course(Trouble { limit: Some(limit), ..Trouble::new(outcome, sighting.cause, message) });
+        self.leave_course(Trouble {
+            limit: Some(limit),
+            ..Trouble::new(outcome, sighting.cause, message)
+        });
     }
 }

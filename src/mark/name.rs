@@ -62,25 +62,47 @@ impl Group {
     }
 
     fn tag(&self, version: &Version, stamp: Stamp, kind: &str) -> Mark {
-        let build = version.build().map(|build| format!("+{build}")).unwrap_or_default();
-        Mark { tag: format!("{self}{build}-{stamp}-{kind}"), stamp, version: version.clone() }
+        let build = version
+            .build()
+            .map(|build| format!("+{build}"))
+            .unwrap_or_default();
+        Mark {
+            tag: format!("{self}{build}-{stamp}-{kind}"),
+            stamp,
+            version: version.clone(),
+        }
     }
 
     /// Reads a ref as this group's tag of the given kind. The group's name is matched to the letter.
     pub(super) fn read_tag(&self, ref_name: &str, commit: &Commit, kind: &str) -> Option<Mark> {
         let tag = ref_name.strip_prefix("refs/tags/")?;
-        let middle = tag.strip_prefix(&self.prefix)?.strip_prefix(&self.name)?.strip_suffix(kind)?.strip_suffix('-')?;
+        let middle = tag
+            .strip_prefix(&self.prefix)?
+            .strip_prefix(&self.name)?
+            .strip_suffix(kind)?
+            .strip_suffix('-')?;
         let (front, stamp) = middle.split_at_checked(middle.len().checked_sub(Stamp::LENGTH)?)?;
         let build = match front.strip_suffix('-')? {
             "" => None,
             build => Some(build.strip_prefix('+')?),
         };
-        Some(Mark { tag: tag.to_owned(), stamp: Stamp::parse(stamp)?, version: Version::with_build(commit.clone(), build) })
+        Some(Mark {
+            tag: tag.to_owned(),
+            stamp: Stamp::parse(stamp)?,
+            version: Version::with_build(commit.clone(), build),
+        })
     }
 
     pub(super) fn read_record(&self, ref_name: &str) -> Option<(Record, Stamp)> {
-        let (folder, stamp) = ref_name.strip_prefix(&self.records_prefix())?.split_once('/')?;
-        Some((Record::ALL.into_iter().find(|record| record.folder() == folder)?, Stamp::parse(stamp)?))
+        let (folder, stamp) = ref_name
+            .strip_prefix(&self.records_prefix())?
+            .split_once('/')?;
+        Some((
+            Record::ALL
+                .into_iter()
+                .find(|record| record.folder() == folder)?,
+            Stamp::parse(stamp)?,
+        ))
     }
 
     pub fn tags_prefix(&self) -> String {
@@ -108,8 +130,11 @@ impl fmt::Display for Group {
 
 /// A subset of what git accepts, which is also safe in a URL, a refspec and a command line.
 pub fn is_ref_name(name: &str) -> bool {
-    let good_part = |part: &str| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock") && part.len() <= 240;
-    name.chars().all(|c| c.is_ascii_alphanumeric() || "._-/+".contains(c))
+    let good_part = |part: &str| {
+        !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock") && part.len() <= 240
+    };
+    name.chars()
+        .all(|c| c.is_ascii_alphanumeric() || "._-/+".contains(c))
         && name.split('/').all(good_part)
         && !name.contains("..")
         && !name.ends_with('.')
@@ -122,7 +147,10 @@ mod tests {
     use super::*;
 
     fn group(name: &str) -> Group {
-        Group { prefix: Group::PAASTA_PREFIX.to_owned(), name: name.to_owned() }
+        Group {
+            prefix: Group::PAASTA_PREFIX.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     fn commit() -> Commit {
@@ -131,9 +159,19 @@ mod tests {
 
     #[test]
     fn a_group_reads_only_its_own_tags() {
-        let reads = |name: &str, tag: &str| group(name).read_tag(&format!("refs/tags/{tag}"), &commit(), "deploy").is_some();
-        assert!(reads("prod.main", "paasta-prod.main-20260101T000000-deploy"));
-        assert!(!reads("prod.main", "paasta-prodXmain-20260101T000000-deploy"));
+        let reads = |name: &str, tag: &str| {
+            group(name)
+                .read_tag(&format!("refs/tags/{tag}"), &commit(), "deploy")
+                .is_some()
+        };
+        assert!(reads(
+            "prod.main",
+            "paasta-prod.main-20260101T000000-deploy"
+        ));
+        assert!(!reads(
+            "prod.main",
+            "paasta-prodXmain-20260101T000000-deploy"
+        ));
         assert!(!reads("prod", "paasta-prod-eu-20260101T000000-deploy"));
         assert!(!reads("prod", "paasta-prod-20260101T000000-rollback"));
         assert!(!reads("prod", "paasta-prod-2026é101T00000-deploy"));

@@ -40,7 +40,11 @@ struct Versioned<T> {
 }
 
 pub fn encode(body: &impl Serialize) -> String {
-    serde_json::json!(Versioned { format: FORMAT, body }).to_string()
+    serde_json::json!(Versioned {
+        format: FORMAT,
+        body
+    })
+    .to_string()
 }
 
 /// `None` for anything but this format. Fields that a later release adds are passed over.
@@ -57,13 +61,24 @@ mod tests {
     fn format_1_stays_readable() {
         let claim = r#"{"format":1,"mark":"paasta-prod-20261225T100000-deploy","run":"r1","actor":"ci","url":null,"waits_until":"2026-12-25T10:30:00Z","rollback":false}"#;
         let claim: Claim = decode(claim).unwrap();
-        assert_eq!((claim.mark.as_str(), claim.waits_until), ("paasta-prod-20261225T100000-deploy", "2026-12-25T10:30:00Z".parse().ok()));
+        assert_eq!(
+            (claim.mark.as_str(), claim.waits_until),
+            (
+                "paasta-prod-20261225T100000-deploy",
+                "2026-12-25T10:30:00Z".parse().ok()
+            )
+        );
         let hold: Hold = decode(r#"{"format":1,"actor":"ci","reason":"freeze","since":"2026-12-25T10:00:00Z","later":1}"#).unwrap();
         assert_eq!(hold.reason, "freeze");
     }
 
     #[test]
     fn a_later_format_is_not_guessed_at() {
-        assert_eq!(decode::<Hold>(r#"{"format":2,"actor":"ci","reason":"","since":"2026-12-25T10:00:00Z"}"#), None);
+        assert_eq!(
+            decode::<Hold>(
+                r#"{"format":2,"actor":"ci","reason":"","since":"2026-12-25T10:00:00Z"}"#
+            ),
+            None
+        );
     }
 }

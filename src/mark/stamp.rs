@@ -21,8 +21,15 @@ impl Stamp {
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let fits = |(index, byte): (usize, u8)| if index == 8 { byte == b'T' } else { byte.is_ascii_digit() };
-        (text.len() == Self::LENGTH && text.bytes().enumerate().all(fits)).then(|| Self(text.to_owned()))
+        let fits = |(index, byte): (usize, u8)| {
+            if index == 8 {
+                byte == b'T'
+            } else {
+                byte.is_ascii_digit()
+            }
+        };
+        (text.len() == Self::LENGTH && text.bytes().enumerate().all(fits))
+            .then(|| Self(text.to_owned()))
     }
 
     pub fn at(time: Timestamp) -> Self {
@@ -34,13 +41,20 @@ impl Stamp {
     pub fn next(now: Timestamp, newest: Option<&Self>) -> Option<Self> {
         let stamp = Self::at(now);
         match newest {
-            Some(newest) if *newest >= stamp => Some(Self::at(newest.time()?.checked_add(SignedDuration::from_secs(1)).ok()?)),
+            Some(newest) if *newest >= stamp => Some(Self::at(
+                newest
+                    .time()?
+                    .checked_add(SignedDuration::from_secs(1))
+                    .ok()?,
+            )),
             _ => Some(stamp),
         }
     }
 
     pub fn time(&self) -> Option<Timestamp> {
-        Offset::UTC.to_timestamp(DateTime::strptime(FORMAT, &self.0).ok()?).ok()
+        Offset::UTC
+            .to_timestamp(DateTime::strptime(FORMAT, &self.0).ok()?)
+            .ok()
     }
 }
 

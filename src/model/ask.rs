@@ -24,16 +24,26 @@ const ALL: [(Ask, &str); 8] = [
 impl Ask {
     /// The words alone, so that talk about a rollback is never taken for one.
     pub fn from_words(text: &str) -> Option<Self> {
-        let words = text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ").replace("auto-rollback", "auto rollback");
-        ALL.into_iter().map(|(ask, _)| ask).find(|ask| ask.to_string() == words)
+        let words = text
+            .to_lowercase()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace("auto-rollback", "auto rollback");
+        ALL.into_iter()
+            .map(|(ask, _)| ask)
+            .find(|ask| ask.to_string() == words)
     }
 
     pub fn from_key(text: &str) -> Option<Self> {
-        ALL.into_iter().find_map(|(ask, key)| (key == text).then_some(ask))
+        ALL.into_iter()
+            .find_map(|(ask, key)| (key == text).then_some(ask))
     }
 
     pub fn key(self) -> &'static str {
-        ALL.into_iter().find_map(|(ask, key)| (ask == self).then_some(key)).unwrap_or_default()
+        ALL.into_iter()
+            .find_map(|(ask, key)| (ask == self).then_some(key))
+            .unwrap_or_default()
     }
 }
 
@@ -67,9 +77,14 @@ impl fmt::Display for Sender {
 pub fn is_member_id(text: &str) -> bool {
     (9..=21).contains(&text.len())
         && text.starts_with(['U', 'W'])
-        && text.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit())
 }
 
 pub fn is_email(text: &str) -> bool {
-    !text.contains(char::is_whitespace) && text.split_once('@').is_some_and(|(name, host)| !name.is_empty() && host.contains('.'))
+    !text.contains(char::is_whitespace)
+        && text
+            .split_once('@')
+            .is_some_and(|(name, host)| !name.is_empty() && host.contains('.'))
 }

@@ -22,7 +22,10 @@ impl Image {
     }
 
     fn name_and_tag(&self) -> (&str, Option<&str>) {
-        let named = self.0.split_once('@').map_or(self.0.as_str(), |(named, _)| named);
+        let named = self
+            .0
+            .split_once('@')
+            .map_or(self.0.as_str(), |(named, _)| named);
         match named.rsplit_once(':') {
             Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
             _ => (named, None),
@@ -55,7 +58,11 @@ impl Image {
             Some((host, path)) if host.contains(['.', ':']) || host == "localhost" => (host, path),
             _ => (DOCKER_HUB, name),
         };
-        let library = if host == DOCKER_HUB && !path.contains('/') { "library/" } else { "" };
+        let library = if host == DOCKER_HUB && !path.contains('/') {
+            "library/"
+        } else {
+            ""
+        };
         (host, format!("{library}{path}"))
     }
 
@@ -79,7 +86,10 @@ impl Image {
 
     /// A few characters that tell this image from its siblings.
     pub fn label(&self) -> String {
-        match (self.commits().find(|commit| !commit.could_be_a_number()), self.tag()) {
+        match (
+            self.commits().find(|commit| !commit.could_be_a_number()),
+            self.tag(),
+        ) {
             (Some(commit), _) => commit.short().to_owned(),
             (None, Some(tag)) if self.digest().is_none() => tag.to_owned(),
             _ => self.reference().chars().take(19).collect(),
@@ -88,10 +98,20 @@ impl Image {
 
     /// Why no container runtime would accept this reference.
     pub fn fault(&self) -> Option<&'static str> {
-        let made_of = |text: &str, extra: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+        let made_of = |text: &str, extra: &str| {
+            !text.is_empty()
+                && text
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || extra.contains(c))
+        };
         let (host, path) = self.registry_and_path();
-        let good_tag = |tag: &str| made_of(tag, "._-") && tag.len() <= 128 && !tag.starts_with(['.', '-']);
-        if !made_of(host, ".:-[]") || !path.split('/').all(|part| made_of(part, "._-") && !part.starts_with('.')) {
+        let good_tag =
+            |tag: &str| made_of(tag, "._-") && tag.len() <= 128 && !tag.starts_with(['.', '-']);
+        if !made_of(host, ".:-[]")
+            || !path
+                .split('/')
+                .all(|part| made_of(part, "._-") && !part.starts_with('.'))
+        {
             Some("its name may hold only letters, digits and . _ - /")
         } else if path.chars().any(|c| c.is_ascii_uppercase()) {
             Some("its name must be in lower case")
@@ -119,21 +139,42 @@ mod tests {
     fn spellings_of_one_image_meet_each_other() {
         let digest = format!("sha256:{}", "a".repeat(64));
         for (wanted, found, met) in [
-            ("redis:7".to_owned(), "docker.io/library/redis:7".to_owned(), true),
+            (
+                "redis:7".to_owned(),
+                "docker.io/library/redis:7".to_owned(),
+                true,
+            ),
             ("redis".into(), "redis:latest".into(), true),
-            ("r.io:5000/shop:a".into(), format!("r.io:5000/shop:a@{digest}"), true),
-            (format!("r.io/shop@{digest}"), format!("r.io/shop:any@{digest}"), true),
+            (
+                "r.io:5000/shop:a".into(),
+                format!("r.io:5000/shop:a@{digest}"),
+                true,
+            ),
+            (
+                format!("r.io/shop@{digest}"),
+                format!("r.io/shop:any@{digest}"),
+                true,
+            ),
             (format!("r.io/shop:a@{digest}"), "r.io/shop:a".into(), false),
             ("r.io/shop".into(), format!("r.io/shop@{digest}"), false),
             ("r.io/shop:a".into(), "r.io/shop-admin:a".into(), false),
         ] {
-            assert_eq!(Image::new(&wanted).is_met_by(&Image::new(&found)), met, "{wanted} by {found}");
+            assert_eq!(
+                Image::new(&wanted).is_met_by(&Image::new(&found)),
+                met,
+                "{wanted} by {found}"
+            );
         }
     }
 
     #[test]
     fn a_commit_is_a_whole_token_of_the_tag() {
-        let commits = |image: &str| Image::new(image).commits().map(|commit| commit.to_string()).collect::<Vec<_>>();
+        let commits = |image: &str| {
+            Image::new(image)
+                .commits()
+                .map(|commit| commit.to_string())
+                .collect::<Vec<_>>()
+        };
         assert_eq!(commits("shop:v1.2-3-gABC1234"), ["abc1234"]);
         assert_eq!(commits("shop:sha-abc1234_amd64"), ["abc1234"]);
         assert!(commits("abc1234/shop:xabc1234").is_empty());

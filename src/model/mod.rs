@@ -24,7 +24,9 @@ pub use outcome::Outcome;
 pub use problem::{Place, Problem, did_you_mean};
 pub use reading::{AlarmView, Health, Reading};
 pub use secret::Secret;
-pub use target::{Criteria, Kind, Resource, Selection, StatusRule, StatusRules, Target, WorkloadRef};
+pub use target::{
+    Criteria, Kind, Resource, Selection, StatusRule, StatusRules, Target, WorkloadRef,
+};
 pub use time::Moment;
 pub use version::{Commit, Version};
 pub use view::{Limit, TargetView, Verdict, VersionCount, WorkloadView};
@@ -41,7 +43,11 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 /// The first `most` items, then how many were left out.
 pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
     let mut items = items.into_iter();
-    let shown: Vec<String> = items.by_ref().take(most).map(|item| item.as_ref().to_owned()).collect();
+    let shown: Vec<String> = items
+        .by_ref()
+        .take(most)
+        .map(|item| item.as_ref().to_owned())
+        .collect();
     match items.count() {
         0 => shown.join(", "),
         rest => format!("{} and {rest} more", shown.join(", ")),
@@ -53,5 +59,8 @@ pub fn clip(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))])
+    format!(
+        "{}…",
+        &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))]
+    )
 }

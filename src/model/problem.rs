@@ -31,7 +31,13 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(outcome: Outcome, message: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { outcome, cause: None, message: message.into(), help: help.into(), place: None }
+        Self {
+            outcome,
+            cause: None,
+            message: message.into(),
+            help: help.into(),
+            place: None,
+        }
     }
 
     pub fn invalid(message: impl Into<String>, help: impl Into<String>) -> Self {
@@ -40,12 +46,18 @@ impl Problem {
 
     /// A problem whose remedy is its cause's tip.
     pub fn caused(outcome: Outcome, cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause: Some(cause), ..Self::new(outcome, message, cause.tip()) }
+        Self {
+            cause: Some(cause),
+            ..Self::new(outcome, message, cause.tip())
+        }
     }
 
     /// Keeps a place that is already known, as the more exact one.
     pub fn at(self, place: Option<&Place>) -> Self {
-        Self { place: self.place.or_else(|| place.cloned()), ..self }
+        Self {
+            place: self.place.or_else(|| place.cloned()),
+            ..self
+        }
     }
 }
 
@@ -65,7 +77,10 @@ pub fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -
     let known: Vec<&str> = known.into_iter().collect();
     let given = super::clip(&given.to_lowercase(), 100);
     let likeness = |name: &str| strsim::jaro_winkler(&given, &name.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    match known
+        .iter()
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    {
         Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
         Some(_) => format!("use one of: {}", super::some_of(&known, 40)),
         None => "there are none to choose from".to_owned(),

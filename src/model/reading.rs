@@ -21,11 +21,23 @@ pub struct Reading {
 
 impl Reading {
     pub fn of(value: f64, is_failing: bool, text: String) -> Self {
-        Self { health: if is_failing { Health::Failing } else { Health::Healthy }, value: Some(value), text }
+        Self {
+            health: if is_failing {
+                Health::Failing
+            } else {
+                Health::Healthy
+            },
+            value: Some(value),
+            text,
+        }
     }
 
     pub fn no_data(why: impl std::fmt::Display) -> Self {
-        Self { health: Health::NoData, value: None, text: format!("no data ({why})") }
+        Self {
+            health: Health::NoData,
+            value: None,
+            text: format!("no data ({why})"),
+        }
     }
 }
 

@@ -45,25 +45,49 @@ const KNOWN: [(Kind, &str, &str, &str, &str); 11] = [
     (Kind::Pod, "", "v1", "pod", "po"),
     (Kind::Service, "", "v1", "service", "svc"),
     (Kind::Claim, "", "v1", "persistentvolumeclaim", "pvc"),
-    (Kind::Definition, "apiextensions.k8s.io", "v1", "customresourcedefinition", "crd"),
-    (Kind::ArgoRollout, "argoproj.io", "v1alpha1", "rollout", "ro"),
+    (
+        Kind::Definition,
+        "apiextensions.k8s.io",
+        "v1",
+        "customresourcedefinition",
+        "crd",
+    ),
+    (
+        Kind::ArgoRollout,
+        "argoproj.io",
+        "v1alpha1",
+        "rollout",
+        "ro",
+    ),
 ];
 
 impl Resource {
     pub fn new(kind: Kind, group: &str, version: &str, singular: &str) -> Self {
-        let (group, version, singular) = (group.to_owned(), version.to_owned(), singular.to_owned());
-        Self { kind, group, version, plural: format!("{singular}s"), singular, namespaced: kind != Kind::Definition }
+        let (group, version, singular) =
+            (group.to_owned(), version.to_owned(), singular.to_owned());
+        Self {
+            kind,
+            group,
+            version,
+            plural: format!("{singular}s"),
+            singular,
+            namespaced: kind != Kind::Definition,
+        }
     }
 
     /// A kind with rules of its own, in any of kubectl's spellings: `deploy`, `Deployment`, `deployments.v1.apps`.
     pub fn known(spelling: &str) -> Option<Self> {
         let spelling = spelling.to_ascii_lowercase();
         let (name, qualifier) = spelling.split_once('.').unwrap_or((&spelling, ""));
-        KNOWN.iter().find_map(|&(kind, group, version, singular, short)| {
-            let named = name == short || [singular, short].contains(&name.strip_suffix('s').unwrap_or(name));
-            let qualified = ["", group, version, &format!("{version}.{group}")].contains(&qualifier);
-            (named && qualified).then(|| Self::new(kind, group, version, singular))
-        })
+        KNOWN
+            .iter()
+            .find_map(|&(kind, group, version, singular, short)| {
+                let named = name == short
+                    || [singular, short].contains(&name.strip_suffix('s').unwrap_or(name));
+                let qualified =
+                    ["", group, version, &format!("{version}.{group}")].contains(&qualifier);
+                (named && qualified).then(|| Self::new(kind, group, version, singular))
+            })
     }
 
     /// The root of the group's version: `/api/v1`, `/apis/apps/v1`.
@@ -93,7 +117,10 @@ pub struct WorkloadRef {
 impl WorkloadRef {
     pub fn parse(text: &str) -> Result<Self, Problem> {
         let Some((kind, name)) = text.split_once('/') else {
-            return Err(Problem::invalid(format!("`{text}` names no kind"), format!("write KIND/NAME, such as deployment/{text}")));
+            return Err(Problem::invalid(
+                format!("`{text}` names no kind"),
+                format!("write KIND/NAME, such as deployment/{text}"),
+            ));
         };
         if !Target::is_object_name(name) {
             return Err(Problem::invalid(
@@ -101,16 +128,28 @@ impl WorkloadRef {
                 "use lower-case letters, digits, `-` and `.`",
             ));
         }
-        Ok(Self { kind: Self::parse_kind(kind)?, name: name.to_owned() })
+        Ok(Self {
+            kind: Self::parse_kind(kind)?,
+            name: name.to_owned(),
+        })
     }
 
     pub fn parse_kind(spelling: &str) -> Result<String, Problem> {
-        let kind = Resource::known(spelling).map_or_else(|| spelling.to_ascii_lowercase(), |known| known.singular);
+        let kind = Resource::known(spelling)
+            .map_or_else(|| spelling.to_ascii_lowercase(), |known| known.singular);
         if !Target::is_object_name(&kind) {
-            return Err(Problem::invalid(format!("`{spelling}` is not a kind"), "write it as kubectl does, such as deployment or sts"));
+            return Err(Problem::invalid(
+                format!("`{spelling}` is not a kind"),
+                "write it as kubectl does, such as deployment or sts",
+            ));
         }
-        if ["secret", "secrets", "configmap", "configmaps", "cm"].contains(&kind.trim_end_matches(".v1")) {
-            return Err(Problem::invalid(format!("a {kind} has no status, so it cannot be judged"), "wait for the workload that uses it"));
+        if ["secret", "secrets", "configmap", "configmaps", "cm"]
+            .contains(&kind.trim_end_matches(".v1"))
+        {
+            return Err(Problem::invalid(
+                format!("a {kind} has no status, so it cannot be judged"),
+                "wait for the workload that uses it",
+            ));
         }
         Ok(kind)
     }
@@ -169,7 +208,10 @@ pub struct Target {
     #[serde(skip)]
     pub rules: StatusRules,
     /// In place of the step's.
-    #[serde(rename = "bounce_margin_factor", skip_serializing_if = "Option::is_none")]
+    #[serde(
+        rename = "bounce_margin_factor",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub margin: Option<f64>,
     #[serde(skip)]
     pub place: Option<Place>,
@@ -178,7 +220,9 @@ pub struct Target {
 impl Target {
     pub fn is_object_name(name: &str) -> bool {
         let allowed = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.');
-        name.len() <= 253 && name.bytes().all(allowed) && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        name.len() <= 253
+            && name.bytes().all(allowed)
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
     }
 
     /// Names a workload across all clusters.
@@ -223,10 +267,26 @@ mod tests {
 
     #[test]
     fn kubectls_spellings_name_the_same_kind() {
-        for spelling in ["deploy", "Deployment", "deployments", "deployments.apps", "deployment.v1.apps"] {
-            assert_eq!(WorkloadRef::parse(&format!("{spelling}/web")).unwrap().to_string(), "deployment/web");
+        for spelling in [
+            "deploy",
+            "Deployment",
+            "deployments",
+            "deployments.apps",
+            "deployment.v1.apps",
+        ] {
+            assert_eq!(
+                WorkloadRef::parse(&format!("{spelling}/web"))
+                    .unwrap()
+                    .to_string(),
+                "deployment/web"
+            );
         }
-        for (short, kind) in [("sts", Kind::StatefulSet), ("ds", Kind::DaemonSet), ("rs", Kind::ReplicaSet), ("crds", Kind::Definition)] {
+        for (short, kind) in [
+            ("sts", Kind::StatefulSet),
+            ("ds", Kind::DaemonSet),
+            ("rs", Kind::ReplicaSet),
+            ("crds", Kind::Definition),
+        ] {
             assert_eq!(Resource::known(short).unwrap().kind, kind);
         }
     }

@@ -26,7 +26,9 @@ impl Add<Duration> for Moment {
 /// Reads seconds (`90`, `0.5`) or units from large to small (`90s`, `10m`, `1h30m`), up to 30 days.
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let number = |digits: &str| {
-        let plain = digits.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let plain = digits
+            .bytes()
+            .all(|byte| byte.is_ascii_digit() || byte == b'.');
         digits.parse::<f64>().ok().filter(|_| plain)
     };
     let text = text.trim().to_ascii_lowercase();
@@ -40,15 +42,29 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
         }
         total.filter(|_| rest.is_empty())
     })?;
-    Duration::try_from_secs_f64(seconds).ok().filter(|span| *span <= LONGEST)
+    Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|span| *span <= LONGEST)
 }
 
 /// Writes a duration to the nearest second, in the form that [`parse_duration`] reads.
 pub fn format_duration(span: Duration) -> String {
     let seconds = span.as_secs_f64().round() as u64;
-    let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
-    let text: String = parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
-    if text.is_empty() { "0s".to_owned() } else { text }
+    let parts = [
+        (seconds / 3600, 'h'),
+        (seconds / 60 % 60, 'm'),
+        (seconds % 60, 's'),
+    ];
+    let text: String = parts
+        .iter()
+        .filter(|(n, _)| *n > 0)
+        .map(|(n, unit)| format!("{n}{unit}"))
+        .collect();
+    if text.is_empty() {
+        "0s".to_owned()
+    } else {
+        text
+    }
 }
 
 #[cfg(test)]
@@ -59,14 +75,26 @@ mod tests {
 
     #[test]
     fn reads_seconds_and_units() {
-        for (text, millis) in [("90", 90_000), ("0.5", 500), ("10m", 600_000), ("1h30m", 5_400_000), (" 1H 5S ", 3_605_000)] {
-            assert_eq!(parse_duration(text), Some(Duration::from_millis(millis)), "{text}");
+        for (text, millis) in [
+            ("90", 90_000),
+            ("0.5", 500),
+            ("10m", 600_000),
+            ("1h30m", 5_400_000),
+            (" 1H 5S ", 3_605_000),
+        ] {
+            assert_eq!(
+                parse_duration(text),
+                Some(Duration::from_millis(millis)),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn refuses_what_is_no_duration() {
-        for text in ["", "-1", "m", "10x", "1m1h", "5ms", "1e3", "inf", "NaN", "1m30", "31d", "ten"] {
+        for text in [
+            "", "-1", "m", "10x", "1m1h", "5ms", "1e3", "inf", "NaN", "1m30", "31d", "ten",
+        ] {
             assert_eq!(parse_duration(text), None, "{text}");
         }
     }

@@ -9,21 +9,27 @@ pub struct Commit(String);
 
 impl Commit {
     pub fn parse(text: &str) -> Option<Self> {
-        let hex = (7..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let hex =
+            (7..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         hex.then(|| Self(text.to_ascii_lowercase()))
     }
 
     /// Also takes 4 to 6 digits, as PaaSTA does. Those are too few to match on, so a remote must complete them.
     pub fn abbreviated(text: &str) -> Option<Self> {
-        Self::parse(&format!("{text:0<7}")).filter(|_| text.len() >= 4).map(|_| Self(text.to_ascii_lowercase()))
+        Self::parse(&format!("{text:0<7}"))
+            .filter(|_| text.len() >= 4)
+            .map(|_| Self(text.to_ascii_lowercase()))
     }
 
     /// Every token of an image tag or a label that could be a commit. `git describe` puts a `g` before it.
     pub fn tokens(text: &str) -> impl Iterator<Item = Self> {
-        text.split(|c: char| !c.is_ascii_alphanumeric()).filter_map(|token| {
-            let bare = ["git", "sha", "g"].iter().find_map(|prefix| token.strip_prefix(prefix));
-            Self::parse(bare.unwrap_or(token))
-        })
+        text.split(|c: char| !c.is_ascii_alphanumeric())
+            .filter_map(|token| {
+                let bare = ["git", "sha", "g"]
+                    .iter()
+                    .find_map(|prefix| token.strip_prefix(prefix));
+                Self::parse(bare.unwrap_or(token))
+            })
     }
 
     pub fn as_str(&self) -> &str {
@@ -57,7 +63,8 @@ impl TryFrom<String> for Commit {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(text.trim()).ok_or_else(|| format!("`{text}` is not a commit: give 7 to 64 hex digits"))
+        Self::parse(text.trim())
+            .ok_or_else(|| format!("`{text}` is not a commit: give 7 to 64 hex digits"))
     }
 }
 
@@ -78,12 +85,20 @@ pub struct Version {
 
 impl Version {
     pub fn of(commit: Commit) -> Self {
-        Self { commit, image_version: None, digest: None }
+        Self {
+            commit,
+            image_version: None,
+            digest: None,
+        }
     }
 
     /// For checking a template before there is a version.
     pub fn stand_in() -> Self {
-        Self { commit: Commit("0".repeat(40)), image_version: Some("0".to_owned()), digest: Some(format!("sha256:{}", "0".repeat(64))) }
+        Self {
+            commit: Commit("0".repeat(40)),
+            image_version: Some("0".to_owned()),
+            digest: Some(format!("sha256:{}", "0".repeat(64))),
+        }
     }
 
     /// The inverse of [`Self::build`].
@@ -92,25 +107,45 @@ impl Version {
             Some((front, last)) => (Some(front), Some(last)),
             None => (None, build),
         };
-        let digest = last.map(|last| last.replacen('-', ":", 1)).filter(|digest| Self::is_digest(digest));
+        let digest = last
+            .map(|last| last.replacen('-', ":", 1))
+            .filter(|digest| Self::is_digest(digest));
         let image_version = if digest.is_some() { front } else { build };
-        Self { commit, image_version: image_version.filter(|text| !text.is_empty()).map(str::to_owned), digest }
+        Self {
+            commit,
+            image_version: image_version
+                .filter(|text| !text.is_empty())
+                .map(str::to_owned),
+            digest,
+        }
     }
 
     /// The image version and the digest as a mark holds them: a ref name cannot hold a colon.
     pub fn build(&self) -> Option<String> {
         let digest = self.digest.as_ref().map(|digest| digest.replace(':', "-"));
-        self.image_version.clone().into_iter().chain(digest).reduce(|front, last| format!("{front}+{last}"))
+        self.image_version
+            .clone()
+            .into_iter()
+            .chain(digest)
+            .reduce(|front, last| format!("{front}+{last}"))
     }
 
     pub fn in_paastas_words(&self) -> String {
-        self.build()
-            .map_or_else(|| self.commit.to_string(), |build| format!("DeploymentVersion(sha={}, image_version={build})", self.commit))
+        self.build().map_or_else(
+            || self.commit.to_string(),
+            |build| {
+                format!(
+                    "DeploymentVersion(sha={}, image_version={build})",
+                    self.commit
+                )
+            },
+        )
     }
 
     pub fn is_digest(text: &str) -> bool {
         let lower_hex = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-        text.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 64 && hex.bytes().all(lower_hex))
+        text.strip_prefix("sha256:")
+            .is_some_and(|hex| hex.len() == 64 && hex.bytes().all(lower_hex))
     }
 }
 

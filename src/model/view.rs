@@ -130,6 +130,8 @@ impl TargetView {
     }
 
     pub fn awaited(&self) -> impl Iterator<Item = &Arc<WorkloadView>> {
-        self.workloads.iter().filter(|workload| workload.verdict != Verdict::Ready)
+        self.workloads
+            .iter()
+            .filter(|workload| workload.verdict != Verdict::Ready)
     }
 }

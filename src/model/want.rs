@@ -41,7 +41,10 @@ impl Want {
     }
 
     pub fn is_commit(&self, found: &Commit) -> bool {
-        self.commit().into_iter().chain(&self.alias).any(|commit| commit.agrees_with(found))
+        self.commit()
+            .into_iter()
+            .chain(&self.alias)
+            .any(|commit| commit.agrees_with(found))
     }
 }
 

@@ -14,8 +14,16 @@ pub(super) const STALL: Duration = Duration::from_secs(60);
 /// In place of the shared client's deadline. No job on a hosted runner lasts longer.
 pub(super) const LONGEST_TRANSFER: Duration = Duration::from_hours(6);
 
-pub(super) async fn unless_stalled<T>(host: &str, progress: impl Future<Output = T>) -> Result<T, Fault> {
-    let stalled = |_| Fault::Passing(format!("the transfer with {host} stood still for {}s", STALL.as_secs()));
+pub(super) async fn unless_stalled<T>(
+    host: &str,
+    progress: impl Future<Output = T>,
+) -> Result<T, Fault> {
+    let stalled = |_| {
+        Fault::Passing(format!(
+            "the transfer with {host} stood still for {}s",
+            STALL.as_secs()
+        ))
+    };
     tokio::time::timeout(STALL, progress).await.map_err(stalled)
 }
 
@@ -28,20 +36,33 @@ pub(super) struct Download<'a> {
 
 impl<'a> Download<'a> {
     pub fn new(response: Response, blob: &'a Descriptor) -> Self {
-        Self { response, blob, hasher: Sha256::new(), received: 0 }
+        Self {
+            response,
+            blob,
+            hasher: Sha256::new(),
+            received: 0,
+        }
     }
 
     /// The last chunk is handed out only if the digest is right, so nobody gets the whole of a wrong blob.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
         let host = host_of(self.response.url());
-        let chunk = unless_stalled(&host, self.response.chunk()).await?.map_err(|error| Fault::of_network(&host, error))?;
+        let chunk = unless_stalled(&host, self.response.chunk())
+            .await?
+            .map_err(|error| Fault::of_network(&host, error))?;
         if let Some(chunk) = &chunk {
             self.hasher.update(chunk);
             self.received += chunk.len() as u64;
         }
         let is_over = chunk.is_none() || self.received >= self.blob.size;
-        if is_over && (self.received != self.blob.size || digest_of(self.hasher.clone()) != self.blob.digest) {
-            return Err(Fault::Content(format!("what {host} sent as {} does not match that digest and its size", self.blob.digest)));
+        if is_over
+            && (self.received != self.blob.size
+                || digest_of(self.hasher.clone()) != self.blob.digest)
+        {
+            return Err(Fault::Content(format!(
+                "what {host} sent as {} does not match that digest and its size",
+                self.blob.digest
+            )));
         }
         Ok(chunk)
     }

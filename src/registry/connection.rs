@@ -32,10 +32,21 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(host: &str, login: Option<Login>, client: Client, console: Console) -> Result<Self, Fault> {
-        let address = if host == "docker.io" { "registry-1.docker.io" } else { host };
-        let with_scheme =
-            |scheme| Url::parse(&format!("{scheme}://{address}/")).map_err(|error| Fault::Rejected(format!("{host} is no host: {error}")));
+    pub async fn open(
+        host: &str,
+        login: Option<Login>,
+        client: Client,
+        console: Console,
+    ) -> Result<Self, Fault> {
+        let address = if host == "docker.io" {
+            "registry-1.docker.io"
+        } else {
+            host
+        };
+        let with_scheme = |scheme| {
+            Url::parse(&format!("{scheme}://{address}/"))
+                .map_err(|error| Fault::Rejected(format!("{host} is no host: {error}")))
+        };
         let secure = with_scheme("https")?;
         let origin = match client.get(format!("{secure}v2/")).send().await {
             Ok(_) => secure,
@@ -44,29 +55,56 @@ impl Connection {
             Err(error) => return Err(Fault::of_network(host, error)),
         };
         if login.is_some() && !keeps_secrets(&origin) {
-            return Err(Fault::Rejected(format!("{host} does not use TLS, and a login goes without it only to localhost")));
+            return Err(Fault::Rejected(format!(
+                "{host} does not use TLS, and a login goes without it only to localhost"
+            )));
         }
-        Ok(Self { host: host.to_owned(), login, client, origin, console, authorizations: Mutex::default() })
+        Ok(Self {
+            host: host.to_owned(),
+            login,
+            client,
+            origin,
+            console,
+            authorizations: Mutex::default(),
+        })
     }
 
     /// One try. Any status may come back but a read's redirect.
-    pub async fn send(&self, scopes: &[String], request: RequestBuilder) -> Result<Response, Fault> {
-        let request = request.build().map_err(|error| Fault::Rejected(explain(&error.without_url())))?;
+    pub async fn send(
+        &self,
+        scopes: &[String],
+        request: RequestBuilder,
+    ) -> Result<Response, Fault> {
+        let request = request
+            .build()
+            .map_err(|error| Fault::Rejected(explain(&error.without_url())))?;
         // A streamed body can be sent only once.
         let spare = request.try_clone();
         let again = || spare.as_ref().and_then(Request::try_clone);
         let mut response = self.execute(scopes, request).await?;
         if response.status() == StatusCode::UNAUTHORIZED
             && self.owns(response.url())
-            && let Some(authorization) = self.answer(header(&response, WWW_AUTHENTICATE.as_str()).unwrap_or_default(), scopes).await?
+            && let Some(authorization) = self
+                .answer(
+                    header(&response, WWW_AUTHENTICATE.as_str()).unwrap_or_default(),
+                    scopes,
+                )
+                .await?
         {
             lock(&self.authorizations).insert(scopes.to_vec(), authorization);
-            let request = again().ok_or_else(|| Fault::Passing(format!("{} asked for a new login during an upload", self.host)))?;
+            let request = again().ok_or_else(|| {
+                Fault::Passing(format!(
+                    "{} asked for a new login during an upload",
+                    self.host
+                ))
+            })?;
             response = self.execute(scopes, request).await?;
         }
         // Blobs are commonly kept on another host.
         for _ in 0..MOST_REDIRECTS {
-            let Some(mut request) = again().filter(|request| response.status().is_redirection() && request.method().is_safe()) else {
+            let Some(mut request) = again()
+                .filter(|request| response.status().is_redirection() && request.method().is_safe())
+            else {
                 break;
             };
             *request.url_mut() = self.location(&response)?;
@@ -80,50 +118,110 @@ impl Connection {
     }
 
     async fn execute(&self, scopes: &[String], mut request: Request) -> Result<Response, Fault> {
-        if let Some(authorization) = lock(&self.authorizations).get(scopes).filter(|_| self.owns(request.url())) {
-            request.headers_mut().insert(AUTHORIZATION, authorization.clone());
+        if let Some(authorization) = lock(&self.authorizations)
+            .get(scopes)
+            .filter(|_| self.owns(request.url()))
+        {
+            request
+                .headers_mut()
+                .insert(AUTHORIZATION, authorization.clone());
         }
-        let (method, host, path) = (request.method().clone(), host_of(request.url()), request.url().path().to_owned());
-        let response = self.client.execute(request).await.map_err(|error| Fault::of_network(&host, error))?;
-        self.console.debug(format!("{method} {host}{path}: {}", response.status()));
+        let (method, host, path) = (
+            request.method().clone(),
+            host_of(request.url()),
+            request.url().path().to_owned(),
+        );
+        let response = self
+            .client
+            .execute(request)
+            .await
+            .map_err(|error| Fault::of_network(&host, error))?;
+        self.console
+            .debug(format!("{method} {host}{path}: {}", response.status()));
         Ok(response)
     }
 
     /// Where a redirect or an upload goes on.
     pub fn location(&self, response: &Response) -> Result<Url, Fault> {
-        match header(response, LOCATION.as_str()).and_then(|location| response.url().join(location).ok()) {
+        match header(response, LOCATION.as_str())
+            .and_then(|location| response.url().join(location).ok())
+        {
             Some(url) if url.scheme() == "https" || url.scheme() == self.origin.scheme() => Ok(url),
-            Some(url) => Err(Fault::Rejected(format!("{} points to {}, without TLS", self.host, host_of(&url)))),
-            None => Err(Fault::Rejected(format!("{} answered {} with no location", self.host, response.status()))),
+            Some(url) => Err(Fault::Rejected(format!(
+                "{} points to {}, without TLS",
+                self.host,
+                host_of(&url)
+            ))),
+            None => Err(Fault::Rejected(format!(
+                "{} answered {} with no location",
+                self.host,
+                response.status()
+            ))),
         }
     }
 
     /// The Authorization header that meets a challenge, if there is one to give.
-    async fn answer(&self, challenge: &str, scopes: &[String]) -> Result<Option<HeaderValue>, Fault> {
-        let basic = self.login.as_ref().map(|login| BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password.expose())));
-        let basic = basic.map(|pair| self.authorization("Basic", &pair)).transpose()?;
+    async fn answer(
+        &self,
+        challenge: &str,
+        scopes: &[String],
+    ) -> Result<Option<HeaderValue>, Fault> {
+        let basic = self.login.as_ref().map(|login| {
+            BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password.expose()))
+        });
+        let basic = basic
+            .map(|pair| self.authorization("Basic", &pair))
+            .transpose()?;
         if !challenge.to_ascii_lowercase().starts_with("bearer") {
             return Ok(basic);
         }
-        let odd = |what: &str| Fault::Rejected(format!("the token service of {} {what}", self.host));
+        let odd =
+            |what: &str| Fault::Rejected(format!("the token service of {} {what}", self.host));
         let parameters = parameters(challenge);
-        let realm = parameters.get("realm").and_then(|realm| Url::parse(realm).ok()).ok_or_else(|| odd("has no address"))?;
-        if realm.scheme() != "https" && (self.origin.scheme() == "https" || (basic.is_some() && !keeps_secrets(&realm))) {
+        let realm = parameters
+            .get("realm")
+            .and_then(|realm| Url::parse(realm).ok())
+            .ok_or_else(|| odd("has no address"))?;
+        if realm.scheme() != "https"
+            && (self.origin.scheme() == "https" || (basic.is_some() && !keeps_secrets(&realm)))
+        {
             return Err(odd("does not use TLS"));
         }
-        let service = parameters.get("service").map(|service| ("service", *service));
-        let query: Vec<_> = service.into_iter().chain(scopes.iter().map(|scope| ("scope", scope.as_str()))).collect();
-        let request = self.client.get(realm.clone()).query(&query).headers(basic.into_iter().map(|basic| (AUTHORIZATION, basic)).collect());
-        let response = request.send().await.map_err(|error| Fault::of_network(&host_of(&realm), error))?;
-        let answer: Value = serde_json::from_slice(&document(self.successful(response).await?).await?).unwrap_or_default();
-        let token = ["token", "access_token"].into_iter().find_map(|name| answer[name].as_str().filter(|token| !token.is_empty()));
-        self.authorization("Bearer", token.ok_or_else(|| odd("gave no token"))?).map(Some)
+        let service = parameters
+            .get("service")
+            .map(|service| ("service", *service));
+        let query: Vec<_> = service
+            .into_iter()
+            .chain(scopes.iter().map(|scope| ("scope", scope.as_str())))
+            .collect();
+        let request = self.client.get(realm.clone()).query(&query).headers(
+            basic
+                .into_iter()
+                .map(|basic| (AUTHORIZATION, basic))
+                .collect(),
+        );
+        let response = request
+            .send()
+            .await
+            .map_err(|error| Fault::of_network(&host_of(&realm), error))?;
+        let answer: Value =
+            serde_json::from_slice(&document(self.successful(response).await?).await?)
+                .unwrap_or_default();
+        let token = ["token", "access_token"]
+            .into_iter()
+            .find_map(|name| answer[name].as_str().filter(|token| !token.is_empty()));
+        self.authorization("Bearer", token.ok_or_else(|| odd("gave no token"))?)
+            .map(Some)
     }
 
     fn authorization(&self, scheme: &str, secret: &str) -> Result<HeaderValue, Fault> {
         self.console.mask(&secret.into());
-        let mut value = HeaderValue::try_from(format!("{scheme} {secret}"))
-            .map_err(|_| Fault::Rejected(format!("the token for {} does not fit in a header", self.host)))?;
+        let mut value = HeaderValue::try_from(format!("{scheme} {secret}")).map_err(|_| {
+            Fault::Rejected(format!(
+                "the token for {} does not fit in a header",
+                self.host
+            ))
+        })?;
         value.set_sensitive(true);
         Ok(value)
     }
@@ -134,10 +232,15 @@ impl Connection {
         if status.is_success() {
             return Ok(response);
         }
-        let body: Value = serde_json::from_slice(&document(response).await.unwrap_or_default()).unwrap_or_default();
-        let words = body["errors"][0]["message"].as_str().or(body["errors"][0]["code"].as_str());
+        let body: Value = serde_json::from_slice(&document(response).await.unwrap_or_default())
+            .unwrap_or_default();
+        let words = body["errors"][0]["message"]
+            .as_str()
+            .or(body["errors"][0]["code"].as_str());
         // Secrets are hidden first, because half of one would pass the masks.
-        let words = words.map(|words| format!(": {}", clip(&self.console.hide(words), 300))).unwrap_or_default();
+        let words = words
+            .map(|words| format!(": {}", clip(&self.console.hide(words), 300)))
+            .unwrap_or_default();
         let said = format!("{host} answered {status}{words}");
         Err(match status.as_u16() {
             401 | 403 => Fault::Denied(said),
@@ -154,10 +257,17 @@ pub(super) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> 
 /// A whole body, which must be small.
 pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Fault> {
     let (host, mut bytes) = (host_of(response.url()), Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(|error| Fault::of_network(&host, error))? {
+    while let Some(chunk) = response
+        .chunk()
+        .await
+        .map_err(|error| Fault::of_network(&host, error))?
+    {
         bytes.extend(chunk);
         if bytes.len() > MOST_DOCUMENT_BYTES {
-            return Err(Fault::Rejected(format!("{host} answered with more than {} MiB", MOST_DOCUMENT_BYTES >> 20)));
+            return Err(Fault::Rejected(format!(
+                "{host} answered with more than {} MiB",
+                MOST_DOCUMENT_BYTES >> 20
+            )));
         }
     }
     Ok(bytes)
@@ -174,5 +284,13 @@ fn keeps_secrets(url: &Url) -> bool {
 /// The `key="value"` pairs of a challenge.
 fn parameters(challenge: &str) -> HashMap<&str, &str> {
     let parts: Vec<&str> = challenge.split('"').collect();
-    parts.chunks_exact(2).filter_map(|pair| Some((pair[0].trim_end_matches('=').rsplit([' ', ',']).next()?, pair[1]))).collect()
+    parts
+        .chunks_exact(2)
+        .filter_map(|pair| {
+            Some((
+                pair[0].trim_end_matches('=').rsplit([' ', ',']).next()?,
+                pair[1],
+            ))
+        })
+        .collect()
 }

@@ -22,7 +22,10 @@ pub(super) enum Fault {
 impl Fault {
     /// The address is left out: that of a blob or an upload is often signed.
     pub fn of_network(host: &str, error: reqwest::Error) -> Self {
-        Self::Passing(format!("the connection to {host} failed: {}", explain(&error.without_url())))
+        Self::Passing(format!(
+            "the connection to {host} failed: {}",
+            explain(&error.without_url())
+        ))
     }
 
     /// With a remedy that names the right login.
@@ -41,13 +44,21 @@ impl Fault {
                 why,
                 "set registry-username and registry-password, or log in with Docker; a private repository that does not exist answers the same",
             ),
-            Self::Rejected(why) => (why, "check the image's name, and the registry's own rules and log"),
+            Self::Rejected(why) => (
+                why,
+                "check the image's name, and the registry's own rules and log",
+            ),
             Self::Content(why) => (why, "build and push the image again"),
         };
         Problem::new(outcome, format!("{failure}: {why}"), help)
     }
 }
 
-pub(super) async fn retrying<T, F: Future<Output = Result<T, Fault>>>(attempt: impl FnMut() -> F) -> Result<T, Fault> {
-    attempt.retry(pauses(RETRIES)).when(|fault| matches!(fault, Fault::Passing(_))).await
+pub(super) async fn retrying<T, F: Future<Output = Result<T, Fault>>>(
+    attempt: impl FnMut() -> F,
+) -> Result<T, Fault> {
+    attempt
+        .retry(pauses(RETRIES))
+        .when(|fault| matches!(fault, Fault::Passing(_)))
+        .await
 }

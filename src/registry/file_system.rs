@@ -30,7 +30,9 @@ impl Listing {
                 self.entries.insert(folder.to_owned(), Entry::Folder);
             }
         }
-        let Some((folder, base)) = name.rsplit_once('/') else { return };
+        let Some((folder, base)) = name.rsplit_once('/') else {
+            return;
+        };
         match base.strip_prefix(".wh.") {
             Some(".wh..opq") => _ = self.opaque_folders.insert(folder.to_owned()),
             Some(removed) => _ = self.whiteouts.insert(format!("{folder}/{removed}")),
@@ -40,15 +42,24 @@ impl Listing {
 
     /// Whether older layers have no say about a name.
     fn hides(&self, name: &str) -> bool {
-        let is_replaced = |folder| self.entries.get(folder).is_some_and(|entry| *entry != Entry::Folder);
+        let is_replaced = |folder| {
+            self.entries
+                .get(folder)
+                .is_some_and(|entry| *entry != Entry::Folder)
+        };
         self.whiteouts.contains(name)
-            || folders_of(name).any(|folder| self.whiteouts.contains(folder) || self.opaque_folders.contains(folder) || is_replaced(folder))
+            || folders_of(name).any(|folder| {
+                self.whiteouts.contains(folder)
+                    || self.opaque_folders.contains(folder)
+                    || is_replaced(folder)
+            })
     }
 }
 
 /// `/a/b` for `./a//b/`. The root is empty.
 pub(super) fn normal(name: &str) -> String {
-    name.split('/').fold(String::new(), |path, part| step(&path, part))
+    name.split('/')
+        .fold(String::new(), |path, part| step(&path, part))
 }
 
 fn step(folder: &str, part: &str) -> String {
@@ -96,7 +107,9 @@ pub(super) fn locate(layers: &[Listing], path: &str) -> Location {
         }
         match found {
             Ok((_, Entry::Folder)) => folder = name,
-            Ok((layer, &Entry::File { size })) if parts.is_empty() => return Location::File { layer, name, size },
+            Ok((layer, &Entry::File { size })) if parts.is_empty() => {
+                return Location::File { layer, name, size };
+            }
             Ok((_, Entry::SymbolicLink(target))) if links < MOST_LINKS => {
                 if target.starts_with('/') {
                     folder.clear();
@@ -111,7 +124,11 @@ pub(super) fn locate(layers: &[Listing], path: &str) -> Location {
     Location::Absent
 }
 
-fn look_up<'a>(layers: &'a [Listing], first: usize, name: &str) -> Result<(usize, &'a Entry), Location> {
+fn look_up<'a>(
+    layers: &'a [Listing],
+    first: usize,
+    name: &str,
+) -> Result<(usize, &'a Entry), Location> {
     for (index, layer) in layers.iter().enumerate().skip(first) {
         match layer.entries.get(name) {
             Some(entry) => return Ok((index, entry)),

@@ -44,21 +44,49 @@ pub struct Registries {
 }
 
 impl Registries {
-    pub fn new(http: Http, console: Console, login: Option<Login>, github_token: Option<Secret>) -> Self {
-        Self { http, console, login, github_token, connections: Mutex::default() }
+    pub fn new(
+        http: Http,
+        console: Console,
+        login: Option<Login>,
+        github_token: Option<Secret>,
+    ) -> Self {
+        Self {
+            http,
+            console,
+            login,
+            github_token,
+            connections: Mutex::default(),
+        }
     }
 
     pub async fn has(&self, image: &Image) -> Result<bool, Problem> {
-        let ask = async { self.to_read(image).await?.has_manifest(image.reference()).await };
+        let ask = async {
+            self.to_read(image)
+                .await?
+                .has_manifest(image.reference())
+                .await
+        };
         ask.await.map_err(|fault| {
             let is_unreachable = matches!(fault, Fault::Passing(_));
-            let problem = fault.problem(Outcome::Refused, format!("cannot tell whether {image} exists"));
-            if is_unreachable { Problem { help: format!("{}, or turn verify_image_exists off", problem.help), ..problem } } else { problem }
+            let problem = fault.problem(
+                Outcome::Refused,
+                format!("cannot tell whether {image} exists"),
+            );
+            if is_unreachable {
+                Problem {
+                    help: format!("{}, or turn verify_image_exists off", problem.help),
+                    ..problem
+                }
+            } else {
+                problem
+            }
         })
     }
 
     pub async fn login_for(&self, host: &str) -> Option<Login> {
-        self.lasting_login_for(host).await.or_else(|| self.workflow_login_for(host))
+        self.lasting_login_for(host)
+            .await
+            .or_else(|| self.workflow_login_for(host))
     }
 
     /// Without the workflow's token, which expires with the job.
@@ -70,28 +98,54 @@ impl Registries {
     }
 
     async fn stored_login_for(&self, host: &str) -> Option<Login> {
-        docker_config::login_for(host).await.inspect(|login| self.console.mask(&login.password))
+        docker_config::login_for(host)
+            .await
+            .inspect(|login| self.console.mask(&login.password))
     }
 
     fn workflow_login_for(&self, host: &str) -> Option<Login> {
-        Some(Login { username: "mfd".to_owned(), password: self.github_token.clone().filter(|_| host == "ghcr.io")? })
+        Some(Login {
+            username: "mfd".to_owned(),
+            password: self.github_token.clone().filter(|_| host == "ghcr.io")?,
+        })
     }
 
     async fn to_read(&self, image: &Image) -> Result<Repository, Fault> {
-        self.open(image, self.login_for(image.registry_and_path().0).await, Access::Pull).await
+        self.open(
+            image,
+            self.login_for(image.registry_and_path().0).await,
+            Access::Pull,
+        )
+        .await
     }
 
-    async fn open(&self, image: &Image, login: Option<Login>, access: Access) -> Result<Repository, Fault> {
+    async fn open(
+        &self,
+        image: &Image,
+        login: Option<Login>,
+        access: Access,
+    ) -> Result<Repository, Fault> {
         if let Some(fault) = image.fault() {
-            return Err(Fault::Explained(Problem::invalid(format!("`{image}` is no image: {fault}"), "correct the image's name")));
+            return Err(Fault::Explained(Problem::invalid(
+                format!("`{image}` is no image: {fault}"),
+                "correct the image's name",
+            )));
         }
         let (host, path) = image.registry_and_path();
-        let known = lock(&self.connections).iter().find(|known| known.host == host && known.login == login).cloned();
+        let known = lock(&self.connections)
+            .iter()
+            .find(|known| known.host == host && known.login == login)
+            .cloned();
         let connection = match known {
             Some(known) => known,
             None => {
                 let client = self.http.client().map_err(Fault::Explained)?;
-                let new = Arc::new(retrying(|| Connection::open(host, login.clone(), client.clone(), self.console.clone())).await?);
+                let new = Arc::new(
+                    retrying(|| {
+                        Connection::open(host, login.clone(), client.clone(), self.console.clone())
+                    })
+                    .await?,
+                );
                 lock(&self.connections).push(new.clone());
                 new
             }
@@ -101,5 +155,9 @@ impl Registries {
 }
 
 fn missing(image: &Image) -> Problem {
-    Problem::caused(Outcome::Refused, Cause::ImageMissing, format!("the registry has no image {image}"))
+    Problem::caused(
+        Outcome::Refused,
+        Cause::ImageMissing,
+        format!("the registry has no image {image}"),
+    )
 }

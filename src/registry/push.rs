@@ -28,8 +28,14 @@ pub(super) enum Arrival {
 impl Repository {
     pub async fn put_manifest(&self, reference: &str, manifest: &Manifest) -> Result<(), Fault> {
         retrying(|| async {
-            let request = self.request(Method::PUT, &format!("manifests/{reference}")).header(CONTENT_TYPE, &manifest.media_type);
-            self.stored(self.send(request.body(manifest.bytes.clone())).await?, &manifest.digest).await
+            let request = self
+                .request(Method::PUT, &format!("manifests/{reference}"))
+                .header(CONTENT_TYPE, &manifest.media_type);
+            self.stored(
+                self.send(request.body(manifest.bytes.clone())).await?,
+                &manifest.digest,
+            )
+            .await
         })
         .await
     }
@@ -38,17 +44,30 @@ impl Repository {
     pub async fn take_blob(&self, source: &Self, blob: &Descriptor) -> Result<Arrival, Fault> {
         retrying(|| async {
             let begun = match self.mount(source, blob).await? {
-                Some(response) if response.status() == StatusCode::CREATED => return Ok(Arrival::Mounted),
+                Some(response) if response.status() == StatusCode::CREATED => {
+                    return Ok(Arrival::Mounted);
+                }
                 Some(response) => response,
-                None => self.connection.successful(self.send(self.begin_upload()).await?).await?,
+                None => {
+                    self.connection
+                        .successful(self.send(self.begin_upload()).await?)
+                        .await?
+                }
             };
-            self.upload(self.connection.location(&begun)?, source.download(blob).await?, blob).await.map(|()| Arrival::Uploaded)
+            self.upload(
+                self.connection.location(&begun)?,
+                source.download(blob).await?,
+                blob,
+            )
+            .await
+            .map(|()| Arrival::Uploaded)
         })
         .await
     }
 
     fn begin_upload(&self) -> RequestBuilder {
-        self.request(Method::POST, "blobs/uploads/").header(CONTENT_LENGTH, 0)
+        self.request(Method::POST, "blobs/uploads/")
+            .header(CONTENT_LENGTH, 0)
     }
 
     /// A registry that will not mount either begins an upload in its place, or refuses.
@@ -56,22 +75,48 @@ impl Repository {
         if source.connection.host != self.connection.host {
             return Ok(None);
         }
-        let request = self.begin_upload().query(&[("mount", &blob.digest), ("from", &source.path)]);
-        match self.connection.send(&[self.scope.clone(), source.scope.clone()], request).await {
+        let request = self
+            .begin_upload()
+            .query(&[("mount", &blob.digest), ("from", &source.path)]);
+        match self
+            .connection
+            .send(&[self.scope.clone(), source.scope.clone()], request)
+            .await
+        {
             Err(fault @ Fault::Passing(_)) => Err(fault),
-            answer => Ok(answer.ok().filter(|response| response.status().is_success())),
+            answer => Ok(answer
+                .ok()
+                .filter(|response| response.status().is_success())),
         }
     }
 
-    async fn upload(&self, location: Url, mut download: Download<'_>, blob: &Descriptor) -> Result<(), Fault> {
+    async fn upload(
+        &self,
+        location: Url,
+        mut download: Download<'_>,
+        blob: &Descriptor,
+    ) -> Result<(), Fault> {
         let host = &self.connection.host;
         let (sender, mut receiver) = mpsc::channel::<Result<Frame<Bytes>, Infallible>>(4);
-        let body = Body::wrap(StreamBody::new(futures::stream::poll_fn(move |context| receiver.poll_recv(context))));
-        let request = self.connection.client.put(location).query(&[("digest", &blob.digest)]).timeout(LONGEST_TRANSFER);
-        let request = request.header(CONTENT_TYPE, "application/octet-stream").header(CONTENT_LENGTH, blob.size).body(body);
+        let body = Body::wrap(StreamBody::new(futures::stream::poll_fn(move |context| {
+            receiver.poll_recv(context)
+        })));
+        let request = self
+            .connection
+            .client
+            .put(location)
+            .query(&[("digest", &blob.digest)])
+            .timeout(LONGEST_TRANSFER);
+        let request = request
+            .header(CONTENT_TYPE, "application/octet-stream")
+            .header(CONTENT_LENGTH, blob.size)
+            .body(body);
         let feed = async move {
             while let Some(chunk) = download.chunk().await? {
-                if unless_stalled(host, sender.send(Ok(Frame::data(chunk)))).await?.is_err() {
+                if unless_stalled(host, sender.send(Ok(Frame::data(chunk))))
+                    .await?
+                    .is_err()
+                {
                     break;
                 }
             }
@@ -92,8 +137,13 @@ impl Repository {
     }
 
     async fn stored(&self, response: Response, digest: &str) -> Result<(), Fault> {
-        match stated_digest(&self.connection.successful(response).await?).filter(|stated| stated != digest) {
-            Some(stated) => Err(Fault::Rejected(format!("{} stored {digest} as {stated}", self.connection.host))),
+        match stated_digest(&self.connection.successful(response).await?)
+            .filter(|stated| stated != digest)
+        {
+            Some(stated) => Err(Fault::Rejected(format!(
+                "{} stored {digest} as {stated}",
+                self.connection.host
+            ))),
             None => Ok(()),
         }
     }

@@ -29,54 +29,136 @@ pub struct Again<'a> {
 }
 
 fn command<'a>(purpose: &'static str, words: impl IntoIterator<Item = &'a str>) -> Suggestion {
-    Suggestion { purpose, command: words.into_iter().map(shell).collect::<Vec<_>>().join(" ") }
+    Suggestion {
+        purpose,
+        command: words.into_iter().map(shell).collect::<Vec<_>>().join(" "),
+    }
 }
 
 fn kubectl(purpose: &'static str, target: &TargetView, words: &[&str]) -> Suggestion {
     kubectl_in(purpose, &target.context, &target.namespace, words)
 }
 
-pub fn kubectl_in(purpose: &'static str, context: &str, namespace: &str, words: &[&str]) -> Suggestion {
-    command(purpose, ["kubectl", "--context", context, "-n", namespace].into_iter().chain(words.iter().copied()))
+pub fn kubectl_in(
+    purpose: &'static str,
+    context: &str,
+    namespace: &str,
+    words: &[&str],
+) -> Suggestion {
+    command(
+        purpose,
+        ["kubectl", "--context", context, "-n", namespace]
+            .into_iter()
+            .chain(words.iter().copied()),
+    )
 }
 
 fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {
     let version = want.version.as_ref();
     let values = [
         ("--commit", want.commit().map(Commit::as_str)),
-        ("--image-version", version.and_then(|version| version.image_version.as_deref())),
-        ("--digest", version.and_then(|version| version.digest.as_deref())),
-        ("--image", want.image.as_ref().filter(|_| with_image).map(Image::as_str)),
+        (
+            "--image-version",
+            version.and_then(|version| version.image_version.as_deref()),
+        ),
+        (
+            "--digest",
+            version.and_then(|version| version.digest.as_deref()),
+        ),
+        (
+            "--image",
+            want.image
+                .as_ref()
+                .filter(|_| with_image)
+                .map(Image::as_str),
+        ),
     ];
-    values.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten().collect()
+    values
+        .into_iter()
+        .filter_map(|(flag, value)| Some([flag, value?]))
+        .flatten()
+        .collect()
 }
 
 impl Again<'_> {
     fn mfd(self, purpose: &'static str, words: &[&[&str]]) -> Suggestion {
-        let (words, Repeated { project, target, deploy }) = (words.concat(), self.flags);
-        let flags = project.iter().chain(target).chain(deploy.iter().filter(|_| words[0] == "deploy"));
-        command(purpose, ["mfd"].into_iter().chain(words.iter().copied()).chain(flags.map(String::as_str)))
+        let (
+            words,
+            Repeated {
+                project,
+                target,
+                deploy,
+            },
+        ) = (words.concat(), self.flags);
+        let flags = project
+            .iter()
+            .chain(target)
+            .chain(deploy.iter().filter(|_| words[0] == "deploy"));
+        command(
+            purpose,
+            ["mfd"]
+                .into_iter()
+                .chain(words.iter().copied())
+                .chain(flags.map(String::as_str)),
+        )
     }
 
     pub fn wait_longer(self, want: &Want, limit: Option<Limit>) -> Suggestion {
-        let longer = limit.and_then(Limit::flag).map(|(flag, span)| (format!("--{flag}"), format_duration(span * 2)));
-        let longer: Vec<&str> = longer.iter().flat_map(|(flag, value)| [flag.as_str(), value]).collect();
+        let longer = limit
+            .and_then(Limit::flag)
+            .map(|(flag, span)| (format!("--{flag}"), format_duration(span * 2)));
+        let longer: Vec<&str> = longer
+            .iter()
+            .flat_map(|(flag, value)| [flag.as_str(), value])
+            .collect();
         let step: Vec<&str> = self.step.iter().flat_map(|step| ["-l", step]).collect();
-        let current: &[&str] = if want.is_current() { &["--current"] } else { &[] };
+        let current: &[&str] = if want.is_current() {
+            &["--current"]
+        } else {
+            &[]
+        };
         self.mfd(
-            if limit.is_some() { "Wait longer" } else { "Wait again" },
-            &[&["wait"], &step, &version_flags(want, true), current, &longer],
+            if limit.is_some() {
+                "Wait longer"
+            } else {
+                "Wait again"
+            },
+            &[
+                &["wait"],
+                &step,
+                &version_flags(want, true),
+                current,
+                &longer,
+            ],
         )
     }
 
     /// `is_marked`: the version has had a mark, which `mfd rollback` otherwise insists on.
     pub fn undo(self, good: &Want, is_marked: bool) -> Option<Suggestion> {
-        let force: &[&str] = if is_marked || good.version.is_none() { &[] } else { &["--force"] };
-        Some(self.mfd("Undo", &[&["rollback", "-l", self.step?], &version_flags(good, !is_marked || !self.has_image_template), force]))
+        let force: &[&str] = if is_marked || good.version.is_none() {
+            &[]
+        } else {
+            &["--force"]
+        };
+        Some(self.mfd(
+            "Undo",
+            &[
+                &["rollback", "-l", self.step?],
+                &version_flags(good, !is_marked || !self.has_image_template),
+                force,
+            ],
+        ))
     }
 
     pub fn redo(self, want: &Want) -> Option<Suggestion> {
-        Some(self.mfd("Undo the rollback", &[&["deploy", "--step", self.step?], &version_flags(want, true), &["--force"]]))
+        Some(self.mfd(
+            "Undo the rollback",
+            &[
+                &["deploy", "--step", self.step?],
+                &version_flags(want, true),
+                &["--force"],
+            ],
+        ))
     }
 
     /// `only`: the steps that are left, if the run had not taken all of the pipeline's.
@@ -87,37 +169,79 @@ impl Again<'_> {
 }
 
 pub fn unhold(group: &str, flags: &[String]) -> String {
-    command("", ["mfd", "unhold", "-l", group].into_iter().chain(flags.iter().map(String::as_str))).command
+    command(
+        "",
+        ["mfd", "unhold", "-l", group]
+            .into_iter()
+            .chain(flags.iter().map(String::as_str)),
+    )
+    .command
 }
 
 fn awaited(targets: &[TargetView]) -> impl Iterator<Item = (&TargetView, &WorkloadView)> {
-    let seen = targets.iter().filter(|target| !matches!(target.verdict, Verdict::Blind | Verdict::Unknown));
+    let seen = targets
+        .iter()
+        .filter(|target| !matches!(target.verdict, Verdict::Blind | Verdict::Unknown));
     seen.flat_map(|target| target.awaited().map(move |workload| (target, &**workload)))
 }
 
 /// For the workloads that cannot go on until pods are deleted.
 pub fn free(targets: &[TargetView]) -> impl Iterator<Item = Suggestion> {
-    awaited(targets).filter(|(_, workload)| !workload.blocking_pods.is_empty()).take(MOST_WORKLOADS).map(|(target, workload)| {
-        let pods: Vec<&str> = workload.blocking_pods.iter().take(5).map(String::as_str).collect();
-        kubectl("Free it", target, &[&["delete", "pod"], &pods[..]].concat())
-    })
+    awaited(targets)
+        .filter(|(_, workload)| !workload.blocking_pods.is_empty())
+        .take(MOST_WORKLOADS)
+        .map(|(target, workload)| {
+            let pods: Vec<&str> = workload
+                .blocking_pods
+                .iter()
+                .take(5)
+                .map(String::as_str)
+                .collect();
+            kubectl("Free it", target, &[&["delete", "pod"], &pods[..]].concat())
+        })
 }
 
 /// For the workloads that are still awaited: how to free them, and how to look at them.
 pub fn inspect(targets: &[TargetView]) -> Vec<Suggestion> {
-    free(targets).chain(awaited(targets).take(MOST_WORKLOADS).flat_map(|(target, workload)| inspect_one(target, workload))).collect()
+    free(targets)
+        .chain(
+            awaited(targets)
+                .take(MOST_WORKLOADS)
+                .flat_map(|(target, workload)| inspect_one(target, workload)),
+        )
+        .collect()
 }
 
 fn inspect_one(target: &TargetView, workload: &WorkloadView) -> Vec<Suggestion> {
     let mut suggestions = Vec::new();
-    if let Some(log) = workload.findings.iter().find_map(|finding| finding.log.as_ref()) {
+    if let Some(log) = workload
+        .findings
+        .iter()
+        .find_map(|finding| finding.log.as_ref())
+    {
         let previous: &[&str] = if log.previous { &["--previous"] } else { &[] };
-        suggestions.push(kubectl("Read the log", target, &[&["logs", &log.pod, "-c", &log.container], previous].concat()));
+        suggestions.push(kubectl(
+            "Read the log",
+            target,
+            &[&["logs", &log.pod, "-c", &log.container], previous].concat(),
+        ));
     }
-    suggestions.push(match (workload.findings.iter().find_map(|finding| finding.pods.first()), workload.name.strip_prefix("selector ")) {
-        (Some(pod), _) => kubectl("Look closer", target, &["describe", "pod", pod]),
-        (None, Some(selector)) => kubectl("Look closer", target, &["get", "deploy,sts,ds", "-o", "wide", "-l", selector]),
-        (None, None) => kubectl("Look closer", target, &["describe", &workload.name]),
-    });
+    suggestions.push(
+        match (
+            workload
+                .findings
+                .iter()
+                .find_map(|finding| finding.pods.first()),
+            workload.name.strip_prefix("selector "),
+        ) {
+            (Some(pod), _) => kubectl("Look closer", target, &["describe", "pod", pod]),
+            (None, Some(selector)) => kubectl(
+                "Look closer",
+                target,
+                &["get", "deploy,sts,ds", "-o", "wide", "-l", selector],
+            ),
+            (None, None) => kubectl("Look closer", target, &["describe", &workload.name]),
+        },
+    );
     suggestions
 }

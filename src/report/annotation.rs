@@ -23,7 +23,12 @@ pub struct Annotation {
 
 impl Annotation {
     pub fn of_problem(level: Level, problem: &Problem) -> Self {
-        Self { level, place: problem.place.clone(), title: "mfd".to_owned(), message: format!("{}\n{}", problem.message, problem.help) }
+        Self {
+            level,
+            place: problem.place.clone(),
+            title: "mfd".to_owned(),
+            message: format!("{}\n{}", problem.message, problem.help),
+        }
     }
 
     pub fn of_step(report: &Report, step: &StepReport) -> Self {
@@ -32,8 +37,15 @@ impl Annotation {
             (true, true) => Level::Warning,
             (false, _) => Level::Notice,
         };
-        let message = Some(log::brief(step).join("\n")).filter(|brief| !brief.is_empty()).unwrap_or_else(|| step.message.clone());
-        Self { level, place: step.place.clone(), title: log::headline(report, step), message }
+        let message = Some(log::brief(step).join("\n"))
+            .filter(|brief| !brief.is_empty())
+            .unwrap_or_else(|| step.message.clone());
+        Self {
+            level,
+            place: step.place.clone(),
+            title: log::headline(report, step),
+            message,
+        }
     }
 
     pub fn command(&self) -> String {
@@ -42,9 +54,22 @@ impl Annotation {
             Level::Warning => "warning",
             Level::Error => "error",
         };
-        let place = self.place.as_ref().map(|place| format!("file={},line={},", text::command_property(&place.file), place.line));
-        let message = text::command_data(&clip(&text::log_lines(&self.message).join("\n"), MOST_MESSAGE_BYTES));
-        format!("::{name} {}title={}::{message}", place.unwrap_or_default(), text::command_property(&clip(&self.title, 255)))
+        let place = self.place.as_ref().map(|place| {
+            format!(
+                "file={},line={},",
+                text::command_property(&place.file),
+                place.line
+            )
+        });
+        let message = text::command_data(&clip(
+            &text::log_lines(&self.message).join("\n"),
+            MOST_MESSAGE_BYTES,
+        ));
+        format!(
+            "::{name} {}title={}::{message}",
+            place.unwrap_or_default(),
+            text::command_property(&clip(&self.title, 255))
+        )
     }
 
     /// A check run's annotation needs a file.
@@ -64,7 +89,18 @@ impl Annotation {
 
 /// For what went wrong and what waits for a person. The runner keeps only ten of each level, so success gets none.
 pub fn of_report(report: &Report) -> Vec<Annotation> {
-    let is_notable = |step: &&StepReport| step.outcome.is_failure() || (step.outcome == Outcome::Paused && !step.next.is_empty());
-    let of_steps = report.steps.iter().filter(is_notable).map(|step| Annotation::of_step(report, step));
-    report.problems.iter().map(|problem| Annotation::of_problem(Level::Error, problem)).chain(of_steps).collect()
+    let is_notable = |step: &&StepReport| {
+        step.outcome.is_failure() || (step.outcome == Outcome::Paused && !step.next.is_empty())
+    };
+    let of_steps = report
+        .steps
+        .iter()
+        .filter(is_notable)
+        .map(|step| Annotation::of_step(report, step));
+    report
+        .problems
+        .iter()
+        .map(|problem| Annotation::of_problem(Level::Error, problem))
+        .chain(of_steps)
+        .collect()
 }

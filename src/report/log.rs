@@ -12,12 +12,22 @@ pub fn seconds(seconds: f64) -> String {
 
 pub fn headline(report: &Report, step: &StepReport) -> String {
     let outcome = step.outcome.code().replace('-', " ").to_uppercase();
-    let took = if step.timeline.is_empty() { String::new() } else { format!(" after {}", seconds(step.seconds)) };
-    format!("{outcome}: {}{took}{}", report.subject(step), if step.ignored { " (ignored)" } else { "" })
+    let took = if step.timeline.is_empty() {
+        String::new()
+    } else {
+        format!(" after {}", seconds(step.seconds))
+    };
+    format!(
+        "{outcome}: {}{took}{}",
+        report.subject(step),
+        if step.ignored { " (ignored)" } else { "" }
+    )
 }
 
 pub fn commands(suggestions: &[Suggestion]) -> impl Iterator<Item = String> {
-    suggestions.iter().map(|suggestion| format!("{}: {}", suggestion.purpose, suggestion.command))
+    suggestions
+        .iter()
+        .map(|suggestion| format!("{}: {}", suggestion.purpose, suggestion.command))
 }
 
 /// The lines below the headline, without the evidence.
@@ -26,9 +36,15 @@ pub fn brief(step: &StepReport) -> Vec<String> {
     match (step.outcome.is_failure(), step.cause) {
         (true, Some(cause)) => lines.push(format!("Cause ({cause}): {}", step.message)),
         (true, None) => lines.push(format!("Cause: {}", step.message)),
-        (false, _) => lines.extend((step.outcome != Outcome::Deployed).then(|| step.message.clone())),
+        (false, _) => {
+            lines.extend((step.outcome != Outcome::Deployed).then(|| step.message.clone()))
+        }
     }
-    lines.extend(progress::last_words(&step.evidence).iter().map(|line| format!("  > {line}")));
+    lines.extend(
+        progress::last_words(&step.evidence)
+            .iter()
+            .map(|line| format!("  > {line}")),
+    );
     lines.extend(alarms::lines(&step.alarms));
     lines.extend(step.aftermath.clone());
     lines.extend(step.tip().map(|tip| format!("Help: {tip}")));
@@ -45,12 +61,23 @@ pub fn closing(report: &Report) -> Vec<(Outcome, String)> {
     let mut blocks = Vec::new();
     if report.steps.len() > 1 {
         let row = |step: &StepReport| {
-            vec![step.step.clone(), step.outcome.to_string(), step.cause.map_or_else(|| step.message.clone(), |cause| cause.to_string())]
+            vec![
+                step.step.clone(),
+                step.outcome.to_string(),
+                step.cause
+                    .map_or_else(|| step.message.clone(), |cause| cause.to_string()),
+            ]
         };
         let header = ["STEP", "OUTCOME", "DETAIL"].map(str::to_owned).to_vec();
         blocks.push((
             Outcome::Skipped,
-            text::table(&[header].into_iter().chain(report.steps.iter().map(row)).collect::<Vec<_>>()).join("\n"),
+            text::table(
+                &[header]
+                    .into_iter()
+                    .chain(report.steps.iter().map(row))
+                    .collect::<Vec<_>>(),
+            )
+            .join("\n"),
         ));
     }
     let is_told = |step: &&StepReport| {
@@ -63,11 +90,24 @@ pub fn closing(report: &Report) -> Vec<(Outcome, String)> {
     told.sort_by_key(|step| step.outcome.is_failure());
     for step in told {
         let notes = step.notes().into_iter().map(|note| format!("Note: {note}"));
-        let body = brief(step).into_iter().chain(notes).chain(step.diff.iter().cloned()).chain(progress::diagnoses(&step.evidence));
-        let indented = body.map(|line| format!("\n  {}", text::plain(&line).replace('\n', "\n    ")));
-        blocks.push((step.outcome, headline(report, step) + &indented.collect::<String>()));
+        let body = brief(step)
+            .into_iter()
+            .chain(notes)
+            .chain(step.diff.iter().cloned())
+            .chain(progress::diagnoses(&step.evidence));
+        let indented =
+            body.map(|line| format!("\n  {}", text::plain(&line).replace('\n', "\n    ")));
+        blocks.push((
+            step.outcome,
+            headline(report, step) + &indented.collect::<String>(),
+        ));
     }
-    blocks.extend(report.problems.iter().map(|found| (found.outcome, problem(found))));
+    blocks.extend(
+        report
+            .problems
+            .iter()
+            .map(|found| (found.outcome, problem(found))),
+    );
     let has_begun = report.steps.iter().any(|step| !step.timeline.is_empty());
     if !has_begun && !report.steps.is_empty() && (report.outcome().is_failure() || report.dry_run) {
         blocks.push((Outcome::Skipped, "Nothing was changed.".to_owned()));

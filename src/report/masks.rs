@@ -19,12 +19,23 @@ impl Masks {
         let whole = secret.expose();
         let mut insert = |form: String| self.0.insert((std::cmp::Reverse(form.len()), form));
         // The lines of a document, such as a lone brace, are not secrets by themselves.
-        let shortest = if whole.trim().contains('\n') { 2 * SHORTEST } else { SHORTEST };
-        let lines = whole.lines().map(str::trim).filter(|line| line.len() >= shortest);
+        let shortest = if whole.trim().contains('\n') {
+            2 * SHORTEST
+        } else {
+            SHORTEST
+        };
+        let lines = whole
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.len() >= shortest);
         let new: Vec<&str> = lines.filter(|line| insert((*line).to_owned())).collect();
         for line in &new {
             let json = serde_json::Value::from(*line).to_string();
-            for form in [text::markdown(line), text::html(line), json[1..json.len() - 1].to_owned()] {
+            for form in [
+                text::markdown(line),
+                text::html(line),
+                json[1..json.len() - 1].to_owned(),
+            ] {
                 insert(form);
             }
         }
@@ -36,7 +47,10 @@ impl Masks {
 
     /// Longer secrets go first, so that one that holds another is hidden whole.
     pub fn hide(&self, text: &str) -> String {
-        let found = self.0.iter().filter(|(_, form)| !form.is_empty() && text.contains(form));
+        let found = self
+            .0
+            .iter()
+            .filter(|(_, form)| !form.is_empty() && text.contains(form));
         found.fold(text.to_owned(), |text, (_, form)| text.replace(form, "***"))
     }
 
@@ -45,7 +59,9 @@ impl Masks {
         match value {
             serde_json::Value::String(text) => *text = self.hide(text),
             serde_json::Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
-            serde_json::Value::Object(entries) => entries.values_mut().for_each(|item| self.hide_in(item)),
+            serde_json::Value::Object(entries) => {
+                entries.values_mut().for_each(|item| self.hide_in(item))
+            }
             _ => {}
         }
     }

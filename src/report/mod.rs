@@ -16,7 +16,9 @@ mod tests;
 pub use masks::Masks;
 use serde::Serialize;
 
-use crate::model::{AlarmView, Cause, Commit, Evidence, Image, Outcome, Place, Problem, TargetView, Want};
+use crate::model::{
+    AlarmView, Cause, Commit, Evidence, Image, Outcome, Place, Problem, TargetView, Want,
+};
 
 const SCHEMA: u32 = 1;
 /// Outputs reach later steps as environment variables, and Linux caps one of those at 128 KiB.
@@ -94,7 +96,10 @@ pub struct Previous {
 
 impl From<&Want> for Previous {
     fn from(want: &Want) -> Self {
-        Self { commit: want.commit().cloned(), image: want.image.clone() }
+        Self {
+            commit: want.commit().cloned(),
+            image: want.image.clone(),
+        }
     }
 }
 
@@ -121,7 +126,12 @@ pub struct Change {
 }
 
 impl StepReport {
-    pub fn new(step: &str, place: Option<&Place>, outcome: Outcome, message: impl Into<String>) -> Self {
+    pub fn new(
+        step: &str,
+        place: Option<&Place>,
+        outcome: Outcome,
+        message: impl Into<String>,
+    ) -> Self {
         Self {
             step: step.to_owned(),
             outcome,
@@ -152,33 +162,59 @@ impl StepReport {
     }
 
     pub fn live(&self) -> Option<String> {
-        progress::live(&self.targets).map(|live| if self.outcome == Outcome::Unknown { format!("unknown; last seen {live}") } else { live })
+        progress::live(&self.targets).map(|live| {
+            if self.outcome == Outcome::Unknown {
+                format!("unknown; last seen {live}")
+            } else {
+                live
+            }
+        })
     }
 
     /// What the workloads' views say beside their verdicts.
     pub fn notes(&self) -> Vec<String> {
         let workloads = self.targets.iter().flat_map(|target| &target.workloads);
-        workloads.flat_map(|workload| workload.notes.iter().map(move |note| format!("{}: {note}", workload.name))).take(20).collect()
+        workloads
+            .flat_map(|workload| {
+                workload
+                    .notes
+                    .iter()
+                    .map(move |note| format!("{}: {note}", workload.name))
+            })
+            .take(20)
+            .collect()
     }
 }
 
 impl Report {
     pub fn of_problems(problems: Vec<Problem>) -> Self {
-        Self { problems, ..Self::default() }
+        Self {
+            problems,
+            ..Self::default()
+        }
     }
 
     /// The step that gives the run its outcome. Among equals, the last.
     pub fn deciding_step(&self) -> Option<&StepReport> {
-        self.steps.iter().filter(|step| !step.ignored).max_by_key(|step| step.outcome)
+        self.steps
+            .iter()
+            .filter(|step| !step.ignored)
+            .max_by_key(|step| step.outcome)
     }
 
     pub fn outcome(&self) -> Outcome {
         let of_problems = self.problems.iter().map(|problem| problem.outcome);
-        of_problems.chain(self.deciding_step().map(|step| step.outcome)).max().unwrap_or(Outcome::Skipped)
+        of_problems
+            .chain(self.deciding_step().map(|step| step.outcome))
+            .max()
+            .unwrap_or(Outcome::Skipped)
     }
 
     pub fn cause(&self) -> Option<Cause> {
-        self.problems.iter().find_map(|problem| problem.cause).or_else(|| self.deciding_step()?.cause)
+        self.problems
+            .iter()
+            .find_map(|problem| problem.cause)
+            .or_else(|| self.deciding_step()?.cause)
     }
 
     pub fn task_exit_code(&self) -> Option<i32> {
@@ -205,19 +241,48 @@ impl Report {
         })
     }
 
-    pub fn outputs(&self, hide: impl Fn(serde_json::Value) -> serde_json::Value) -> [(&'static str, String); 8] {
-        let ran = || self.steps.iter().filter(|step| step.tag.is_some() || step.previous.is_some());
-        let step = self.deciding_step().filter(|step| step.outcome.is_failure()).or_else(|| ran().next_back());
+    pub fn outputs(
+        &self,
+        hide: impl Fn(serde_json::Value) -> serde_json::Value,
+    ) -> [(&'static str, String); 8] {
+        let ran = || {
+            self.steps
+                .iter()
+                .filter(|step| step.tag.is_some() || step.previous.is_some())
+        };
+        let step = self
+            .deciding_step()
+            .filter(|step| step.outcome.is_failure())
+            .or_else(|| ran().next_back());
         let previous = step.and_then(|step| step.previous.as_ref());
         let text = |value: Option<&str>| value.unwrap_or_default().to_owned();
         [
             ("outcome", self.outcome().to_string()),
             ("cause", text(self.cause().map(Cause::code))),
             ("tag", text(step.and_then(|step| step.tag.as_deref()))),
-            ("previous-commit", text(previous.and_then(|previous| previous.commit.as_ref()).map(Commit::as_str))),
-            ("previous-image", text(previous.and_then(|previous| previous.image.as_ref()).map(Image::as_str))),
+            (
+                "previous-commit",
+                text(
+                    previous
+                        .and_then(|previous| previous.commit.as_ref())
+                        .map(Commit::as_str),
+                ),
+            ),
+            (
+                "previous-image",
+                text(
+                    previous
+                        .and_then(|previous| previous.image.as_ref())
+                        .map(Image::as_str),
+                ),
+            ),
             ("next-step", text(self.next_step.as_deref())),
-            ("exit-code", self.task_exit_code().map(|code| code.to_string()).unwrap_or_default()),
+            (
+                "exit-code",
+                self.task_exit_code()
+                    .map(|code| code.to_string())
+                    .unwrap_or_default(),
+            ),
             ("result", hide(self.json_for_output()).to_string()),
         ]
     }
@@ -230,7 +295,9 @@ impl Report {
         let mut brief = self.clone();
         for step in &mut brief.steps {
             (step.evidence, step.diff) = Default::default();
-            step.targets.iter_mut().for_each(|target| target.workloads.clear());
+            step.targets
+                .iter_mut()
+                .for_each(|target| target.workloads.clear());
         }
         brief.json()
     }

@@ -40,7 +40,12 @@ pub enum Reach {
 
 impl Card {
     pub fn of_result(report: &Report, step: &StepReport) -> Self {
-        Self { headline: log::headline(report, step), lines: log::brief(step), outcome: Some(step.outcome), ..Self::default() }
+        Self {
+            headline: log::headline(report, step),
+            lines: log::brief(step),
+            outcome: Some(step.outcome),
+            ..Self::default()
+        }
     }
 
     /// A message's `text` and `blocks`.
@@ -48,22 +53,41 @@ impl Card {
         let headline = escape(&text::one_line(&self.headline), MOST_HEADLINE_BYTES);
         let mut head = format!("{} *{headline}*", emoji(self.outcome));
         if let Some((ready, desired)) = self.pods.filter(|(_, desired)| *desired > 0) {
-            let full = (u64::from(ready.min(desired)) * u64::from(BAR_CELLS) / u64::from(desired)) as usize;
-            head += &format!("\n{}{} {ready}/{desired} ready", "▰".repeat(full), "▱".repeat(BAR_CELLS as usize - full));
+            let full = (u64::from(ready.min(desired)) * u64::from(BAR_CELLS) / u64::from(desired))
+                as usize;
+            head += &format!(
+                "\n{}{} {ready}/{desired} ready",
+                "▰".repeat(full),
+                "▱".repeat(BAR_CELLS as usize - full)
+            );
         }
         if let Some((what, at)) = self.countdown {
-            head += &format!("\n:timer_clock: {what} in {}", format_duration(at.since(now)));
+            head += &format!(
+                "\n:timer_clock: {what} in {}",
+                format_duration(at.since(now))
+            );
         }
         let mut blocks = vec![json!({"type": "section", "text": mrkdwn(head)})];
-        blocks.extend((!self.lines.is_empty()).then(|| json!({"type": "section", "text": mrkdwn(code(&self.lines, MOST_BYTES))})));
-        let offers = if reach == Reach::Nowhere { &[][..] } else { &self.offers };
+        blocks
+            .extend((!self.lines.is_empty()).then(
+                || json!({"type": "section", "text": mrkdwn(code(&self.lines, MOST_BYTES))}),
+            ));
+        let offers = if reach == Reach::Nowhere {
+            &[][..]
+        } else {
+            &self.offers
+        };
         if reach == Reach::Buttons && !offers.is_empty() {
             let buttons: Vec<Value> = offers.iter().map(|ask| self.button(*ask)).collect();
             blocks.push(json!({"type": "actions", "block_id": BUTTONS, "elements": buttons}));
         }
         let words = offers.iter().map(|ask| format!("`{ask}`"));
-        let hint = (!offers.is_empty()).then(|| format!("Reply in the thread: {}", some_of(words, usize::MAX)));
-        let link = self.run_url.as_ref().map(|url| format!("<{}|The run>", escape(url, MOST_HEADLINE_BYTES)));
+        let hint = (!offers.is_empty())
+            .then(|| format!("Reply in the thread: {}", some_of(words, usize::MAX)));
+        let link = self
+            .run_url
+            .as_ref()
+            .map(|url| format!("<{}|The run>", escape(url, MOST_HEADLINE_BYTES)));
         let footer: Vec<Value> = hint.into_iter().chain(link).map(mrkdwn).collect();
         blocks.extend((!footer.is_empty()).then(|| json!({"type": "context", "elements": footer})));
         json!({"text": headline, "blocks": blocks})
@@ -73,12 +97,12 @@ impl Card {
         let plain = |text: &str| json!({"type": "plain_text", "text": text});
         let words = ask.to_string();
         let label = words[..1].to_uppercase() + &words[1..];
-        let mut button = json!({"type": "button", "action_id": words, "value": words, "text": plain(&label)});
+        let mut button =
+            json!({"type": "button", "action_id": words, "value": words, "text": plain(&label)});
         // A snooze only buys time, and is pressed when there is little left.
         if ask != Ask::Steer(Control::Snooze) {
             let about = escape(&text::one_line(&self.headline), 300);
-            button["confirm"] =
-                json!({"title": plain(&format!("{label}?")), "text": plain(&about), "confirm": plain(&label), "deny": plain("Leave it")});
+            button["confirm"] = json!({"title": plain(&format!("{label}?")), "text": plain(&about), "confirm": plain(&label), "deny": plain("Leave it")});
         }
         button
     }
@@ -87,7 +111,9 @@ impl Card {
 fn emoji(outcome: Option<Outcome>) -> &'static str {
     match outcome {
         None => ":hourglass_flowing_sand:",
-        Some(Outcome::Succeeded | Outcome::Deployed | Outcome::Marked | Outcome::Skipped) => ":white_check_mark:",
+        Some(Outcome::Succeeded | Outcome::Deployed | Outcome::Marked | Outcome::Skipped) => {
+            ":white_check_mark:"
+        }
         Some(Outcome::Paused) => ":double_vertical_bar:",
         Some(Outcome::RolledBack) => ":rewind:",
         Some(Outcome::Superseded | Outcome::Cancelled) => ":black_square_for_stop:",
@@ -103,7 +129,10 @@ fn mrkdwn(text: String) -> Value {
 /// Every mention and labelled link starts with `<`. The cut never falls inside an entity.
 pub fn escape(foreign: &str, most_bytes: usize) -> String {
     let mut escaped = clip(&text::html(foreign), most_bytes);
-    if let Some(start) = escaped.rfind('&').filter(|start| !escaped[*start..].contains(';')) {
+    if let Some(start) = escaped
+        .rfind('&')
+        .filter(|start| !escaped[*start..].contains(';'))
+    {
         escaped.replace_range(start.., "…");
     }
     escaped
@@ -111,7 +140,13 @@ pub fn escape(foreign: &str, most_bytes: usize) -> String {
 
 /// A block that its lines cannot close.
 pub fn code(lines: &[String], most_bytes: usize) -> String {
-    format!("```\n{}\n```", escape(&lines.join("\n").replace("``", "`\u{200b}`\u{200b}"), most_bytes))
+    format!(
+        "```\n{}\n```",
+        escape(
+            &lines.join("\n").replace("``", "`\u{200b}`\u{200b}"),
+            most_bytes
+        )
+    )
 }
 
 pub fn mention(member: &str) -> String {
@@ -121,20 +156,41 @@ pub fn mention(member: &str) -> String {
 /// What ails the new pods, a reason at a time, each with its tip.
 pub fn unhealthy_pods(targets: &[TargetView]) -> Option<String> {
     let mut reasons = BTreeMap::<Cause, (&str, Vec<&str>)>::new();
-    for finding in targets.iter().flat_map(|target| &target.workloads).flat_map(|workload| &workload.findings) {
-        if matches!(finding.cause, Cause::OutOfMemory | Cause::CrashLoop | Cause::ImagePull | Cause::ConfigError) {
-            reasons.entry(finding.cause).or_insert((&finding.detail, Vec::new())).1.extend(finding.pods.iter().map(String::as_str));
+    for finding in targets
+        .iter()
+        .flat_map(|target| &target.workloads)
+        .flat_map(|workload| &workload.findings)
+    {
+        if matches!(
+            finding.cause,
+            Cause::OutOfMemory | Cause::CrashLoop | Cause::ImagePull | Cause::ConfigError
+        ) {
+            reasons
+                .entry(finding.cause)
+                .or_insert((&finding.detail, Vec::new()))
+                .1
+                .extend(finding.pods.iter().map(String::as_str));
         }
     }
     let reason = |(cause, (detail, pods)): (Cause, (&str, Vec<&str>))| {
-        [format!("{cause}: {} ({})", clip(detail, 300), some_of(pods, 3)), format!("  {}", cause.tip())]
+        [
+            format!("{cause}: {} ({})", clip(detail, 300), some_of(pods, 3)),
+            format!("  {}", cause.tip()),
+        ]
     };
     let lines: Vec<String> = reasons.into_iter().flat_map(reason).collect();
-    (!lines.is_empty()).then(|| format!(":warning: Some of the new pods are unhealthy.\n{}", code(&lines, MOST_BYTES)))
+    (!lines.is_empty()).then(|| {
+        format!(
+            ":warning: Some of the new pods are unhealthy.\n{}",
+            code(&lines, MOST_BYTES)
+        )
+    })
 }
 
 pub fn states(targets: &[TargetView]) -> Vec<String> {
-    let lines = progress::lines(targets).into_iter().map(|(subject, state)| format!("{subject}: {state}"));
+    let lines = progress::lines(targets)
+        .into_iter()
+        .map(|(subject, state)| format!("{subject}: {state}"));
     lines.chain(progress::fleet(targets)).collect()
 }
 
@@ -150,7 +206,10 @@ mod tests {
             lines: vec![format!("deployment/web: 2/3 ready{foreign}")],
             pods: Some((2, 3)),
             countdown: Some(("rolling back", Moment(Duration::from_secs(90)))),
-            offers: vec![Ask::Steer(Control::DisableAutoRollback), Ask::Steer(Control::Snooze)],
+            offers: vec![
+                Ask::Steer(Control::DisableAutoRollback),
+                Ask::Steer(Control::Snooze),
+            ],
             outcome: None,
             run_url: Some("https://github.com/acme/shop/actions/runs/42".to_owned()),
         }
@@ -161,17 +220,33 @@ mod tests {
         let step = StepReport {
             cause: Some(Cause::CrashLoop),
             version: "bbbbbbb".to_owned(),
-            ..StepReport::new("prod", None, Outcome::RolledBack, "container app exits with code 3")
+            ..StepReport::new(
+                "prod",
+                None,
+                Outcome::RolledBack,
+                "container app exits with code 3",
+            )
         };
         let cards = [under_way(""), Card::of_result(&Report::default(), &step)];
-        insta::assert_snapshot!("slack", format!("{:#}", json!(cards.map(|card| card.render(Reach::Buttons, Moment::default())))));
+        insta::assert_snapshot!(
+            "slack",
+            format!(
+                "{:#}",
+                json!(cards.map(|card| card.render(Reach::Buttons, Moment::default())))
+            )
+        );
     }
 
     #[test]
     fn foreign_text_stays_text_and_within_the_limits() {
         for padding in 0..5 {
-            let foreign = "x".repeat(padding) + &" <!channel> <@U024BE7LH> ``` <https://example.com|here> é&".repeat(200);
-            let message = Card { run_url: None, ..under_way(&foreign) }.render(Reach::Buttons, Moment::default());
+            let foreign = "x".repeat(padding)
+                + &" <!channel> <@U024BE7LH> ``` <https://example.com|here> é&".repeat(200);
+            let message = Card {
+                run_url: None,
+                ..under_way(&foreign)
+            }
+            .render(Reach::Buttons, Moment::default());
             let body = message["blocks"][1]["text"]["text"].as_str().unwrap();
             assert!(!message.to_string().contains(['<', '>']));
             assert!(body.chars().count() <= 3000 && body.matches("```").count() == 2);

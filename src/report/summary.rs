@@ -43,21 +43,42 @@ pub fn fit(blocks: Vec<String>, most_bytes: usize) -> String {
 pub fn job_summary(report: &Report) -> String {
     let outcome = report.outcome();
     let deciding = report.deciding_step();
-    let subject = deciding.map_or_else(|| report.service.clone().unwrap_or_else(|| "mfd".to_owned()), |step| report.subject(step));
-    let heading = if report.dry_run && !outcome.is_failure() { "Dry run".to_owned() } else { title(outcome) };
-    let mut blocks = vec![format!("## {} {heading}: {}\n", sign(outcome), markdown(&subject))];
+    let subject = deciding.map_or_else(
+        || report.service.clone().unwrap_or_else(|| "mfd".to_owned()),
+        |step| report.subject(step),
+    );
+    let heading = if report.dry_run && !outcome.is_failure() {
+        "Dry run".to_owned()
+    } else {
+        title(outcome)
+    };
+    let mut blocks = vec![format!(
+        "## {} {heading}: {}\n",
+        sign(outcome),
+        markdown(&subject)
+    )];
     blocks.extend(problems(report));
     blocks.extend(deciding.map(brief).unwrap_or_default());
     blocks.push(steps_table(report));
-    blocks.extend(deciding.map(|step| details(report, step)).unwrap_or_default());
-    let is_other = |step: &&StepReport| deciding.is_none_or(|deciding| !std::ptr::eq(*step, deciding));
-    for step in report
-        .steps
-        .iter()
-        .filter(is_other)
-        .filter(|step| step.outcome.is_failure() || !step.timeline.is_empty() || !step.diff.is_empty() || !step.next.is_empty())
-    {
-        blocks.push(format!("### {} {}: {}\n", sign(step.outcome), title(step.outcome), markdown(&report.subject(step))));
+    blocks.extend(
+        deciding
+            .map(|step| details(report, step))
+            .unwrap_or_default(),
+    );
+    let is_other =
+        |step: &&StepReport| deciding.is_none_or(|deciding| !std::ptr::eq(*step, deciding));
+    for step in report.steps.iter().filter(is_other).filter(|step| {
+        step.outcome.is_failure()
+            || !step.timeline.is_empty()
+            || !step.diff.is_empty()
+            || !step.next.is_empty()
+    }) {
+        blocks.push(format!(
+            "### {} {}: {}\n",
+            sign(step.outcome),
+            title(step.outcome),
+            markdown(&report.subject(step))
+        ));
         blocks.extend(step_page(report, step));
     }
     blocks.push(list("Warnings", &report.warnings));
@@ -68,7 +89,13 @@ pub fn problems(report: &Report) -> Vec<String> {
     report
         .problems
         .iter()
-        .map(|problem| format!("**Error:** {}\\\n**Help:** {}\n", markdown(&problem.to_string()), markdown(&problem.help)))
+        .map(|problem| {
+            format!(
+                "**Error:** {}\\\n**Help:** {}\n",
+                markdown(&problem.to_string()),
+                markdown(&problem.help)
+            )
+        })
         .collect()
 }
 
@@ -77,39 +104,86 @@ pub fn step_page(report: &Report, step: &StepReport) -> Vec<String> {
 }
 
 /// A check run's page while its step is under way.
-pub fn live_page(targets: &[TargetView], warning: Option<&(String, Vec<Suggestion>)>, evidence: &[crate::model::Evidence]) -> Vec<String> {
+pub fn live_page(
+    targets: &[TargetView],
+    warning: Option<&(String, Vec<Suggestion>)>,
+    evidence: &[crate::model::Evidence],
+) -> Vec<String> {
     let mut blocks = Vec::new();
     if let Some((message, suggestions)) = warning {
         blocks.extend([format!("⚠️ {}\n", markdown(message)), commands(suggestions)]);
     }
     blocks.push(workloads_table(targets));
-    blocks.extend(evidence.iter().map(|evidence| folded(&progress::heading(evidence), true, &preformatted(progress::diagnosis(evidence)))));
+    blocks.extend(evidence.iter().map(|evidence| {
+        folded(
+            &progress::heading(evidence),
+            true,
+            &preformatted(progress::diagnosis(evidence)),
+        )
+    }));
     blocks
 }
 
 fn brief(step: &StepReport) -> Vec<String> {
-    let mut facts = Vec::from_iter(step.live().map(|live| format!("**Live now:** {}", markdown(&live))));
+    let mut facts = Vec::from_iter(
+        step.live()
+            .map(|live| format!("**Live now:** {}", markdown(&live))),
+    );
     match (step.outcome.is_failure(), step.cause) {
-        (true, Some(cause)) => facts.push(format!("**Cause** (`{cause}`): {}", markdown(&step.message))),
+        (true, Some(cause)) => facts.push(format!(
+            "**Cause** (`{cause}`): {}",
+            markdown(&step.message)
+        )),
         (true, None) => facts.push(format!("**Cause:** {}", markdown(&step.message))),
-        (false, _) => facts.extend((step.outcome != Outcome::Deployed).then(|| format!("**State:** {}", markdown(&step.message)))),
+        (false, _) => facts.extend(
+            (step.outcome != Outcome::Deployed)
+                .then(|| format!("**State:** {}", markdown(&step.message))),
+        ),
     }
     let last_words = progress::last_words(&step.evidence);
-    let then = step.aftermath.iter().map(|aftermath| format!("**Then:** {}", markdown(aftermath)));
-    let advice: Vec<String> = then.chain(step.tip().map(|tip| format!("**Help:** {}", markdown(tip)))).collect();
-    let paragraph = |lines: &[String]| if lines.is_empty() { String::new() } else { lines.join("\\\n") + "\n" };
+    let then = step
+        .aftermath
+        .iter()
+        .map(|aftermath| format!("**Then:** {}", markdown(aftermath)));
+    let advice: Vec<String> = then
+        .chain(step.tip().map(|tip| format!("**Help:** {}", markdown(tip))))
+        .collect();
+    let paragraph = |lines: &[String]| {
+        if lines.is_empty() {
+            String::new()
+        } else {
+            lines.join("\\\n") + "\n"
+        }
+    };
     vec![
         paragraph(&facts),
-        if last_words.is_empty() { String::new() } else { preformatted(last_words) },
-        table(&alarms::HEADER, alarms::rows(&step.alarms), step.alarms.len()),
+        if last_words.is_empty() {
+            String::new()
+        } else {
+            preformatted(last_words)
+        },
+        table(
+            &alarms::HEADER,
+            alarms::rows(&step.alarms),
+            step.alarms.len(),
+        ),
         paragraph(&advice),
         commands(&step.next),
     ]
 }
 
 fn commands(suggestions: &[Suggestion]) -> String {
-    let lines = suggestions.iter().flat_map(|suggestion| [format!("# {}", suggestion.purpose), suggestion.command.clone()]);
-    if suggestions.is_empty() { String::new() } else { preformatted(lines) }
+    let lines = suggestions.iter().flat_map(|suggestion| {
+        [
+            format!("# {}", suggestion.purpose),
+            suggestion.command.clone(),
+        ]
+    });
+    if suggestions.is_empty() {
+        String::new()
+    } else {
+        preformatted(lines)
+    }
 }
 
 fn details(report: &Report, step: &StepReport) -> Vec<String> {
@@ -121,44 +195,121 @@ fn details(report: &Report, step: &StepReport) -> Vec<String> {
             &preformatted(progress::diagnosis(evidence)),
         ));
     }
-    blocks.extend((!step.diff.is_empty()).then(|| folded("What would change", true, &preformatted(step.diff.iter().take(5000)))));
-    blocks.extend((!step.targets.is_empty()).then(|| folded("Workloads", false, &workloads_table(&step.targets))));
+    blocks.extend((!step.diff.is_empty()).then(|| {
+        folded(
+            "What would change",
+            true,
+            &preformatted(step.diff.iter().take(5000)),
+        )
+    }));
+    blocks.extend(
+        (!step.targets.is_empty())
+            .then(|| folded("Workloads", false, &workloads_table(&step.targets))),
+    );
     blocks.extend((step.changes.total > 0).then(|| changes(report, step)));
-    let timeline = step.timeline.iter().map(|(at, what)| format!("{:>7}  {}", seconds(*at), one_line(what)));
-    blocks.extend((!step.timeline.is_empty()).then(|| folded("Timeline", false, &preformatted(timeline))));
+    let timeline = step
+        .timeline
+        .iter()
+        .map(|(at, what)| format!("{:>7}  {}", seconds(*at), one_line(what)));
+    blocks.extend(
+        (!step.timeline.is_empty()).then(|| folded("Timeline", false, &preformatted(timeline))),
+    );
     blocks
 }
 
 fn changes(report: &Report, step: &StepReport) -> String {
-    let mut authors: Vec<&str> = step.changes.commits.iter().map(|change| change.author.as_str()).collect();
+    let mut authors: Vec<&str> = step
+        .changes
+        .commits
+        .iter()
+        .map(|change| change.author.as_str())
+        .collect();
     authors.sort_unstable();
     authors.dedup();
-    let rows = step.changes.commits.iter().take(MOST_COMMITS).map(|change| {
-        let (commit, short) = (&change.commit, change.commit.short());
-        let link = report.repository_url.as_ref().map_or(format!("`{short}`"), |url| format!("[`{short}`]({url}/commit/{commit})"));
-        vec![link, markdown(&crate::model::clip(&change.subject, 120)), markdown(&change.author)]
-    });
-    let heading = format!("{} by {}", count(step.changes.total, "commit"), some_of(authors, 5));
-    folded(&heading, false, &table(&["Commit", "Subject", "Author"], rows.collect(), step.changes.total))
+    let rows = step
+        .changes
+        .commits
+        .iter()
+        .take(MOST_COMMITS)
+        .map(|change| {
+            let (commit, short) = (&change.commit, change.commit.short());
+            let link = report
+                .repository_url
+                .as_ref()
+                .map_or(format!("`{short}`"), |url| {
+                    format!("[`{short}`]({url}/commit/{commit})")
+                });
+            vec![
+                link,
+                markdown(&crate::model::clip(&change.subject, 120)),
+                markdown(&change.author),
+            ]
+        });
+    let heading = format!(
+        "{} by {}",
+        count(step.changes.total, "commit"),
+        some_of(authors, 5)
+    );
+    folded(
+        &heading,
+        false,
+        &table(
+            &["Commit", "Subject", "Author"],
+            rows.collect(),
+            step.changes.total,
+        ),
+    )
 }
 
 fn steps_table(report: &Report) -> String {
     let rows = report.steps.iter().map(|step| {
-        let outcome = format!("{} {}{}", sign(step.outcome), step.outcome, if step.ignored { " (ignored)" } else { "" });
-        let took = if step.timeline.is_empty() { String::new() } else { seconds(step.seconds) };
-        let detail = step.cause.map_or_else(|| markdown(&step.message), |cause| format!("`{cause}`"));
-        vec![markdown(&step.step), outcome, took, markdown(step.tag.as_deref().unwrap_or_default()), detail]
+        let outcome = format!(
+            "{} {}{}",
+            sign(step.outcome),
+            step.outcome,
+            if step.ignored { " (ignored)" } else { "" }
+        );
+        let took = if step.timeline.is_empty() {
+            String::new()
+        } else {
+            seconds(step.seconds)
+        };
+        let detail = step
+            .cause
+            .map_or_else(|| markdown(&step.message), |cause| format!("`{cause}`"));
+        vec![
+            markdown(&step.step),
+            outcome,
+            took,
+            markdown(step.tag.as_deref().unwrap_or_default()),
+            detail,
+        ]
     });
-    table(&["Step", "Outcome", "Time", "Mark", "Detail"], rows.collect(), report.steps.len())
+    table(
+        &["Step", "Outcome", "Time", "Mark", "Detail"],
+        rows.collect(),
+        report.steps.len(),
+    )
 }
 
 fn workloads_table(targets: &[TargetView]) -> String {
-    let mut all: Vec<_> = targets.iter().flat_map(|target| target.workloads.iter().map(move |workload| (target, workload))).collect();
-    all.sort_by_key(|(_, workload)| std::cmp::Reverse(workload.verdict));
-    let rows = all
+    let mut all: Vec<_> = targets
         .iter()
-        .take(MOST_ROWS)
-        .map(|(target, workload)| vec![markdown(&workload.name), markdown(&target.place()), markdown(&progress::state(workload))]);
+        .flat_map(|target| {
+            target
+                .workloads
+                .iter()
+                .map(move |workload| (target, workload))
+        })
+        .collect();
+    all.sort_by_key(|(_, workload)| std::cmp::Reverse(workload.verdict));
+    let rows = all.iter().take(MOST_ROWS).map(|(target, workload)| {
+        vec![
+            markdown(&workload.name),
+            markdown(&target.place()),
+            markdown(&progress::state(workload)),
+        ]
+    });
     table(&["Workload", "Where", "State"], rows.collect(), all.len())
 }
 
@@ -166,17 +317,40 @@ fn table(header: &[&str], rows: Vec<Vec<String>>, total: usize) -> String {
     if rows.is_empty() {
         return String::new();
     }
-    let more = if total > rows.len() { format!("\nand {} more\n", total - rows.len()) } else { String::new() };
-    let body: String = rows.iter().map(|row| format!("| {} |\n", row.join(" | "))).collect();
-    format!("| {} |\n|{}\n{body}{more}", header.join(" | "), "---|".repeat(header.len()))
+    let more = if total > rows.len() {
+        format!("\nand {} more\n", total - rows.len())
+    } else {
+        String::new()
+    };
+    let body: String = rows
+        .iter()
+        .map(|row| format!("| {} |\n", row.join(" | ")))
+        .collect();
+    format!(
+        "| {} |\n|{}\n{body}{more}",
+        header.join(" | "),
+        "---|".repeat(header.len())
+    )
 }
 
 fn list(heading: &str, items: &[String]) -> String {
-    let lines: String = items.iter().map(|item| format!("- {}\n", markdown(item))).collect();
-    if items.is_empty() { lines } else { format!("**{heading}**\n\n{lines}") }
+    let lines: String = items
+        .iter()
+        .map(|item| format!("- {}\n", markdown(item)))
+        .collect();
+    if items.is_empty() {
+        lines
+    } else {
+        format!("**{heading}**\n\n{lines}")
+    }
 }
 
 fn folded(heading: &str, is_open: bool, body: &str) -> String {
-    let heading = html(&one_line(heading)).replace('@', "@\u{200b}").replace('#', "#\u{200b}");
-    format!("<details{}><summary>{heading}</summary>\n\n{body}\n</details>\n", if is_open { " open" } else { "" })
+    let heading = html(&one_line(heading))
+        .replace('@', "@\u{200b}")
+        .replace('#', "#\u{200b}");
+    format!(
+        "<details{}><summary>{heading}</summary>\n\n{body}\n</details>\n",
+        if is_open { " open" } else { "" }
+    )
 }

@@ -2,9 +2,13 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use super::{Change, Changes, Masks, Previous, Report, StepReport, Suggestion, annotation, log, summary, text};
+use super::{
+    Change, Changes, Masks, Previous, Report, StepReport, Suggestion, annotation, log, summary,
+    text,
+};
 use crate::model::{
-    Cause, Commit, Evidence, Finding, LogExcerpt, LogSource, Outcome, Place, Problem, TargetView, Verdict, VersionCount, WorkloadView,
+    Cause, Commit, Evidence, Finding, LogExcerpt, LogSource, Outcome, Place, Problem, TargetView,
+    Verdict, VersionCount, WorkloadView,
 };
 
 fn commit(digit: &str) -> Commit {
@@ -14,8 +18,17 @@ fn commit(digit: &str) -> Commit {
 /// A rolled-back run. Every text that comes from a user or a cluster ends in `foreign`.
 fn rolled_back(foreign: &str) -> Report {
     let said = |text: &str| format!("{text}{foreign}");
-    let source = LogSource { pod: "web-1".into(), container: "app".into(), previous: true };
-    let count = |version: &str, new, ready| VersionCount { version: said(version), new, ready, pods: 2 };
+    let source = LogSource {
+        pod: "web-1".into(),
+        container: "app".into(),
+        previous: true,
+    };
+    let count = |version: &str, new, ready| VersionCount {
+        version: said(version),
+        new,
+        ready,
+        pods: 2,
+    };
     let failing = WorkloadView {
         name: "deployment/web".into(),
         verdict: Verdict::Failed,
@@ -40,11 +53,17 @@ fn rolled_back(foreign: &str) -> Report {
         notes: vec![said("1 pod crashed and then recovered")],
         ..WorkloadView::default()
     };
-    let place = Place { file: said("deploy.yaml"), line: 9 };
+    let place = Place {
+        file: said("deploy.yaml"),
+        line: 9,
+    };
     let prod = StepReport {
         cause: Some(Cause::CrashLoop),
         tag: Some("deploy/shop/prod-20261225T100100-deploy".into()),
-        previous: Some(Previous { commit: Some(commit("a")), image: None }),
+        previous: Some(Previous {
+            commit: Some(commit("a")),
+            image: None,
+        }),
         seconds: 48.0,
         targets: vec![TargetView {
             context: said("eu"),
@@ -58,11 +77,17 @@ fn rolled_back(foreign: &str) -> Report {
             namespace: "shop".into(),
             workload: Arc::new(failing),
             events: vec![said("BackOff ×4: Back-off restarting failed container")],
-            logs: vec![LogExcerpt { source, lines: vec![said("fatal: DATABASE_URL is not set")] }],
+            logs: vec![LogExcerpt {
+                source,
+                lines: vec![said("fatal: DATABASE_URL is not set")],
+            }],
             missing: Vec::new(),
         }],
         aftermath: Some("Rolled back to aaaaaaa, which was seen serving.".into()),
-        next: vec![Suggestion { purpose: "Look closer", command: format!("kubectl --context {} get pods", text::shell(&said("eu"))) }],
+        next: vec![Suggestion {
+            purpose: "Look closer",
+            command: format!("kubectl --context {} get pods", text::shell(&said("eu"))),
+        }],
         version: "bbbbbbb".into(),
         timeline: vec![(0.4, said("marked bbbbbbb")), (48.0, "rolled-back".into())],
         changes: Changes {
@@ -74,10 +99,20 @@ fn rolled_back(foreign: &str) -> Report {
             }],
             total: 1,
         },
-        ..StepReport::new("prod", Some(&place), Outcome::RolledBack, said("deployment/web: container app exits with code 3 (2 pods)"))
+        ..StepReport::new(
+            "prod",
+            Some(&place),
+            Outcome::RolledBack,
+            said("deployment/web: container app exits with code 3 (2 pods)"),
+        )
     };
     let steps = vec![
-        StepReport::new("staging", None, Outcome::Deployed, "bbbbbbb is serving on 1 workload"),
+        StepReport::new(
+            "staging",
+            None,
+            Outcome::Deployed,
+            "bbbbbbb is serving on 1 workload",
+        ),
         prod,
         StepReport::new("docs", None, Outcome::Skipped, "not run"),
     ];
@@ -91,11 +126,18 @@ fn rolled_back(foreign: &str) -> Report {
 }
 
 fn closing(report: &Report) -> String {
-    log::closing(report).into_iter().flat_map(|(_, block)| text::log_lines(&block)).collect::<Vec<_>>().join("\n")
+    log::closing(report)
+        .into_iter()
+        .flat_map(|(_, block)| text::log_lines(&block))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn commands(report: &Report) -> Vec<String> {
-    annotation::of_report(report).iter().map(annotation::Annotation::command).collect()
+    annotation::of_report(report)
+        .iter()
+        .map(annotation::Annotation::command)
+        .collect()
 }
 
 #[test]
@@ -104,24 +146,49 @@ fn every_format_of_a_rollback() {
     insta::assert_snapshot!("log", closing(&report));
     insta::assert_snapshot!("summary", summary::job_summary(&report));
     insta::assert_snapshot!("result", format!("{:#}", report.json()));
-    insta::assert_snapshot!("outputs", report.outputs(|_| "…".into()).map(|(name, value)| format!("{name}={value}")).join("\n"));
+    insta::assert_snapshot!(
+        "outputs",
+        report
+            .outputs(|_| "…".into())
+            .map(|(name, value)| format!("{name}={value}"))
+            .join("\n")
+    );
     insta::assert_snapshot!(
         "annotations",
-        format!("{}\n{:#}", commands(&report).join("\n"), annotation::of_report(&report)[0].for_check_run().unwrap())
+        format!(
+            "{}\n{:#}",
+            commands(&report).join("\n"),
+            annotation::of_report(&report)[0].for_check_run().unwrap()
+        )
     );
     let prod = &report.steps[1];
-    let stuck = ("50% of the 10m timeout has passed".to_owned(), prod.next.clone());
-    insta::assert_snapshot!("live_check_run", summary::live_page(&prod.targets, Some(&stuck), &prod.evidence).join("\n"));
+    let stuck = (
+        "50% of the 10m timeout has passed".to_owned(),
+        prod.next.clone(),
+    );
+    insta::assert_snapshot!(
+        "live_check_run",
+        summary::live_page(&prod.targets, Some(&stuck), &prod.evidence).join("\n")
+    );
 }
 
 #[test]
 fn every_format_of_a_broken_file() {
     let report = Report::of_problems(vec![
-        Problem::invalid("unknown key `timout`", "did you mean `timeout`?").at(Some(&Place { file: "deploy.yaml".into(), line: 3 })),
+        Problem::invalid("unknown key `timout`", "did you mean `timeout`?").at(Some(&Place {
+            file: "deploy.yaml".into(),
+            line: 3,
+        })),
     ]);
     insta::assert_snapshot!(
         "broken_file",
-        [closing(&report), summary::job_summary(&report), commands(&report).join("\n"), report.json().to_string()].join("\n\n")
+        [
+            closing(&report),
+            summary::job_summary(&report),
+            commands(&report).join("\n"),
+            report.json().to_string()
+        ]
+        .join("\n\n")
     );
 }
 
@@ -130,8 +197,15 @@ fn a_huge_report_fits_githubs_limits_with_its_verdict_and_no_open_tag() {
     let mut report = rolled_back(&"x".repeat(3000));
     report.steps = vec![report.steps[1].clone(); 100];
     let page = summary::job_summary(&report);
-    assert!(page.len() < 1 << 20 && page.starts_with("## ↩️ Rolled back") && page.contains("cut for size"));
-    assert_eq!(page.matches("<details").count(), page.matches("</details>").count());
+    assert!(
+        page.len() < 1 << 20
+            && page.starts_with("## ↩️ Rolled back")
+            && page.contains("cut for size")
+    );
+    assert_eq!(
+        page.matches("<details").count(),
+        page.matches("</details>").count()
+    );
     assert!(commands(&report).iter().all(|command| command.len() < 8000));
     report.steps = vec![rolled_back("").steps[1].clone(); 100];
     assert!(report.outputs(|json| json)[6].1.len() < 128 << 10);
@@ -142,7 +216,11 @@ fn a_secret_is_hidden_in_each_form_that_a_report_gives_it() {
     let (mut masks, secret) = (Masks::default(), "s3cret_<to\"ken>*");
     masks.add(&secret.into());
     let report = rolled_back(secret);
-    for rendering in [closing(&report), summary::job_summary(&report), report.json().to_string()] {
+    for rendering in [
+        closing(&report),
+        summary::job_summary(&report),
+        report.json().to_string(),
+    ] {
         assert!(rendering.contains("s3cret") && !masks.hide(&rendering).contains("s3cret"));
     }
 }
@@ -180,7 +258,8 @@ fn hostile() -> impl Strategy<Value = String> {
         "é",
         "<!channel>",
     ];
-    prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..8).prop_map(|pieces| pieces.concat())
+    prop::collection::vec(prop::sample::select(pieces.to_vec()), 0..8)
+        .prop_map(|pieces| pieces.concat())
 }
 
 proptest! {

@@ -31,7 +31,11 @@ pub fn one_line(text: &str) -> String {
 pub fn log_lines(text: &str) -> Vec<String> {
     let defuse = |line: &str| {
         let line = line.replace("##[", "## [");
-        if line.trim_start().starts_with("::") { format!("| {line}") } else { line }
+        if line.trim_start().starts_with("::") {
+            format!("| {line}")
+        } else {
+            line
+        }
     };
     plain(text).split('\n').map(defuse).collect()
 }
@@ -46,7 +50,12 @@ pub fn markdown(text: &str) -> String {
             // GitHub finds mentions and references after it has parsed the Markdown, so only a gap stops them.
             '@' | '#' => escaped.extend(['\\', c, '\u{200b}']),
             ':' if !line[index + 1..].starts_with(' ') => escaped += "\\:",
-            '.' if line.as_bytes()[..index].last_chunk::<3>().is_some_and(|last| last.eq_ignore_ascii_case(b"www")) => escaped += "\\.",
+            '.' if line.as_bytes()[..index]
+                .last_chunk::<3>()
+                .is_some_and(|last| last.eq_ignore_ascii_case(b"www")) =>
+            {
+                escaped += "\\."
+            }
             '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '!' => escaped.extend(['\\', c]),
             c => escaped.push(c),
         }
@@ -55,7 +64,10 @@ pub fn markdown(text: &str) -> String {
 }
 
 pub fn html(text: &str) -> String {
-    plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    plain(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 /// A block that is shown as it is.
@@ -65,23 +77,48 @@ pub fn preformatted<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> String
 }
 
 pub fn shell(word: &str) -> Cow<'_, str> {
-    let is_safe = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:=@,+%".contains(c));
-    if is_safe { word.into() } else { format!("'{}'", one_line(word).replace('\'', r"'\''")).into() }
+    let is_safe = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-./:=@,+%".contains(c));
+    if is_safe {
+        word.into()
+    } else {
+        format!("'{}'", one_line(word).replace('\'', r"'\''")).into()
+    }
 }
 
 /// The data of a workflow command.
 pub fn command_data(text: &str) -> String {
-    text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A")
+    text.replace('%', "%25")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
 }
 
 pub fn command_property(text: &str) -> String {
-    command_data(&one_line(text)).replace(':', "%3A").replace(',', "%2C").replace("##[", "## [")
+    command_data(&one_line(text))
+        .replace(':', "%3A")
+        .replace(',', "%2C")
+        .replace("##[", "## [")
 }
 
 /// Rows as columns that line up.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| one_line(cell).chars().count()).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| one_line(cell).chars().count())
+            .max()
+            .unwrap_or(0)
+    };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| row.iter().zip(&widths).map(|(cell, width)| format!("{:width$}  ", one_line(cell))).collect::<String>();
-    rows.iter().map(|row| line(row).trim_end().to_owned()).collect()
+    let line = |row: &Vec<String>| {
+        row.iter()
+            .zip(&widths)
+            .map(|(cell, width)| format!("{:width$}  ", one_line(cell)))
+            .collect::<String>()
+    };
+    rows.iter()
+        .map(|row| line(row).trim_end().to_owned())
+        .collect()
 }

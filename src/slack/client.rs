@@ -21,7 +21,13 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 const POST: &str = "chat.postMessage";
 const WEBHOOK: &str = "the webhook";
 /// Errors that come with status 200, and may pass.
-const PASSING: [&str; 5] = ["internal_error", "fatal_error", "service_unavailable", "request_timeout", "ratelimited"];
+const PASSING: [&str; 5] = [
+    "internal_error",
+    "fatal_error",
+    "service_unavailable",
+    "request_timeout",
+    "ratelimited",
+];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Fault {
@@ -51,8 +57,18 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(credentials: Credentials, http: Http, console: Console) -> Self {
-        let api_url = env("SLACK_API_URL").unwrap_or_else(|| "https://slack.com/api".to_owned()).trim_end_matches('/').to_owned();
-        Self { credentials, console, http, api_url, turns: Mutex::default(), last_write: Mutex::new(Instant::now()) }
+        let api_url = env("SLACK_API_URL")
+            .unwrap_or_else(|| "https://slack.com/api".to_owned())
+            .trim_end_matches('/')
+            .to_owned();
+        Self {
+            credentials,
+            console,
+            http,
+            api_url,
+            turns: Mutex::default(),
+            last_write: Mutex::new(Instant::now()),
+        }
     }
 
     pub fn last_write(&self) -> Instant {
@@ -60,27 +76,58 @@ impl Client {
     }
 
     pub fn http(&self) -> Result<reqwest::Client, Fault> {
-        self.http.client().map_err(|problem| Fault::Down(problem.message))
+        self.http
+            .client()
+            .map_err(|problem| Fault::Down(problem.message))
     }
 
     pub async fn call(&self, method: &'static str, arguments: Value) -> Result<Value, Fault> {
-        self.call_as(self.credentials.bot_token.as_ref(), method, arguments).await
+        self.call_as(self.credentials.bot_token.as_ref(), method, arguments)
+            .await
     }
 
     /// As a form, which every method takes. Only some take JSON.
-    pub async fn call_as(&self, token: Option<&Secret>, method: &'static str, arguments: Value) -> Result<Value, Fault> {
-        let token = token.ok_or_else(|| Fault::Refused { method, code: "not_authed".to_owned() })?;
+    pub async fn call_as(
+        &self,
+        token: Option<&Secret>,
+        method: &'static str,
+        arguments: Value,
+    ) -> Result<Value, Fault> {
+        let token = token.ok_or_else(|| Fault::Refused {
+            method,
+            code: "not_authed".to_owned(),
+        })?;
         let arguments = self.console.hide_in(arguments);
-        let field = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let form: Vec<_> = arguments.as_object().into_iter().flatten().map(|(name, value)| (name, field(value))).collect();
+        let field = |value: &Value| {
+            value
+                .as_str()
+                .map_or_else(|| value.to_string(), str::to_owned)
+        };
+        let form: Vec<_> = arguments
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name, field(value)))
+            .collect();
         let http = self.http()?;
-        let (_, body) =
-            self.send(method, || http.post(format!("{}/{method}", self.api_url)).bearer_auth(token.expose()).form(&form)).await?;
+        let (_, body) = self
+            .send(method, || {
+                http.post(format!("{}/{method}", self.api_url))
+                    .bearer_auth(token.expose())
+                    .form(&form)
+            })
+            .await?;
         let reply: Value = serde_json::from_str(&body).unwrap_or_default();
         match (reply["ok"] == true, reply["error"].as_str()) {
             (true, _) => Ok(reply),
-            (false, Some(code)) if !PASSING.contains(&code) => Err(Fault::Refused { method, code: clip(code, 100) }),
-            (false, code) => Err(Fault::Down(format!("{method}: {}", code.unwrap_or("the answer is not Slack's")))),
+            (false, Some(code)) if !PASSING.contains(&code) => Err(Fault::Refused {
+                method,
+                code: clip(code, 100),
+            }),
+            (false, code) => Err(Fault::Down(format!(
+                "{method}: {}",
+                code.unwrap_or("the answer is not Slack's")
+            ))),
         }
     }
 
@@ -93,19 +140,33 @@ impl Client {
     }
 
     pub async fn hook(&self, message: Value) -> Result<(), Fault> {
-        let Some(url) = &self.credentials.webhook else { return Ok(()) };
+        let Some(url) = &self.credentials.webhook else {
+            return Ok(());
+        };
         let (http, message) = (self.http()?, self.console.hide_in(message));
-        match self.send(WEBHOOK, || http.post(url.expose()).json(&message)).await? {
+        match self
+            .send(WEBHOOK, || http.post(url.expose()).json(&message))
+            .await?
+        {
             (StatusCode::OK, _) => Ok(()),
-            (_, body) => Err(Fault::Refused { method: WEBHOOK, code: clip(body.trim(), 100) }),
+            (_, body) => Err(Fault::Refused {
+                method: WEBHOOK,
+                code: clip(body.trim(), 100),
+            }),
         }
     }
 
     fn turn(&self, of: &str) -> Instant {
-        lock(&self.turns).get(of).map_or_else(Instant::now, |turn| Instant::now().max(*turn))
+        lock(&self.turns)
+            .get(of)
+            .map_or_else(Instant::now, |turn| Instant::now().max(*turn))
     }
 
-    async fn send(&self, method: &'static str, request: impl Fn() -> RequestBuilder) -> Result<(StatusCode, String), Fault> {
+    async fn send(
+        &self,
+        method: &'static str,
+        request: impl Fn() -> RequestBuilder,
+    ) -> Result<(StatusCode, String), Fault> {
         let (mut pauses, mut waits) = (pauses(2), 0..5);
         let is_write = method == WEBHOOK || method.starts_with("chat.");
         loop {
@@ -113,7 +174,10 @@ impl Client {
             self.console.debug(format!("Slack {method}"));
             let exchange = async {
                 let response = request().timeout(DEADLINE).send().await?;
-                let retry_after = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+                let retry_after = response
+                    .headers()
+                    .get("retry-after")
+                    .and_then(|value| value.to_str().ok()?.parse().ok());
                 Ok::<_, reqwest::Error>((response.status(), retry_after, response.text().await?))
             };
             let (why, may_repeat) = match exchange.await {
@@ -125,7 +189,9 @@ impl Client {
                     }
                     ("it stays over its rate limit".to_owned(), false)
                 }
-                Ok((status, ..)) if status.is_server_error() => (format!("it answered {status}"), true),
+                Ok((status, ..)) if status.is_server_error() => {
+                    (format!("it answered {status}"), true)
+                }
                 Ok((status, _, body)) => {
                     if is_write {
                         *lock(&self.last_write) = Instant::now();
@@ -152,8 +218,12 @@ impl Client {
     /// The console says a first line once, so an outage is one warning.
     pub fn warn(&self, fault: &Fault) {
         self.console.warn(match fault {
-            Fault::Down(why) => format!("Slack is not answering, so its messages and controls may be missing\n{why}"),
-            Fault::Refused { method, code } => format!("Slack refused {method}: {code}\n{}", remedy(method, code)),
+            Fault::Down(why) => format!(
+                "Slack is not answering, so its messages and controls may be missing\n{why}"
+            ),
+            Fault::Refused { method, code } => {
+                format!("Slack refused {method}: {code}\n{}", remedy(method, code))
+            }
         });
     }
 }
@@ -161,9 +231,15 @@ impl Client {
 fn remedy(method: &str, code: &str) -> &'static str {
     match (method, code) {
         (WEBHOOK, _) => "check slack-webhook, and that its channel still exists",
-        ("apps.connections.open", _) => "for buttons, give slack-app-token an app-level token (xapp-…) with connections:write",
-        (_, "channel_not_found" | "not_in_channel" | "is_archived") => "check slack_channels, and invite the app to the channel",
-        (_, "missing_scope") => "give the app the scopes in examples/slack-app-manifest.yaml, and install it again",
+        ("apps.connections.open", _) => {
+            "for buttons, give slack-app-token an app-level token (xapp-…) with connections:write"
+        }
+        (_, "channel_not_found" | "not_in_channel" | "is_archived") => {
+            "check slack_channels, and invite the app to the channel"
+        }
+        (_, "missing_scope") => {
+            "give the app the scopes in examples/slack-app-manifest.yaml, and install it again"
+        }
         _ => "check that slack-token is the bot token (xoxb-…) of an app that is installed",
     }
 }

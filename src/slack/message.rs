@@ -57,11 +57,19 @@ impl Slack {
     /// The post step takes up the message that the main step left open under the same key.
     pub fn open(&self, topic: Topic, first: Card) -> (Message, mpsc::UnboundedReceiver<Heard>) {
         let ((card, cards), (authors, known)) = (watch::channel(first), watch::channel(None));
-        let ((voice, notes), (heard, hearing)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let ((voice, notes), (heard, hearing)) =
+            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         if self.0.client.credentials.bot_token.is_some() {
             self.spawn(self.clone().keep(topic, cards, notes, known, heard));
         }
-        (Message { card, voice, authors }, hearing)
+        (
+            Message {
+                card,
+                voice,
+                authors,
+            },
+            hearing,
+        )
     }
 
     pub fn has_left_open(&self, key: &str) -> bool {
@@ -91,7 +99,9 @@ impl Slack {
         let listen = async {
             if topic.takes_controls {
                 self.take_clicks();
-                Reader::new(&self, &address, topic.operators.as_deref(), &heard).follow(&is_readable).await;
+                Reader::new(&self, &address, topic.operators.as_deref(), &heard)
+                    .follow(&is_readable)
+                    .await;
             }
             std::future::pending().await
         };
@@ -114,16 +124,31 @@ impl Slack {
     ) -> Option<(Address, Card)> {
         loop {
             let card = cards.borrow_and_update().clone();
-            match self.0.client.post(&topic.channel, card.render(Reach::Nowhere, clock::now())).await {
+            match self
+                .0
+                .client
+                .post(&topic.channel, card.render(Reach::Nowhere, clock::now()))
+                .await
+            {
                 Ok(posted) => {
-                    let address = Address { channel: posted["channel"].as_str()?.to_owned(), ts: posted["ts"].as_str()?.to_owned() };
-                    drop(self.0.journal.write(TOPIC, &topic.key, &card.outcome.is_none().then_some(&address)));
+                    let address = Address {
+                        channel: posted["channel"].as_str()?.to_owned(),
+                        ts: posted["ts"].as_str()?.to_owned(),
+                    };
+                    drop(self.0.journal.write(
+                        TOPIC,
+                        &topic.key,
+                        &card.outcome.is_none().then_some(&address),
+                    ));
                     return Some((address, card));
                 }
                 Err(fault) => {
                     self.0.client.warn(&fault);
                     drop(heard.send(Heard::Reachable(false)));
-                    if fault.is_final() || card.outcome.is_some() || has_vanished(cards, REFRESH).await {
+                    if fault.is_final()
+                        || card.outcome.is_some()
+                        || has_vanished(cards, REFRESH).await
+                    {
                         return None;
                     }
                 }
@@ -150,7 +175,13 @@ impl Slack {
             let body = card.render(reach, clock::now());
             if shown.as_ref() != Some(&body) {
                 let arguments = json!({"channel": at.channel, "ts": at.ts, "text": body["text"], "blocks": body["blocks"]});
-                match self.0.client.call("chat.update", arguments).await.inspect_err(|fault| self.0.client.warn(fault)) {
+                match self
+                    .0
+                    .client
+                    .call("chat.update", arguments)
+                    .await
+                    .inspect_err(|fault| self.0.client.warn(fault))
+                {
                     Err(fault) if fault.is_final() => return,
                     updated => shown = updated.ok().map(|_| body),
                 }
@@ -183,7 +214,10 @@ impl Slack {
                     next = Some(note);
                     break;
                 }
-                reply = Note { text: format!("{}\n{}", reply.text, note.text), ..note };
+                reply = Note {
+                    text: format!("{}\n{}", reply.text, note.text),
+                    ..note
+                };
             }
             if reply.mentions_authors {
                 drop(timeout(AUTHORS_BOUND, authors.wait_for(Option::is_some)).await);
@@ -200,7 +234,15 @@ impl Slack {
     }
 
     async fn reply(&self, address: &Address, text: String) {
-        self.0.client.or_warn(self.0.client.post(&address.channel, json!({"thread_ts": address.ts, "text": text})).await);
+        self.0.client.or_warn(
+            self.0
+                .client
+                .post(
+                    &address.channel,
+                    json!({"thread_ts": address.ts, "text": text}),
+                )
+                .await,
+        );
     }
 
     pub(super) fn reply_later(&self, address: Address, text: String) {
@@ -211,5 +253,8 @@ impl Slack {
 
 /// Pauses, but not past the last card. `true` if the step was cut off without one.
 async fn has_vanished(cards: &mut watch::Receiver<Card>, pause: Duration) -> bool {
-    matches!(timeout(pause, cards.wait_for(|card| card.outcome.is_some())).await, Ok(Err(_)))
+    matches!(
+        timeout(pause, cards.wait_for(|card| card.outcome.is_some())).await,
+        Ok(Err(_))
+    )
 }

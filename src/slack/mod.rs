@@ -51,7 +51,13 @@ impl Slack {
             console.warn("slack-app-token does nothing without slack-token");
         }
         let client = Client::new(credentials, http, console);
-        Self(Arc::new(Shared { client, people: Default::default(), journal, tasks: Mutex::default(), socket: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            client,
+            people: Default::default(),
+            journal,
+            tasks: Mutex::default(),
+            socket: OnceLock::new(),
+        }))
     }
 
     pub fn is_on(&self) -> bool {
@@ -68,7 +74,13 @@ impl Slack {
         let slack = self.clone();
         self.spawn(async move {
             while let Some(card) = cards.recv().await {
-                slack.0.client.or_warn(slack.0.client.hook(card.render(Reach::Nowhere, clock::now())).await);
+                slack.0.client.or_warn(
+                    slack
+                        .0
+                        .client
+                        .hook(card.render(Reach::Nowhere, clock::now()))
+                        .await,
+                );
             }
         });
         sender
@@ -76,9 +88,20 @@ impl Slack {
 
     /// A message that is never updated.
     pub fn announce(&self, channel: &str, card: &Card) {
-        let (slack, channel, body) = (self.clone(), channel.to_owned(), card.render(Reach::Nowhere, clock::now()));
+        let (slack, channel, body) = (
+            self.clone(),
+            channel.to_owned(),
+            card.render(Reach::Nowhere, clock::now()),
+        );
         if self.0.client.credentials.bot_token.is_some() {
-            self.spawn(async move { drop(slack.0.client.or_warn(slack.0.client.post(&channel, body).await)) });
+            self.spawn(async move {
+                drop(
+                    slack
+                        .0
+                        .client
+                        .or_warn(slack.0.client.post(&channel, body).await),
+                )
+            });
         }
     }
 
@@ -87,12 +110,15 @@ impl Slack {
         // Slack then hands clicks to the runs that go on.
         self.0.socket.get().inspect(|socket| socket.abort());
         let began = Instant::now();
-        let deadline = || (self.0.client.last_write().max(began) + PATIENCE).min(began + LONGEST_FLUSH);
+        let deadline =
+            || (self.0.client.last_write().max(began) + PATIENCE).min(began + LONGEST_FLUSH);
         let tasks = std::mem::take(&mut *lock(&self.0.tasks));
         for mut task in tasks {
             while timeout_at(deadline(), &mut task).await.is_err() {
                 if deadline() <= Instant::now() {
-                    return self.0.client.warn(&Fault::Down("the run has ended, and does not wait for it".to_owned()));
+                    return self.0.client.warn(&Fault::Down(
+                        "the run has ended, and does not wait for it".to_owned(),
+                    ));
                 }
             }
         }

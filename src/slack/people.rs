@@ -33,8 +33,16 @@ impl Slack {
         } else if let Some(known) = lock(&self.0.people.0).get(address) {
             return Ok(known.clone());
         }
-        let member = match self.0.client.call("users.lookupByEmail", json!({"email": address})).await {
-            Ok(reply) => reply["user"]["id"].as_str().filter(|id| is_member_id(id)).map(str::to_owned),
+        let member = match self
+            .0
+            .client
+            .call("users.lookupByEmail", json!({"email": address}))
+            .await
+        {
+            Ok(reply) => reply["user"]["id"]
+                .as_str()
+                .filter(|id| is_member_id(id))
+                .map(str::to_owned),
             Err(Fault::Refused { code, .. }) if code == "users_not_found" => None,
             Err(fault @ Fault::Refused { .. }) => self.0.client.or_warn(Err(fault)),
             Err(fault) => return Err(fault),
@@ -46,8 +54,18 @@ impl Slack {
     pub(super) async fn mentions(&self, authors: &[Author]) -> String {
         let mut names: Vec<String> = Vec::new();
         for (number, author) in authors.iter().enumerate() {
-            let member = if number < MOST_MENTIONS { self.0.client.or_warn(self.member(&author.address).await).flatten() } else { None };
-            let name = member.map_or_else(|| escape(&one_line(&author.name), 60), |member| mention(&member));
+            let member = if number < MOST_MENTIONS {
+                self.0
+                    .client
+                    .or_warn(self.member(&author.address).await)
+                    .flatten()
+            } else {
+                None
+            };
+            let name = member.map_or_else(
+                || escape(&one_line(&author.name), 60),
+                |member| mention(&member),
+            );
             names.extend((!names.contains(&name)).then_some(name));
         }
         some_of(names, MOST_MENTIONS)

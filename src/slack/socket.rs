@@ -26,23 +26,36 @@ impl Slack {
     /// One socket serves all of a run's steps: an app may have ten.
     pub(super) fn take_clicks(&self) {
         if self.0.client.credentials.app_token.is_some() {
-            self.0.socket.get_or_init(|| tokio::spawn(self.clone().stay_connected()));
+            self.0
+                .socket
+                .get_or_init(|| tokio::spawn(self.clone().stay_connected()));
         }
     }
 
     pub(super) fn has_buttons(&self) -> bool {
-        self.0.socket.get().is_some_and(|socket| !socket.is_finished())
+        self.0
+            .socket
+            .get()
+            .is_some_and(|socket| !socket.is_finished())
     }
 
     async fn stay_connected(self) {
         let mut pause = PAUSE;
         loop {
-            let has_served = match self.connect().await.inspect_err(|fault| self.0.client.warn(fault)) {
+            let has_served = match self
+                .connect()
+                .await
+                .inspect_err(|fault| self.0.client.warn(fault))
+            {
                 Ok(socket) => self.serve(socket).await,
                 Err(fault) if fault.is_final() => return,
                 Err(_) => false,
             };
-            pause = if has_served { PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+            pause = if has_served {
+                PAUSE
+            } else {
+                (pause * 2).min(LONGEST_PAUSE)
+            };
             sleep(pause).await;
         }
     }
@@ -50,14 +63,38 @@ impl Slack {
     /// Through the HTTP client, so that its proxy and its certificates hold here too.
     async fn connect(&self) -> Result<Socket, Fault> {
         let client = &self.0.client;
-        let opened = client.call_as(client.credentials.app_token.as_ref(), "apps.connections.open", json!({})).await?;
-        let url = opened["url"].as_str().unwrap_or_default().replacen("ws", "http", 1);
+        let opened = client
+            .call_as(
+                client.credentials.app_token.as_ref(),
+                "apps.connections.open",
+                json!({}),
+            )
+            .await?;
+        let url = opened["url"]
+            .as_str()
+            .unwrap_or_default()
+            .replacen("ws", "http", 1);
         // The URL holds a ticket.
-        let down = |error: reqwest::Error| Fault::Down(format!("Socket Mode: {}", explain(&error.without_url())));
-        let request = client.http()?.get(url).header("connection", "upgrade").header("upgrade", "websocket");
-        let response =
-            request.header("sec-websocket-version", "13").header("sec-websocket-key", generate_key()).send().await.map_err(down)?;
-        Ok(WebSocketStream::from_raw_socket(response.upgrade().await.map_err(down)?, Role::Client, None).await)
+        let down = |error: reqwest::Error| {
+            Fault::Down(format!("Socket Mode: {}", explain(&error.without_url())))
+        };
+        let request = client
+            .http()?
+            .get(url)
+            .header("connection", "upgrade")
+            .header("upgrade", "websocket");
+        let response = request
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", generate_key())
+            .send()
+            .await
+            .map_err(down)?;
+        Ok(WebSocketStream::from_raw_socket(
+            response.upgrade().await.map_err(down)?,
+            Role::Client,
+            None,
+        )
+        .await)
     }
 
     /// Whether Slack greeted the connection before it ended.
@@ -68,9 +105,17 @@ impl Slack {
             let envelope: Value = serde_json::from_str(&text).unwrap_or_default();
             is_greeted |= envelope["type"] == "hello";
             if let Some(relay) = relay_of(&envelope["payload"]) {
-                self.reply_later(Address { channel: relay.channel, ts: relay.thread }, relay.text);
+                self.reply_later(
+                    Address {
+                        channel: relay.channel,
+                        ts: relay.thread,
+                    },
+                    relay.text,
+                );
             }
-            let receipt = envelope.get("envelope_id").map(|id| Message::text(json!({"envelope_id": id}).to_string()));
+            let receipt = envelope
+                .get("envelope_id")
+                .map(|id| Message::text(json!({"envelope_id": id}).to_string()));
             let is_broken = match receipt {
                 Some(receipt) => socket.send(receipt).await.is_err(),
                 None => false,

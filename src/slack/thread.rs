@@ -38,8 +38,21 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(slack: &'a Slack, address: &'a Address, operators: Option<&'a [String]>, heard: &'a mpsc::UnboundedSender<Heard>) -> Self {
-        Self { slack, address, operators, heard, app: None, newest: address.ts.clone(), turned_away: HashSet::new() }
+    pub fn new(
+        slack: &'a Slack,
+        address: &'a Address,
+        operators: Option<&'a [String]>,
+        heard: &'a mpsc::UnboundedSender<Heard>,
+    ) -> Self {
+        Self {
+            slack,
+            address,
+            operators,
+            heard,
+            app: None,
+            newest: address.ts.clone(),
+            turned_away: HashSet::new(),
+        }
     }
 
     /// Ends when Slack refuses for good.
@@ -67,12 +80,22 @@ impl<'a> Reader<'a> {
         }
         for message in self.new_messages().await? {
             self.newest = message["ts"].as_str().unwrap_or(&self.newest).to_owned();
-            let Some((ask, member)) = control_in(&message, &app) else { continue };
-            if allowed.as_ref().is_none_or(|allowed| allowed.contains(&member)) {
+            let Some((ask, member)) = control_in(&message, &app) else {
+                continue;
+            };
+            if allowed
+                .as_ref()
+                .is_none_or(|allowed| allowed.contains(&member))
+            {
                 drop(self.heard.send(Heard::Asked(ask, Sender::Slack(member))));
             } else if self.turned_away.insert(member.clone()) {
-                self.slack.0.client.console.say(format!("{member} in Slack asked for {ask}, and is not one of the operators"));
-                let text = format!("Not done: {} is not one of the `operators`.", mention(&member));
+                self.slack.0.client.console.say(format!(
+                    "{member} in Slack asked for {ask}, and is not one of the operators"
+                ));
+                let text = format!(
+                    "Not done: {} is not one of the `operators`.",
+                    mention(&member)
+                );
                 self.slack.reply_later(self.address.clone(), text);
             }
         }
@@ -85,16 +108,26 @@ impl<'a> Reader<'a> {
         }
         let reply = self.slack.0.client.call("auth.test", json!({})).await?;
         let text = |key: &str| reply[key].as_str().unwrap_or_default().to_owned();
-        Ok(self.app.insert(Identity { member: text("user_id"), bot: text("bot_id") }).clone())
+        Ok(self
+            .app
+            .insert(Identity {
+                member: text("user_id"),
+                bot: text("bot_id"),
+            })
+            .clone())
     }
 
     async fn allowed(&self) -> Result<Option<HashSet<String>>, Fault> {
-        let Some(operators) = self.operators else { return Ok(None) };
+        let Some(operators) = self.operators else {
+            return Ok(None);
+        };
         let mut members = HashSet::new();
         for operator in operators {
             match self.slack.member(operator).await? {
                 Some(member) => drop(members.insert(member)),
-                None => self.slack.0.client.console.warn(format!("the operator {operator} cannot be found in Slack, and so cannot steer")),
+                None => self.slack.0.client.console.warn(format!(
+                    "the operator {operator} cannot be found in Slack, and so cannot steer"
+                )),
             }
         }
         Ok(Some(members))
@@ -106,9 +139,20 @@ impl<'a> Reader<'a> {
         let order = |message: &Value| message["ts"].as_str().and_then(order_of);
         let mut messages = Vec::new();
         for _ in 0..MOST_PAGES {
-            let page = self.slack.0.client.call("conversations.replies", arguments.clone()).await?;
-            messages
-                .extend(page["messages"].as_array().into_iter().flatten().filter(|found| order(found) > order_of(&self.newest)).cloned());
+            let page = self
+                .slack
+                .0
+                .client
+                .call("conversations.replies", arguments.clone())
+                .await?;
+            messages.extend(
+                page["messages"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter(|found| order(found) > order_of(&self.newest))
+                    .cloned(),
+            );
             match page["response_metadata"]["next_cursor"].as_str() {
                 Some(cursor) if !cursor.is_empty() => arguments["cursor"] = json!(cursor),
                 _ => break,

@@ -84,7 +84,10 @@ impl Followed {
                 self.held_open = undelivered.connection;
                 // At once, and before its output is drained. A failure shows when the deletion is repeated.
                 drop(place.delete(Some(NO_GRACE)).await);
-                Ending { exit_code: ending.and_then(|ending| ending.exit_code), ..undelivered.ending }
+                Ending {
+                    exit_code: ending.and_then(|ending| ending.exit_code),
+                    ..undelivered.ending
+                }
             }
         };
         finish();
@@ -92,9 +95,16 @@ impl Followed {
     }
 }
 
-async fn watch_pod(console: &Console, place: &Place, uid: &str, mut tracker: TaskTracker, progress: &watch::Sender<Progress>) -> Ending {
+async fn watch_pod(
+    console: &Console,
+    place: &Place,
+    uid: &str,
+    mut tracker: TaskTracker,
+    progress: &watch::Sender<Progress>,
+) -> Ending {
     let mut watch = PodWatch::start(place.cluster.clone(), &place.namespace, &place.name, uid);
-    let (mut confirmed, mut asked, mut blindness) = (Moment::default(), Moment::default(), None::<ApiError>);
+    let (mut confirmed, mut asked, mut blindness) =
+        (Moment::default(), Moment::default(), None::<ApiError>);
     loop {
         let sighting = tokio::select! {
             sighting = watch.next() => sighting,
@@ -108,7 +118,14 @@ async fn watch_pod(console: &Console, place: &Place, uid: &str, mut tracker: Tas
         let news = match sighting {
             Sighting::Pod(change, read_at) => {
                 (confirmed, blindness) = (read_at.unwrap_or(confirmed), None);
-                tracker.absorb_pod(change, Clock { now: clock::now(), confirmed, cluster: place.cluster.time() })
+                tracker.absorb_pod(
+                    change,
+                    Clock {
+                        now: clock::now(),
+                        confirmed,
+                        cluster: place.cluster.time(),
+                    },
+                )
             }
             Sighting::Events(change) => tracker.absorb_events(change, clock::now()),
             Sighting::Blind(error) => {
@@ -125,8 +142,17 @@ async fn watch_pod(console: &Console, place: &Place, uid: &str, mut tracker: Tas
 }
 
 fn unseen(error: Option<ApiError>) -> Ending {
-    let cause = error.as_ref().map_or(Cause::ClusterUnreachable, ApiError::cause);
-    let why = error.map_or_else(|| "the API server does not answer".to_owned(), |error| error.to_string());
-    Ending::new(Outcome::Unknown, Some(cause), format!("the timeout ran out, and the pod cannot be seen: {why}"))
-        .help("The task may have finished: look at its pod before you run it again.")
+    let cause = error
+        .as_ref()
+        .map_or(Cause::ClusterUnreachable, ApiError::cause);
+    let why = error.map_or_else(
+        || "the API server does not answer".to_owned(),
+        |error| error.to_string(),
+    );
+    Ending::new(
+        Outcome::Unknown,
+        Some(cause),
+        format!("the timeout ran out, and the pod cannot be seen: {why}"),
+    )
+    .help("The task may have finished: look at its pod before you run it again.")
 }

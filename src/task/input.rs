@@ -34,10 +34,20 @@ impl Input {
         }
         // Opening a named pipe waits for its writer.
         let file = path.to_owned();
-        let open = move || if file.is_dir() { Err(ErrorKind::IsADirectory.into()) } else { std::fs::File::open(file) };
-        let opened = tokio::task::spawn_blocking(open).await.unwrap_or_else(|error| Err(error.into()));
+        let open = move || {
+            if file.is_dir() {
+                Err(ErrorKind::IsADirectory.into())
+            } else {
+                std::fs::File::open(file)
+            }
+        };
+        let opened = tokio::task::spawn_blocking(open)
+            .await
+            .unwrap_or_else(|error| Err(error.into()));
         let help = "give --stdin a file, or - for mfd's own standard input";
-        opened.map(|file| Self(Box::new(file))).map_err(|error| Problem::invalid(format!("cannot read {}: {error}", path.display()), help))
+        opened.map(|file| Self(Box::new(file))).map_err(|error| {
+            Problem::invalid(format!("cannot read {}: {error}", path.display()), help)
+        })
     }
 
     /// By a thread of its own, since a read of a terminal or a pipe cannot be cancelled.
@@ -69,13 +79,22 @@ pub struct Undelivered {
 
 impl From<Ending> for Undelivered {
     fn from(ending: Ending) -> Self {
-        Self { ending, connection: None }
+        Self {
+            ending,
+            connection: None,
+        }
     }
 }
 
 /// Returns whether the task was there for all of the input.
-pub async fn deliver(input: Input, place: &Place, task: &str, progress: watch::Receiver<Progress>) -> Result<bool, Undelivered> {
-    let reach = async |wanted: &dyn Fn(&Progress) -> bool| drop(progress.clone().wait_for(wanted).await);
+pub async fn deliver(
+    input: Input,
+    place: &Place,
+    task: &str,
+    progress: watch::Receiver<Progress>,
+) -> Result<bool, Undelivered> {
+    let reach =
+        async |wanted: &dyn Fn(&Progress) -> bool| drop(progress.clone().wait_for(wanted).await);
     let over = async || reach(&|seen| seen.is_over).await;
     reach(&|seen| seen.is_over || seen.begun.iter().any(|begun| begun.container == task)).await;
     // A task that ends before the attach has not waited for its input, so it has not misread it either.
@@ -97,19 +116,35 @@ pub async fn deliver(input: Input, place: &Place, task: &str, progress: watch::R
             () = async { over().await; sleep(LAG).await } => Closing::Broken("the connection is silent".to_owned()),
         },
         Err(error) => {
-            let ending =
-                Ending::new(Outcome::Failed, None, format!("cannot read the task's input: {error}")).help("Check the --stdin file.");
-            return Err(Undelivered { ending, connection: Some(inlet) });
+            let ending = Ending::new(
+                Outcome::Failed,
+                None,
+                format!("cannot read the task's input: {error}"),
+            )
+            .help("Check the --stdin file.");
+            return Err(Undelivered {
+                ending,
+                connection: Some(inlet),
+            });
         }
     };
     match closing {
         Closing::Orderly => Ok(is_all_sent),
-        Closing::NeverAttached(why) => {
-            timeout(LAG, over()).await.map(|()| false).map_err(|_| unattached(Cause::ClusterUnreachable, why).into())
-        }
+        Closing::NeverAttached(why) => timeout(LAG, over())
+            .await
+            .map(|()| false)
+            .map_err(|_| unattached(Cause::ClusterUnreachable, why).into()),
         Closing::Broken(why) => {
-            let ending = Ending::new(Outcome::Unknown, Some(Cause::ClusterUnreachable), format!("the task's input broke off: {why}"));
-            Err(ending.help("The task may have acted on part of its input: check that, then run it again.").into())
+            let ending = Ending::new(
+                Outcome::Unknown,
+                Some(Cause::ClusterUnreachable),
+                format!("the task's input broke off: {why}"),
+            );
+            Err(ending
+                .help(
+                    "The task may have acted on part of its input: check that, then run it again.",
+                )
+                .into())
         }
     }
 }
@@ -123,7 +158,10 @@ fn unattached(cause: Cause, why: impl std::fmt::Display) -> Ending {
 async fn connect(place: &Place, task: &str) -> Result<(Inlet, Receipt), Ending> {
     let mut pauses = pauses(7);
     loop {
-        match (attach::open(&place.cluster, &place.path(), task).await, pauses.next()) {
+        match (
+            attach::open(&place.cluster, &place.path(), task).await,
+            pauses.next(),
+        ) {
             (Ok(attached), _) => return Ok(attached),
             (Err(error), Some(pause)) if !error.is_about_access() => sleep(pause).await,
             (Err(error), _) => return Err(unattached(error.cause(), error)),
@@ -132,7 +170,11 @@ async fn connect(place: &Place, task: &str) -> Result<(Inlet, Receipt), Ending> 
 }
 
 /// Returns whether all was sent. The input is also ended when the task is over, which makes the runtime give its receipt.
-async fn send(input: Input, inlet: &mut Inlet, over: impl Future<Output = ()>) -> std::io::Result<bool> {
+async fn send(
+    input: Input,
+    inlet: &mut Inlet,
+    over: impl Future<Output = ()>,
+) -> std::io::Result<bool> {
     let (mut chunks, mut over) = (input.chunks(), pin!(over));
     loop {
         let is_open = tokio::select! {

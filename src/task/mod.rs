@@ -19,7 +19,9 @@ use tokio::time::timeout;
 use crate::cluster::evidence;
 use crate::config::task::TaskPod;
 use crate::host::clock;
-use crate::model::{Cause, Evidence, Finding, Moment, Outcome, Problem, TargetView, Verdict, WorkloadView};
+use crate::model::{
+    Cause, Evidence, Finding, Moment, Outcome, Problem, TargetView, Verdict, WorkloadView,
+};
 use crate::report::{StepReport, TaskReport};
 use crate::session::Session;
 use crate::verdict::task::{Ending, TaskTracker};
@@ -48,29 +50,50 @@ struct Leftover {
 }
 
 fn cancelled() -> Ending {
-    Ending::new(Outcome::Cancelled, Some(Cause::Cancelled), "the run was cancelled").help("The task may have done part of its work.")
+    Ending::new(
+        Outcome::Cancelled,
+        Some(Cause::Cancelled),
+        "the run was cancelled",
+    )
+    .help("The task may have done part of its work.")
 }
 
 impl Task {
     pub async fn run(mut self, session: &Session) -> StepReport {
         let (began, input) = (clock::now(), self.input.take());
-        let Place { cluster, namespace, name } = &self.place;
-        let leftover = Leftover { context: cluster.context.clone(), namespace: namespace.clone(), name: name.clone() };
+        let Place {
+            cluster,
+            namespace,
+            name,
+        } = &self.place;
+        let leftover = Leftover {
+            context: cluster.context.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+        };
         if let Err(error) = session.journal.write(JOURNAL_TOPIC, "", &leftover) {
-            session.console.warn(format!("cannot write the journal, so the post step will not delete the pod: {error}"));
+            session.console.warn(format!(
+                "cannot write the journal, so the post step will not delete the pod: {error}"
+            ));
         }
         let mut report = match self.create(session).await {
             Ok(uid) => self.attend(session, &uid, input, began).await,
             Err((ending, may_exist)) => {
                 let is_deleted = !may_exist || self.remove(session, None, false).await;
                 // With no timeline, the report says that nothing was changed.
-                let timeline = Vec::from_iter(may_exist.then(|| (0.0, format!("asked for pod/{name}"))));
-                StepReport { timeline, ..self.report(ending, true, is_deleted) }
+                let timeline =
+                    Vec::from_iter(may_exist.then(|| (0.0, format!("asked for pod/{name}"))));
+                StepReport {
+                    timeline,
+                    ..self.report(ending, true, is_deleted)
+                }
             }
         };
         report.seconds = clock::now().since(began).as_secs_f64();
         // After a signal the post step looks again: a creation may still have been on its way.
-        if report.task.as_ref().is_some_and(|task| task.pod_is_deleted) && !session.signals.has_come() {
+        if report.task.as_ref().is_some_and(|task| task.pod_is_deleted)
+            && !session.signals.has_come()
+        {
             drop(session.journal.write(JOURNAL_TOPIC, "", &None::<Leftover>));
         }
         report
@@ -89,9 +112,19 @@ impl Task {
         }
     }
 
-    async fn attend(&self, session: &Session, uid: &str, input: Option<Input>, began: Moment) -> StepReport {
-        let (console, place, container) = (&session.console, &self.place, self.pod.container.as_str());
-        console.say(format!("created pod/{} in {}/{}", place.name, place.cluster.context, place.namespace));
+    async fn attend(
+        &self,
+        session: &Session,
+        uid: &str,
+        input: Option<Input>,
+        began: Moment,
+    ) -> StepReport {
+        let (console, place, container) =
+            (&session.console, &self.place, self.pod.container.as_str());
+        console.say(format!(
+            "created pod/{} in {}/{}",
+            place.name, place.cluster.context, place.namespace
+        ));
         self.pod.notes.iter().for_each(|note| console.warn(note));
         let ((progress, seen), has_input) = (watch::channel(Progress::default()), input.is_some());
         let tracker = TaskTracker::new(container, self.timeout, self.fail_after, clock::now());
@@ -108,14 +141,25 @@ impl Task {
                 followed.follow(console, place, uid, tracker, delivery.as_mut(), &progress),
                 output::relay(console, place, container, seen.clone()),
             );
-            let ending = match relayed.write_error.filter(|_| ending.outcome == Outcome::Succeeded) {
+            let ending = match relayed
+                .write_error
+                .filter(|_| ending.outcome == Outcome::Succeeded)
+            {
                 Some(error) => Ending {
                     exit_code: ending.exit_code,
-                    ..Ending::new(Outcome::Failed, None, format!("the task succeeded, but its output could not be written: {error}"))
+                    ..Ending::new(
+                        Outcome::Failed,
+                        None,
+                        format!("the task succeeded, but its output could not be written: {error}"),
+                    )
                 },
                 None => ending,
             };
-            (self.evidence(uid, &ending, began).await, ending, relayed.is_whole)
+            (
+                self.evidence(uid, &ending, began).await,
+                ending,
+                relayed.is_whole,
+            )
         };
         let (evidence, ending, output_is_whole) = tokio::select! {
             ended = whole_life => ended,
@@ -125,26 +169,55 @@ impl Task {
         let is_running = progress.borrow().begun.iter().any(|begun| !begun.has_ended);
         let grace = (has_input && !followed.input_is_settled).then_some(follow::NO_GRACE);
         let is_deleted = self.remove(session, grace, is_running).await;
-        let timeline = vec![(0.0, format!("created pod/{}", place.name)), (ended_at, ending.message.clone())];
-        StepReport { evidence, timeline, ..self.report(ending, output_is_whole, is_deleted) }
+        let timeline = vec![
+            (0.0, format!("created pod/{}", place.name)),
+            (ended_at, ending.message.clone()),
+        ];
+        StepReport {
+            evidence,
+            timeline,
+            ..self.report(ending, output_is_whole, is_deleted)
+        }
     }
 
     /// It is gone with the pod, so it is fetched first.
     async fn evidence(&self, uid: &str, ending: &Ending, began: Moment) -> Vec<Evidence> {
-        let Some(cause) = ending.cause.filter(|_| matches!(ending.outcome, Outcome::Failed | Outcome::TimedOut)) else { return Vec::new() };
-        let Place { cluster, namespace, name } = &self.place;
+        let Some(cause) = ending
+            .cause
+            .filter(|_| matches!(ending.outcome, Outcome::Failed | Outcome::TimedOut))
+        else {
+            return Vec::new();
+        };
+        let Place {
+            cluster,
+            namespace,
+            name,
+        } = &self.place;
         let workload = WorkloadView {
             name: format!("pod/{name}"),
             verdict: Verdict::Failed,
             cause: Some(cause),
             message: ending.message.clone(),
-            findings: vec![Finding { cause, detail: ending.message.clone(), pods: Vec::new(), log: ending.log.clone() }],
+            findings: vec![Finding {
+                cause,
+                detail: ending.message.clone(),
+                pods: Vec::new(),
+                log: ending.log.clone(),
+            }],
             uids: vec![uid.to_owned()],
             ..WorkloadView::default()
         };
         let workloads = vec![Arc::new(workload)];
-        let view = TargetView { context: cluster.context.clone(), namespace: namespace.clone(), workloads, ..TargetView::default() };
-        let scope = evidence::Scope { age: clock::now().since(began), pod_logs: self.pod_logs };
+        let view = TargetView {
+            context: cluster.context.clone(),
+            namespace: namespace.clone(),
+            workloads,
+            ..TargetView::default()
+        };
+        let scope = evidence::Scope {
+            age: clock::now().since(began),
+            pod_logs: self.pod_logs,
+        };
         let mut found = evidence::gather(&[(cluster.clone(), view)], scope).await;
         found.retain(|evidence| !(evidence.events.is_empty() && evidence.logs.is_empty()));
         found
@@ -154,7 +227,11 @@ impl Task {
     async fn remove(&self, session: &Session, grace: Option<u32>, waits: bool) -> bool {
         let (console, place, signals) = (&session.console, &self.place, &session.signals);
         // An action leaves the rest to its post step. Elsewhere it takes a second signal to leave.
-        let leave = async || signals.reach(if session.journal.is_kept { 1 } else { 2 }).await;
+        let leave = async || {
+            signals
+                .reach(if session.journal.is_kept { 1 } else { 2 })
+                .await
+        };
         let deleted = tokio::select! {
             deleted = place.delete(grace) => deleted.map_err(|error| error.to_string()),
             () = async { leave().await; tokio::time::sleep(HURRIED).await } => Err("there was no time left".to_owned()),
@@ -172,7 +249,11 @@ impl Task {
     }
 
     fn report(&self, ending: Ending, output_is_whole: bool, pod_is_deleted: bool) -> StepReport {
-        let Place { cluster, namespace, name } = &self.place;
+        let Place {
+            cluster,
+            namespace,
+            name,
+        } = &self.place;
         let task = TaskReport {
             context: cluster.context.clone(),
             namespace: namespace.clone(),
@@ -185,7 +266,9 @@ impl Task {
         StepReport {
             cause: ending.cause,
             help: ending.help,
-            aftermath: (!pod_is_deleted).then(|| "The pod may still be there. It stops by itself soon after the timeout.".to_owned()),
+            aftermath: (!pod_is_deleted).then(|| {
+                "The pod may still be there. It stops by itself soon after the timeout.".to_owned()
+            }),
             next: Vec::from_iter((!pod_is_deleted).then(|| self.place.how_to_delete())),
             task: Some(task),
             ..StepReport::new("run", None, ending.outcome, ending.message)
@@ -195,14 +278,28 @@ impl Task {
 
 async fn wait_until_gone(session: &Session, place: &Place) {
     if timeout(STOPPING, place.gone()).await.is_err() {
-        session.console.warn(format!("pod/{} is deleted, and may still be shutting down", place.name));
+        session.console.warn(format!(
+            "pod/{} is deleted, and may still be shutting down",
+            place.name
+        ));
     }
 }
 
 /// The post step: deletes the pod of a main step that was cancelled or killed.
 pub async fn clean_up(session: &Session) -> Result<(), Problem> {
-    let Some(Leftover { context, namespace, name }) = session.journal.read(JOURNAL_TOPIC, "") else { return Ok(()) };
-    let place = Place { cluster: session.clusters.get(Some(&context)).await?, namespace, name };
+    let Some(Leftover {
+        context,
+        namespace,
+        name,
+    }) = session.journal.read(JOURNAL_TOPIC, "")
+    else {
+        return Ok(());
+    };
+    let place = Place {
+        cluster: session.clusters.get(Some(&context)).await?,
+        namespace,
+        name,
+    };
     place.delete(None).await.map_err(|error| Problem {
         help: format!("run {}", place.how_to_delete().command),
         ..error.problem(&place.cluster, format!("delete pod/{}", place.name))

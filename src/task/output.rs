@@ -19,18 +19,36 @@ pub struct Relayed {
     pub write_error: Option<String>,
 }
 
-pub async fn relay(console: &Console, place: &Place, task: &str, mut progress: watch::Receiver<Progress>) -> Relayed {
-    let mut relayed = Relayed { is_whole: true, write_error: None };
+pub async fn relay(
+    console: &Console,
+    place: &Place,
+    task: &str,
+    mut progress: watch::Receiver<Progress>,
+) -> Relayed {
+    let mut relayed = Relayed {
+        is_whole: true,
+        write_error: None,
+    };
     for index in 0.. {
-        let next =
-            progress.wait_for(|seen| seen.begun.len() > index || seen.is_over).await.ok().and_then(|seen| seen.begun.get(index).cloned());
-        let Some(container) = next.map(|begun| begun.container) else { break };
+        let next = progress
+            .wait_for(|seen| seen.begun.len() > index || seen.is_over)
+            .await
+            .ok()
+            .and_then(|seen| seen.begun.get(index).cloned());
+        let Some(container) = next.map(|begun| begun.container) else {
+            break;
+        };
         let form = match container == task {
             true if console.output_may_reach_runner() => Form::Text,
             true => Form::Bytes,
             false => Form::Aside(container.clone()),
         };
-        let mut outlet = Outlet { console: console.clone(), form, pending: Vec::new(), error: None };
+        let mut outlet = Outlet {
+            console: console.clone(),
+            form,
+            pending: Vec::new(),
+            error: None,
+        };
         let (writer, seen) = watch::channel(progress.borrow().writer(index));
         let read = tokio::select! {
             read = Log::new(&place.cluster, &place.path(), &container).pass_on(seen, async |bytes| outlet.write(bytes).await) => read,
@@ -38,17 +56,26 @@ pub async fn relay(console: &Console, place: &Place, task: &str, mut progress: w
         };
         outlet.emit(outlet.pending.len()).await;
         if let Err(why) = &read {
-            console.warn(format!("part of the log of container {container} may be missing: {why}"));
+            console.warn(format!(
+                "part of the log of container {container} may be missing: {why}"
+            ));
         }
         if container == task {
             relayed.is_whole = read.is_ok() && outlet.error.is_none();
-            relayed.write_error = outlet.error.filter(|error| error.kind() != ErrorKind::BrokenPipe).map(|error| error.to_string());
+            relayed.write_error = outlet
+                .error
+                .filter(|error| error.kind() != ErrorKind::BrokenPipe)
+                .map(|error| error.to_string());
         }
     }
     relayed
 }
 
-async fn mirror(progress: &mut watch::Receiver<Progress>, index: usize, writer: &watch::Sender<Writer>) -> std::convert::Infallible {
+async fn mirror(
+    progress: &mut watch::Receiver<Progress>,
+    index: usize,
+    writer: &watch::Sender<Writer>,
+) -> std::convert::Infallible {
     while progress.changed().await.is_ok() {
         writer.send_replace(progress.borrow().writer(index));
     }
@@ -73,10 +100,19 @@ struct Outlet {
 
 impl Outlet {
     async fn write(&mut self, bytes: Vec<u8>) {
-        let last_line_end = bytes.iter().rposition(|byte| *byte == b'\n').map(|end| self.pending.len() + end + 1);
+        let last_line_end = bytes
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map(|end| self.pending.len() + end + 1);
         self.pending.extend(bytes);
-        let takes_all = matches!(self.form, Form::Bytes) || (last_line_end.is_none() && self.pending.len() > LONGEST_LINE);
-        self.emit(if takes_all { self.pending.len() } else { last_line_end.unwrap_or(0) }).await;
+        let takes_all = matches!(self.form, Form::Bytes)
+            || (last_line_end.is_none() && self.pending.len() > LONGEST_LINE);
+        self.emit(if takes_all {
+            self.pending.len()
+        } else {
+            last_line_end.unwrap_or(0)
+        })
+        .await;
     }
 
     async fn emit(&mut self, length: usize) {
@@ -90,11 +126,16 @@ impl Outlet {
             match form {
                 Form::Bytes => return console.pass_through(&bytes),
                 Form::Text => console.data(text().trim_end_matches('\r')),
-                Form::Aside(name) => text().split('\n').for_each(|line| console.say(format!("[{name}] {line}"))),
+                Form::Aside(name) => text()
+                    .split('\n')
+                    .for_each(|line| console.say(format!("[{name}] {line}"))),
             }
             Ok(())
         };
         // A slow reader must not hold up signals, the watch or the input.
-        self.error = tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into())).err();
+        self.error = tokio::task::spawn_blocking(write)
+            .await
+            .unwrap_or_else(|error| Err(error.into()))
+            .err();
     }
 }

@@ -19,22 +19,36 @@ impl Audit {
         let open = |path: &Path| {
             let file = OpenOptions::new().create(true).append(true).open(path);
             file.map_err(|error| {
-                Problem::invalid(format!("cannot write {}: {error}", path.display()), "give --audit-log a path that can be written")
+                Problem::invalid(
+                    format!("cannot write {}: {error}", path.display()),
+                    "give --audit-log a path that can be written",
+                )
             })
         };
-        Ok(Self { file: path.map(open).transpose()?, user: user.to_owned(), console })
+        Ok(Self {
+            file: path.map(open).transpose()?,
+            user: user.to_owned(),
+            console,
+        })
     }
 
     /// One line of JSON with sorted keys, in one write, so that runs can share a log.
     pub fn record(&self, action: &str, service: Option<&str>, details: Value) {
-        let Some(mut file) = self.file.as_ref() else { return };
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").ok().or_else(|| env("HOSTNAME")).unwrap_or_default();
+        let Some(mut file) = self.file.as_ref() else {
+            return;
+        };
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
+            .ok()
+            .or_else(|| env("HOSTNAME"))
+            .unwrap_or_default();
         let record = json!({
             "action": action, "action_details": details, "cluster": "N/A", "host": host.trim(), "instance": "N/A", "service": service,
             "timestamp": jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string(), "user": self.user,
         });
-        if let Err(error) = file.write_all(format!("{}\n", self.console.hide_in(record)).as_bytes()) {
-            self.console.warn(format!("cannot write the audit log: {error}"));
+        if let Err(error) = file.write_all(format!("{}\n", self.console.hide_in(record)).as_bytes())
+        {
+            self.console
+                .warn(format!("cannot write the audit log: {error}"));
         }
     }
 }

@@ -11,7 +11,9 @@ use super::pod_trouble::{Gravity, Trouble, diagnose, ended_by_its_node, is_being
 use super::reading::{Goal, Patience, Reading};
 use super::shelf::Surroundings;
 use crate::model::time::{format_duration, parse_duration};
-use crate::model::{Cause, Criteria, Finding, Limit, Moment, Verdict, VersionCount, WorkloadView, count, some_of};
+use crate::model::{
+    Cause, Criteria, Finding, Limit, Moment, Verdict, VersionCount, WorkloadView, count, some_of,
+};
 
 const MOST_FINDINGS: usize = 5;
 /// Pods usually start sooner, and then no events are read at all.
@@ -71,12 +73,26 @@ impl Judge {
 
     /// Old pods are remembered too: a rollback makes them ours, with crashes that are none of its doing.
     pub fn remember(&mut self, reading: &Reading<'_>, criteria: &Criteria, clock: Clock) {
-        let look = Look { clock, settle: criteria.settle, first: !self.has_looked, forgiving: !self.certifying };
-        let pods = || reading.ours.iter().chain(&reading.old).chain(&reading.ended);
+        let look = Look {
+            clock,
+            settle: criteria.settle,
+            first: !self.has_looked,
+            forgiving: !self.certifying,
+        };
+        let pods = || {
+            reading
+                .ours
+                .iter()
+                .chain(&reading.old)
+                .chain(&reading.ended)
+        };
         let present: HashSet<&str> = pods().map(|pod| pod.metadata.uid.as_str()).collect();
         self.pods.retain(|uid, _| present.contains(uid.as_str()));
         for pod in pods() {
-            self.pods.entry(pod.metadata.uid.clone()).or_default().update(pod, &look);
+            self.pods
+                .entry(pod.metadata.uid.clone())
+                .or_default()
+                .update(pod, &look);
         }
         self.has_looked = true;
     }
@@ -87,13 +103,37 @@ impl Judge {
         view.findings = findings(reading, &troubles);
         if reading.goal == Goal::Condition && !troubles.is_empty() {
             self.last_findings.clone_from(&view.findings);
-        } else if reading.obstacle.as_ref().is_some_and(|obstacle| obstacle.cause == Cause::JobFailed) {
-            view.findings.extend(self.last_findings.iter().filter(|finding| !finding.pods.is_empty()).cloned());
+        } else if reading
+            .obstacle
+            .as_ref()
+            .is_some_and(|obstacle| obstacle.cause == Cause::JobFailed)
+        {
+            view.findings.extend(
+                self.last_findings
+                    .iter()
+                    .filter(|finding| !finding.pods.is_empty())
+                    .cloned(),
+            );
         }
         view.notes.extend(notes(reading, &self.pods));
-        view.blocking_pods = reading.blocking.iter().map(|pod| pod.metadata.name.clone()).collect();
-        view.uids.extend(troubles.iter().take(50).map(|(pod, _)| pod.metadata.uid.clone()));
-        view.crashes = reading.ours.iter().filter_map(|pod| self.pods.get(&pod.metadata.uid)).map(PodMemory::crashes).min().unwrap_or(0);
+        view.blocking_pods = reading
+            .blocking
+            .iter()
+            .map(|pod| pod.metadata.name.clone())
+            .collect();
+        view.uids.extend(
+            troubles
+                .iter()
+                .take(50)
+                .map(|(pod, _)| pod.metadata.uid.clone()),
+        );
+        view.crashes = reading
+            .ours
+            .iter()
+            .filter_map(|pod| self.pods.get(&pod.metadata.uid))
+            .map(PodMemory::crashes)
+            .min()
+            .unwrap_or(0);
 
         let passes = self.passes_at(case, view);
         let mut endings = Vec::from_iter(self.doom(case, &troubles));
@@ -104,18 +144,32 @@ impl Judge {
         }
         let ending = endings.into_iter().min_by_key(|ending| ending.at);
         let is_unexplained = reading.wants_events
-            || troubles.iter().any(|(_, trouble)| trouble.cause == Cause::ImagePull)
+            || troubles
+                .iter()
+                .any(|(_, trouble)| trouble.cause == Cause::ImagePull)
             || reading.ours.iter().any(|pod| is_being_set_up(pod));
-        let needs_events = self.unexplained.since(is_unexplained.then_some(()), clock.now).map(|since| since + EVENTS_AFTER);
-        let timers = Timers { fails: ending.as_ref().map(|ending| ending.at), passes, needs_events };
+        let needs_events = self
+            .unexplained
+            .since(is_unexplained.then_some(()), clock.now)
+            .map(|since| since + EVENTS_AFTER);
+        let timers = Timers {
+            fails: ending.as_ref().map(|ending| ending.at),
+            passes,
+            needs_events,
+        };
 
         let ending = ending.filter(|ending| ending.at <= clock.confirmed);
         if is_ready && ending.is_none() {
             view.verdict = Verdict::Ready;
             return timers;
         }
-        view.verdict = ending.as_ref().map_or(Verdict::Waiting, |ending| ending.verdict);
-        let first_finding = view.findings.first().map(|finding| (finding.cause, summary(finding)));
+        view.verdict = ending
+            .as_ref()
+            .map_or(Verdict::Waiting, |ending| ending.verdict);
+        let first_finding = view
+            .findings
+            .first()
+            .map(|finding| (finding.cause, summary(finding)));
         match ending.and_then(|ending| ending.because).or(first_finding) {
             Some((cause, detail)) => (view.cause, view.message) = (Some(cause), detail),
             None => view.cause = Some(Cause::NotReady),
@@ -126,25 +180,59 @@ impl Judge {
     fn troubles<'a>(&self, case: &Case<'a, '_>) -> Vec<(&'a Pod, Trouble)> {
         let reading = case.reading;
         let is_task = reading.goal == Goal::Condition;
-        let failed_runs = reading.ended.iter().filter(|pod| is_task && pod.status.phase != "Succeeded");
+        let failed_runs = reading
+            .ended
+            .iter()
+            .filter(|pod| is_task && pod.status.phase != "Succeeded");
         let pods = reading.ours.iter().chain(failed_runs);
-        let troubles = pods
-            .filter_map(|pod| Some((*pod, diagnose(pod, self.pods.get(&pod.metadata.uid)?, case.around, case.criteria.fatal_crashes)?)));
+        let troubles = pods.filter_map(|pod| {
+            Some((
+                *pod,
+                diagnose(
+                    pod,
+                    self.pods.get(&pod.metadata.uid)?,
+                    case.around,
+                    case.criteria.fatal_crashes,
+                )?,
+            ))
+        });
         // A task's pods need not become ready, and its crashes are its own retries.
-        let troubles = troubles.filter(|(pod, trouble)| !(is_task && trouble.cause == Cause::NotReady && pod.is_finished()));
+        let troubles = troubles.filter(|(pod, trouble)| {
+            !(is_task && trouble.cause == Cause::NotReady && pod.is_finished())
+        });
         let retried = |(pod, trouble): (&'a Pod, Trouble)| match trouble.cause {
-            Cause::CrashLoop if is_task => (pod, Trouble { cause: Cause::JobFailed, gravity: Gravity::Passing, ..trouble }),
-            Cause::OutOfMemory if is_task => (pod, Trouble { gravity: Gravity::Passing, ..trouble }),
+            Cause::CrashLoop if is_task => (
+                pod,
+                Trouble {
+                    cause: Cause::JobFailed,
+                    gravity: Gravity::Passing,
+                    ..trouble
+                },
+            ),
+            Cause::OutOfMemory if is_task => (
+                pod,
+                Trouble {
+                    gravity: Gravity::Passing,
+                    ..trouble
+                },
+            ),
             _ => (pod, trouble),
         };
-        let is_short = !is_task && reading.ours.iter().filter(|pod| pod.is_ready()).count() < reading.desired as usize;
-        let lost = reading.ended.iter().filter(|_| is_short).filter_map(|pod| Some((*pod, ended_by_its_node(pod)?)));
+        let is_short = !is_task
+            && reading.ours.iter().filter(|pod| pod.is_ready()).count() < reading.desired as usize;
+        let lost = reading
+            .ended
+            .iter()
+            .filter(|_| is_short)
+            .filter_map(|pod| Some((*pod, ended_by_its_node(pod)?)));
         troubles.map(retried).chain(lost).collect()
     }
 
     /// When the workload counts as deployed, if only time is missing. Sets the view's plain message.
     fn passes_at(&self, case: &Case<'_, '_>, view: &mut WorkloadView) -> Option<Moment> {
-        let Case { reading, criteria, .. } = *case;
+        let Case {
+            reading, criteria, ..
+        } = *case;
         if let Some(pending) = &reading.pending {
             view.message.clone_from(pending);
             return None;
@@ -158,79 +246,156 @@ impl Judge {
         if !reading.old.is_empty() {
             view.message += &format!(", {} left", count(reading.old.len(), "old pod"));
         }
-        if (!reading.old.is_empty() && !old_may_stay) || reading.available < needed || (reading.desired == 0 && criteria.require_pods) {
+        if (!reading.old.is_empty() && !old_may_stay)
+            || reading.available < needed
+            || (reading.desired == 0 && criteria.require_pods)
+        {
             return None;
         }
         if reading.desired == 0 {
-            view.notes.push("it has no replicas, so no pod was verified".to_owned());
+            view.notes
+                .push("it has no replicas, so no pod was verified".to_owned());
         }
-        let Some(last) = needed.checked_sub(1) else { return Some(Moment::default()) };
-        let available_at = |pod: &&Pod| self.pods.get(&pod.metadata.uid)?.available_at(pod, criteria.settle);
+        let Some(last) = needed.checked_sub(1) else {
+            return Some(Moment::default());
+        };
+        let available_at = |pod: &&Pod| {
+            self.pods
+                .get(&pod.metadata.uid)?
+                .available_at(pod, criteria.settle)
+        };
         let mut times: Vec<Moment> = reading.ours.iter().filter_map(available_at).collect();
         times.sort_unstable();
         let at = *times.get(last as usize)?;
         view.settling = at > case.clock.confirmed;
         if view.settling {
-            view.message += &format!(", and must stay up for {}", format_duration(criteria.settle));
+            view.message += &format!(
+                ", and must stay up for {}",
+                format_duration(criteria.settle)
+            );
         }
         Some(at)
     }
 
     /// The pods fail the rollout when all of them look doomed, `fail_after` after the first sign.
     fn doom(&mut self, case: &Case<'_, '_>, troubles: &[(&Pod, Trouble)]) -> Option<Ending> {
-        let by_uid: HashMap<&str, &Trouble> = troubles.iter().map(|(pod, trouble)| (pod.metadata.uid.as_str(), trouble)).collect();
-        let (mut first_sign, mut doomed, mut crashing, mut incurable) = (None::<Moment>, 0, 0, false);
+        let by_uid: HashMap<&str, &Trouble> = troubles
+            .iter()
+            .map(|(pod, trouble)| (pod.metadata.uid.as_str(), trouble))
+            .collect();
+        let (mut first_sign, mut doomed, mut crashing, mut incurable) =
+            (None::<Moment>, 0, 0, false);
         let mut last_attempt = None;
         for pod in &case.reading.ours {
-            let trouble = by_uid.get(pod.metadata.uid.as_str()).filter(|trouble| trouble.gravity >= Gravity::Suspect);
-            let class = trouble.map(|trouble| if trouble.is_crash() { Cause::CrashLoop } else { trouble.cause });
+            let trouble = by_uid
+                .get(pod.metadata.uid.as_str())
+                .filter(|trouble| trouble.gravity >= Gravity::Suspect);
+            let class = trouble.map(|trouble| {
+                if trouble.is_crash() {
+                    Cause::CrashLoop
+                } else {
+                    trouble.cause
+                }
+            });
             let memory = self.pods.get_mut(&pod.metadata.uid)?;
             let since = memory.suspect.since(class, case.clock.now);
-            last_attempt = last_attempt.max(memory.attempt.since(trouble.and_then(|trouble| trouble.attempt), case.clock.now));
+            last_attempt = last_attempt.max(
+                memory
+                    .attempt
+                    .since(trouble.and_then(|trouble| trouble.attempt), case.clock.now),
+            );
             first_sign = first_sign.into_iter().chain(since).min();
             // A pod that is up again may be the run that lasts.
-            let is_doomed = trouble.is_some_and(|trouble| trouble.gravity >= Gravity::Fatal) && (self.certifying || !pod.is_ready());
+            let is_doomed = trouble.is_some_and(|trouble| trouble.gravity >= Gravity::Fatal)
+                && (self.certifying || !pod.is_ready());
             doomed += u32::from(is_doomed);
             crashing += u32::from(is_doomed && class == Some(Cause::CrashLoop));
             incurable |= trouble.is_some_and(|trouble| trouble.gravity == Gravity::Incurable);
         }
         let all = case.reading.ours.len() as u32;
-        let all_doomed = doomed == all || crashing >= share_of(case.criteria.crashing_share, all).max(1);
-        let at = if incurable { Moment::default() } else { first_sign.filter(|_| all_doomed)? + case.criteria.fail_after };
+        let all_doomed =
+            doomed == all || crashing >= share_of(case.criteria.crashing_share, all).max(1);
+        let at = if incurable {
+            Moment::default()
+        } else {
+            first_sign.filter(|_| all_doomed)? + case.criteria.fail_after
+        };
         // The image or the Secret may have come since the kubelet last tried, so its next try decides, if that comes in time.
         let is_outdated = last_attempt.is_some_and(|attempt| attempt + RECENT < at);
-        let at = if is_outdated && !incurable { at + case.criteria.fail_after / 2 } else { at };
-        case.reading.observed.then_some(Ending { at, verdict: Verdict::Failed, because: None })
+        let at = if is_outdated && !incurable {
+            at + case.criteria.fail_after / 2
+        } else {
+            at
+        };
+        case.reading.observed.then_some(Ending {
+            at,
+            verdict: Verdict::Failed,
+            because: None,
+        })
     }
 
     fn obstruction(&mut self, case: &Case<'_, '_>) -> Option<Ending> {
-        let Case { reading, criteria, .. } = *case;
+        let Case {
+            reading, criteria, ..
+        } = *case;
         let obstacle = reading.obstacle.as_ref();
-        let state = obstacle.map(|obstacle| (obstacle.cause, obstacle.patience == Patience::Unlimited));
+        let state =
+            obstacle.map(|obstacle| (obstacle.cause, obstacle.patience == Patience::Unlimited));
         let since = self.obstacle.since(state, case.clock.now);
         let is_rejected = obstacle.is_some_and(|obstacle| obstacle.cause == Cause::PodsRejected);
         let crowd = [&reading.ours, &reading.old, &reading.draining].map(Vec::len);
-        let moved = self.crowd.since(is_rejected.then_some(crowd), case.clock.now);
-        let rejection = self.rejected.since(is_rejected.then_some(()), case.clock.now).zip(moved);
-        if reading.observed && !obstacle.is_some_and(|obstacle| matches!(obstacle.patience, Patience::IfLeftOver(_))) {
+        let moved = self
+            .crowd
+            .since(is_rejected.then_some(crowd), case.clock.now);
+        let rejection = self
+            .rejected
+            .since(is_rejected.then_some(()), case.clock.now)
+            .zip(moved);
+        if reading.observed
+            && !obstacle
+                .is_some_and(|obstacle| matches!(obstacle.patience, Patience::IfLeftOver(_)))
+        {
             self.clear_template = Some(case.fingerprint);
         }
-        if reading.goal == Goal::Serving && reading.observed && reading.desired == 0 && criteria.require_pods {
-            let because = Some((Cause::NoPods, "it has no replicas, and require_pods is on".to_owned()));
-            return Some(Ending { at: Moment::default(), verdict: Verdict::Failed, because });
+        if reading.goal == Goal::Serving
+            && reading.observed
+            && reading.desired == 0
+            && criteria.require_pods
+        {
+            let because = Some((
+                Cause::NoPods,
+                "it has no replicas, and require_pods is on".to_owned(),
+            ));
+            return Some(Ending {
+                at: Moment::default(),
+                verdict: Verdict::Failed,
+                because,
+            });
         }
         let (obstacle, since) = obstacle.zip(since)?;
         let at = match obstacle.patience {
             Patience::None => Moment::default(),
             // Pods that go may have made room, and the controller tries again after a pause that doubles each time.
-            Patience::FailAfter if let Some((first, moved)) = rejection => since.max(moved + 2 * moved.since(first)) + criteria.fail_after,
+            Patience::FailAfter if let Some((first, moved)) = rejection => {
+                since.max(moved + 2 * moved.since(first)) + criteria.fail_after
+            }
             Patience::FailAfter => since + criteria.fail_after,
-            Patience::IfLeftOver(_) if self.clear_template == Some(case.fingerprint) => Moment::default(),
+            Patience::IfLeftOver(_) if self.clear_template == Some(case.fingerprint) => {
+                Moment::default()
+            }
             Patience::IfLeftOver(span) => since + span.max(criteria.fail_after),
             Patience::Unlimited => return None,
         };
-        let verdict = if obstacle.cause == Cause::CannotJudge { Verdict::Unknown } else { Verdict::Failed };
-        Some(Ending { at, verdict, because: Some((obstacle.cause, obstacle.detail.clone())) })
+        let verdict = if obstacle.cause == Cause::CannotJudge {
+            Verdict::Unknown
+        } else {
+            Verdict::Failed
+        };
+        Some(Ending {
+            at,
+            verdict,
+            because: Some((obstacle.cause, obstacle.detail.clone())),
+        })
     }
 
     fn limits(&mut self, case: &Case<'_, '_>, view: &mut WorkloadView) -> Vec<Ending> {
@@ -239,17 +404,26 @@ impl Judge {
         let mut limits = Vec::new();
         if let Some(text) = &case.meta.annotations.timeout_override {
             // krane also takes ISO 8601, whose time part reads the same.
-            match parse_duration(&text.to_uppercase().replace(['P', 'T'], "")).filter(|span| !span.is_zero()) {
+            match parse_duration(&text.to_uppercase().replace(['P', 'T'], ""))
+                .filter(|span| !span.is_zero())
+            {
                 Some(span) => limits.push((arrived + span, Limit::Override(span))),
-                None => view.notes.push(format!("its timeout-override annotation `{text}` is no duration, and is ignored")),
+                None => view.notes.push(format!(
+                    "its timeout-override annotation `{text}` is no duration, and is ignored"
+                )),
             }
         }
-        let running = reading
-            .ours
-            .iter()
-            .map(|pod| self.pods.get_mut(&pod.metadata.uid)?.running.since((pod.status.phase == "Running").then_some(()), clock.now));
-        let all_running_since =
-            running.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>().and_then(|times| times.into_iter().max());
+        let running = reading.ours.iter().map(|pod| {
+            self.pods
+                .get_mut(&pod.metadata.uid)?
+                .running
+                .since((pod.status.phase == "Running").then_some(()), clock.now)
+        });
+        let all_running_since = running
+            .collect::<Vec<_>>()
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .and_then(|times| times.into_iter().max());
         if let Some((span, since)) = case.criteria.healthcheck_timeout.zip(all_running_since)
             && reading.goal == Goal::Serving
             && reading.ours.iter().any(|pod| !pod.is_ready())
@@ -257,7 +431,14 @@ impl Judge {
             limits.push((since + span, Limit::HealthCheck(span)));
         }
         limits.retain(|_| !self.certifying);
-        limits.into_iter().map(|(at, limit)| Ending { at, verdict: Verdict::TimedOut(limit), because: None }).collect()
+        limits
+            .into_iter()
+            .map(|(at, limit)| Ending {
+                at,
+                verdict: Verdict::TimedOut(limit),
+                because: None,
+            })
+            .collect()
     }
 }
 
@@ -272,15 +453,24 @@ fn bar(case: &Case<'_, '_>, notes: &mut Vec<String>) -> (u32, bool) {
     let at_least_one = |needed: u32| needed.max(1).min(desired);
     let share = |share: f64| at_least_one(share_of(share, desired));
     let full = (share(case.criteria.margin), false);
-    let Some(required) = case.meta.annotations.required_rollout.as_deref() else { return full };
-    let percent = required.strip_suffix('%').and_then(|number| number.parse::<u8>().ok()).filter(|percent| *percent <= 100);
+    let Some(required) = case.meta.annotations.required_rollout.as_deref() else {
+        return full;
+    };
+    let percent = required
+        .strip_suffix('%')
+        .and_then(|number| number.parse::<u8>().ok())
+        .filter(|percent| *percent <= 100);
     let needed = match (required, percent, case.reading.max_unavailable) {
         ("full", ..) => return (desired, false),
         ("none", ..) => 0,
         (_, Some(percent), _) => share(f64::from(percent) / 100.0),
-        ("maxUnavailable", _, Some(unavailable)) => at_least_one(desired.saturating_sub(unavailable)),
+        ("maxUnavailable", _, Some(unavailable)) => {
+            at_least_one(desired.saturating_sub(unavailable))
+        }
         _ => {
-            notes.push(format!("its required-rollout annotation `{required}` does not apply to it, and is ignored"));
+            notes.push(format!(
+                "its required-rollout annotation `{required}` does not apply to it, and is ignored"
+            ));
             return full;
         }
     };
@@ -291,8 +481,15 @@ fn bar(case: &Case<'_, '_>, notes: &mut Vec<String>) -> (u32, bool) {
 fn findings(reading: &Reading<'_>, troubles: &[(&Pod, Trouble)]) -> Vec<Finding> {
     let mut groups = BTreeMap::<(Cause, &str), (Gravity, Finding)>::new();
     for (pod, trouble) in troubles {
-        let new = || Finding { cause: trouble.cause, detail: trouble.detail.clone(), pods: Vec::new(), log: trouble.log.clone() };
-        let (gravity, finding) = groups.entry((trouble.cause, &trouble.detail)).or_insert_with(|| (trouble.gravity, new()));
+        let new = || Finding {
+            cause: trouble.cause,
+            detail: trouble.detail.clone(),
+            pods: Vec::new(),
+            log: trouble.log.clone(),
+        };
+        let (gravity, finding) = groups
+            .entry((trouble.cause, &trouble.detail))
+            .or_insert_with(|| (trouble.gravity, new()));
         *gravity = trouble.gravity.max(*gravity);
         finding.pods.push(pod.metadata.name.clone());
     }
@@ -302,9 +499,21 @@ fn findings(reading: &Reading<'_>, troubles: &[(&Pod, Trouble)]) -> Vec<Finding>
         pods: Vec::new(),
         log: None,
     });
-    let mut all: Vec<_> = groups.into_values().chain(obstacle.map(|finding| (Gravity::Passing, finding))).collect();
-    all.sort_by_key(|(gravity, finding)| (std::cmp::Reverse(*gravity), finding.cause, finding.log.is_none()));
-    all.into_iter().take(MOST_FINDINGS).map(|(_, finding)| finding).collect()
+    let mut all: Vec<_> = groups
+        .into_values()
+        .chain(obstacle.map(|finding| (Gravity::Passing, finding)))
+        .collect();
+    all.sort_by_key(|(gravity, finding)| {
+        (
+            std::cmp::Reverse(*gravity),
+            finding.cause,
+            finding.log.is_none(),
+        )
+    });
+    all.into_iter()
+        .take(MOST_FINDINGS)
+        .map(|(_, finding)| finding)
+        .collect()
 }
 
 fn summary(finding: &Finding) -> String {
@@ -318,14 +527,38 @@ fn notes(reading: &Reading<'_>, memories: &HashMap<String, PodMemory>) -> Vec<St
     let names = |pods: &[&Pod]| some_of(pods.iter().map(|pod| &pod.metadata.name), 3);
     let mut notes = reading.notes.clone();
     if reading.goal == Goal::Serving {
-        let lost: Vec<&Pod> = reading.ended.iter().copied().filter(|pod| pod.status.phase == "Failed").collect();
+        let lost: Vec<&Pod> = reading
+            .ended
+            .iter()
+            .copied()
+            .filter(|pod| pod.status.phase == "Failed")
+            .collect();
         if let Some(pod) = lost.first() {
-            notes.push(format!("{} ended ({}) and did not count: {}", count(lost.len(), "new pod"), pod.status.reason, names(&lost)));
+            notes.push(format!(
+                "{} ended ({}) and did not count: {}",
+                count(lost.len(), "new pod"),
+                pod.status.reason,
+                names(&lost)
+            ));
         }
-        let has_crashed = |pod: &&Pod| memories.get(&pod.metadata.uid).is_some_and(PodMemory::has_crashed);
-        let recovered: Vec<&Pod> = reading.ours.iter().copied().filter(|pod| pod.is_ready()).filter(has_crashed).collect();
+        let has_crashed = |pod: &&Pod| {
+            memories
+                .get(&pod.metadata.uid)
+                .is_some_and(PodMemory::has_crashed)
+        };
+        let recovered: Vec<&Pod> = reading
+            .ours
+            .iter()
+            .copied()
+            .filter(|pod| pod.is_ready())
+            .filter(has_crashed)
+            .collect();
         if !recovered.is_empty() {
-            notes.push(format!("{} crashed and then recovered: {}", count(recovered.len(), "pod"), names(&recovered)));
+            notes.push(format!(
+                "{} crashed and then recovered: {}",
+                count(recovered.len(), "pod"),
+                names(&recovered)
+            ));
         }
     }
     notes
@@ -340,5 +573,13 @@ pub(super) fn versions(reading: &Reading<'_>, is_wanted: bool) -> Vec<VersionCou
             (*ready, *all) = (*ready + u32::from(pod.is_ready()), *all + 1);
         }
     }
-    counts.into_iter().map(|((old, version), (ready, pods))| VersionCount { version, new: !old, ready, pods }).collect()
+    counts
+        .into_iter()
+        .map(|((old, version), (ready, pods))| VersionCount {
+            version,
+            new: !old,
+            ready,
+            pods,
+        })
+        .collect()
 }

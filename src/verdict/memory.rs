@@ -74,26 +74,39 @@ impl PodMemory {
         for container in pod.containers() {
             self.update_container(container, look);
         }
-        let restarts = pod.containers().map(|container| container.status.restart_count).sum();
-        self.ready_since = self.ready.since(pod.is_ready().then_some(restarts), look.clock.now);
+        let restarts = pod
+            .containers()
+            .map(|container| container.status.restart_count)
+            .sum();
+        self.ready_since = self
+            .ready
+            .since(pod.is_ready().then_some(restarts), look.clock.now);
     }
 
     fn update_container(&mut self, container: Running<'_>, look: &Look) {
         let Running { spec, status, .. } = container;
-        let index = self.containers.iter().position(|known| known.name == spec.name).unwrap_or_else(|| {
-            let forgiven = if look.first { container.crashes() } else { 0 };
-            self.containers.push(ContainerMemory {
-                name: spec.name.clone(),
-                before_the_step: forgiven,
-                forgiven,
-                was_looping: forgiven > 0 && !status.ready,
-                ..ContainerMemory::default()
+        let index = self
+            .containers
+            .iter()
+            .position(|known| known.name == spec.name)
+            .unwrap_or_else(|| {
+                let forgiven = if look.first { container.crashes() } else { 0 };
+                self.containers.push(ContainerMemory {
+                    name: spec.name.clone(),
+                    before_the_step: forgiven,
+                    forgiven,
+                    was_looping: forgiven > 0 && !status.ready,
+                    ..ContainerMemory::default()
+                });
+                self.containers.len() - 1
             });
-            self.containers.len() - 1
-        });
         let memory = &mut self.containers[index];
         // Before this look's crashes are counted: they came after the time spent ready.
-        if look.forgiving && memory.ready_since.is_some_and(|since| look.clock.now.since(since) >= look.settle) {
+        if look.forgiving
+            && memory
+                .ready_since
+                .is_some_and(|since| look.clock.now.since(since) >= look.settle)
+        {
             memory.forgive();
         }
         let has_crashed_again = container.crashes() > memory.crashes.max(memory.before_the_step);
@@ -101,50 +114,106 @@ impl PodMemory {
             memory.forgiven = 0;
         }
         memory.crashes = memory.crashes.max(container.crashes());
-        memory.ready_since = status.ready.then(|| memory.ready_since.filter(|_| !has_crashed_again).unwrap_or(look.clock.now));
-        memory.settles = status.state.running.as_ref().map(|run| match memory.settles {
-            Some(known) if known.0 == status.restart_count => known,
-            _ => {
-                // A node's clock is trusted only for what happened before mfd looked. Its times have whole seconds.
-                let age = run.started_at.filter(|_| look.first).and_then(|start| look.clock.cluster.duration_since(start).try_into().ok());
-                let left = (look.settle + Duration::from_secs(1)).saturating_sub(age.unwrap_or_default()).min(look.settle);
-                (status.restart_count, if left.is_zero() { Moment::default() } else { look.clock.now + left })
-            }
+        memory.ready_since = status.ready.then(|| {
+            memory
+                .ready_since
+                .filter(|_| !has_crashed_again)
+                .unwrap_or(look.clock.now)
         });
+        memory.settles = status
+            .state
+            .running
+            .as_ref()
+            .map(|run| match memory.settles {
+                Some(known) if known.0 == status.restart_count => known,
+                _ => {
+                    // A node's clock is trusted only for what happened before mfd looked. Its times have whole seconds.
+                    let age = run
+                        .started_at
+                        .filter(|_| look.first)
+                        .and_then(|start| look.clock.cluster.duration_since(start).try_into().ok());
+                    let left = (look.settle + Duration::from_secs(1))
+                        .saturating_sub(age.unwrap_or_default())
+                        .min(look.settle);
+                    (
+                        status.restart_count,
+                        if left.is_zero() {
+                            Moment::default()
+                        } else {
+                            look.clock.now + left
+                        },
+                    )
+                }
+            });
         memory.is_steady = memory.settles.is_some_and(|(_, at)| at <= look.clock.now);
-        if let Some(waiting) = status.state.waiting.as_ref().filter(|waiting| waiting.reason == "ErrImagePull") {
-            self.pull_errors.insert(spec.name.clone(), waiting.message.clone());
+        if let Some(waiting) = status
+            .state
+            .waiting
+            .as_ref()
+            .filter(|waiting| waiting.reason == "ErrImagePull")
+        {
+            self.pull_errors
+                .insert(spec.name.clone(), waiting.message.clone());
         }
     }
 
     pub fn forgive(&mut self) {
-        self.containers.iter_mut().for_each(ContainerMemory::forgive);
+        self.containers
+            .iter_mut()
+            .for_each(ContainerMemory::forgive);
     }
 
     pub fn is_steady(&self, container: &str) -> bool {
-        self.containers.iter().any(|known| known.name == container && known.is_steady)
+        self.containers
+            .iter()
+            .any(|known| known.name == container && known.is_steady)
     }
 
     pub fn crashes_of(&self, container: &str) -> u32 {
-        self.containers.iter().find(|known| known.name == container).map_or(0, |known| known.crashes - known.forgiven)
+        self.containers
+            .iter()
+            .find(|known| known.name == container)
+            .map_or(0, |known| known.crashes - known.forgiven)
     }
 
     pub fn has_crashed(&self) -> bool {
-        self.containers.iter().any(|known| known.crashes > known.before_the_step)
+        self.containers
+            .iter()
+            .any(|known| known.crashes > known.before_the_step)
     }
 
     pub fn crashes(&self) -> u32 {
-        self.containers.iter().map(|known| known.crashes - known.forgiven).max().unwrap_or(0)
+        self.containers
+            .iter()
+            .map(|known| known.crashes - known.forgiven)
+            .max()
+            .unwrap_or(0)
     }
 
     /// When a ready pod counts as available. Being ready says nothing about a container with no probe,
     /// and little about one that has just crashed.
     pub fn available_at(&self, pod: &Pod, settle: Duration) -> Option<Moment> {
         let ready_since = self.ready_since?;
-        let mut at = if self.crashes() > 0 && !settle.is_zero() { ready_since + settle } else { Moment::default() };
-        let is_unproven = |container: &Running<'_>| container.spec.readiness_probe.is_none() || container.status.restart_count > 0;
-        for container in pod.containers().filter(|container| !container.runs_once).filter(is_unproven) {
-            at = at.max(self.containers.iter().find(|known| known.name == container.spec.name)?.settles?.1);
+        let mut at = if self.crashes() > 0 && !settle.is_zero() {
+            ready_since + settle
+        } else {
+            Moment::default()
+        };
+        let is_unproven = |container: &Running<'_>| {
+            container.spec.readiness_probe.is_none() || container.status.restart_count > 0
+        };
+        for container in pod
+            .containers()
+            .filter(|container| !container.runs_once)
+            .filter(is_unproven)
+        {
+            at = at.max(
+                self.containers
+                    .iter()
+                    .find(|known| known.name == container.spec.name)?
+                    .settles?
+                    .1,
+            );
         }
         Some(at)
     }

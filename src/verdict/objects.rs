@@ -28,7 +28,10 @@ pub struct Meta {
 
 impl Meta {
     pub fn controller(&self) -> Option<&str> {
-        self.owner_references.iter().find(|owner| owner.controller).map(|owner| owner.uid.as_str())
+        self.owner_references
+            .iter()
+            .find(|owner| owner.controller)
+            .map(|owner| owner.uid.as_str())
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -67,8 +70,15 @@ pub struct Condition {
 
 impl Condition {
     pub fn explanation(&self) -> String {
-        let parts: Vec<&str> = [self.reason.as_str(), &self.message].into_iter().filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() { format!("{} is {}", self.kind, self.status) } else { parts.join(": ") }
+        let parts: Vec<&str> = [self.reason.as_str(), &self.message]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect();
+        if parts.is_empty() {
+            format!("{} is {}", self.kind, self.status)
+        } else {
+            parts.join(": ")
+        }
     }
 }
 
@@ -81,11 +91,13 @@ impl Conditions {
     }
 
     pub fn when_true(&self, kind: &str) -> Option<&Condition> {
-        self.get(kind).filter(|condition| condition.status == "True")
+        self.get(kind)
+            .filter(|condition| condition.status == "True")
     }
 
     pub fn when_false(&self, kind: &str) -> Option<&Condition> {
-        self.get(kind).filter(|condition| condition.status == "False")
+        self.get(kind)
+            .filter(|condition| condition.status == "False")
     }
 }
 
@@ -107,13 +119,20 @@ pub struct Selector {
 
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        let holds = |Requirement { key, operator, values }: &Requirement| match operator.as_str() {
+        let holds = |Requirement {
+                         key,
+                         operator,
+                         values,
+                     }: &Requirement| match operator.as_str() {
             "In" => labels.get(key).is_some_and(|value| values.contains(value)),
             "NotIn" => labels.get(key).is_none_or(|value| !values.contains(value)),
             "DoesNotExist" => !labels.contains_key(key),
             _ => labels.contains_key(key),
         };
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value)) && self.match_expressions.iter().all(holds)
+        self.match_labels
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+            && self.match_expressions.iter().all(holds)
     }
 }
 
@@ -140,28 +159,54 @@ impl Template {
     const HASH_LABELS: [&str; 2] = ["pod-template-hash", "rollouts-pod-template-hash"];
 
     pub fn from_value(value: &Value) -> Result<Self, serde_json::Error> {
-        let mut labels = Option::<Labels>::deserialize(&value["metadata"]["labels"])?.unwrap_or_default();
+        let mut labels =
+            Option::<Labels>::deserialize(&value["metadata"]["labels"])?.unwrap_or_default();
         labels.retain(|key, _| !Self::HASH_LABELS.contains(&key.as_str()));
         let mut hasher = DefaultHasher::new();
         (&labels, &value["metadata"]["annotations"], &value["spec"]).hash(&mut hasher);
-        let containers = ["containers", "initContainers"].into_iter().filter_map(|list| value["spec"][list].as_array()).flatten();
+        let containers = ["containers", "initContainers"]
+            .into_iter()
+            .filter_map(|list| value["spec"][list].as_array())
+            .flatten();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let images = containers.map(|container| (text(&container["name"]), Image::new(text(&container["image"])))).collect();
-        let init_containers = value["spec"]["initContainers"].as_array().map_or(0, Vec::len);
-        Ok(Self { labels, images, init_containers, fingerprint: hasher.finish() })
+        let images = containers
+            .map(|container| {
+                (
+                    text(&container["name"]),
+                    Image::new(text(&container["image"])),
+                )
+            })
+            .collect();
+        let init_containers = value["spec"]["initContainers"]
+            .as_array()
+            .map_or(0, Vec::len);
+        Ok(Self {
+            labels,
+            images,
+            init_containers,
+            fingerprint: hasher.finish(),
+        })
     }
 
     /// One that only this very template meets.
     pub fn exact_snapshot(&self) -> Snapshot {
-        Snapshot { fingerprint: Some(self.fingerprint), ..self.snapshot() }
+        Snapshot {
+            fingerprint: Some(self.fingerprint),
+            ..self.snapshot()
+        }
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let labels = self.labels.iter().filter(|(key, _)| super::VERSION_LABELS.contains(&key.as_str()));
+        let labels = self
+            .labels
+            .iter()
+            .filter(|(key, _)| super::VERSION_LABELS.contains(&key.as_str()));
         Snapshot {
             fingerprint: None,
             images: self.images.iter().cloned().collect(),
-            labels: labels.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            labels: labels
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
         }
     }
 }
@@ -189,7 +234,10 @@ pub struct PodSpec {
 /// A DaemonSet names each pod's node in its affinity, before the pod is scheduled.
 fn pinned_node<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     let path = "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
-    Ok(Value::deserialize(deserializer)?.pointer(path).and_then(Value::as_str).map(str::to_owned))
+    Ok(Value::deserialize(deserializer)?
+        .pointer(path)
+        .and_then(Value::as_str)
+        .map(str::to_owned))
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -299,7 +347,8 @@ impl Running<'_> {
             (None, Some(_)) => self.status.last_state.terminated.as_ref(),
             (None, None) => None,
         };
-        self.status.restart_count + u32::from(ended.is_some_and(|end| end.exit_code != 0 || !self.runs_once))
+        self.status.restart_count
+            + u32::from(ended.is_some_and(|end| end.exit_code != 0 || !self.runs_once))
     }
 }
 
@@ -317,26 +366,59 @@ impl Pod {
     }
 
     pub fn node(&self) -> Option<&str> {
-        self.spec.node_name.as_deref().or(self.spec.pinned_node.as_deref())
+        self.spec
+            .node_name
+            .as_deref()
+            .or(self.spec.pinned_node.as_deref())
     }
 
     /// Init containers first.
     pub fn containers(&self) -> impl Iterator<Item = Running<'_>> {
-        let init = (&self.spec.init_containers, &self.status.init_container_statuses, true);
-        [init, (&self.spec.containers, &self.status.container_statuses, false)].into_iter().flat_map(move |(specs, statuses, is_init)| {
+        let init = (
+            &self.spec.init_containers,
+            &self.status.init_container_statuses,
+            true,
+        );
+        [
+            init,
+            (
+                &self.spec.containers,
+                &self.status.container_statuses,
+                false,
+            ),
+        ]
+        .into_iter()
+        .flat_map(move |(specs, statuses, is_init)| {
             specs.iter().filter_map(move |spec| {
-                let policy = spec.restart_policy.as_deref().unwrap_or(if is_init { "Never" } else { &self.spec.restart_policy });
+                let policy = spec.restart_policy.as_deref().unwrap_or(if is_init {
+                    "Never"
+                } else {
+                    &self.spec.restart_policy
+                });
                 let status = statuses.iter().find(|status| status.name == spec.name)?;
-                Some(Running { spec, status, is_init, runs_once: policy != "Always" })
+                Some(Running {
+                    spec,
+                    status,
+                    is_init,
+                    runs_once: policy != "Always",
+                })
             })
         })
     }
 
     pub fn as_template(&self) -> Template {
-        let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
-        let images: Vec<_> = containers.map(|container| (container.name.clone(), container.image.clone())).collect();
+        let containers = self
+            .spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers);
+        let images: Vec<_> = containers
+            .map(|container| (container.name.clone(), container.image.clone()))
+            .collect();
         let mut hasher = DefaultHasher::new();
-        images.iter().for_each(|(_, image)| image.as_str().hash(&mut hasher));
+        images
+            .iter()
+            .for_each(|(_, image)| image.as_str().hash(&mut hasher));
         Template {
             labels: self.metadata.labels.clone(),
             images,
@@ -407,8 +489,14 @@ struct Series {
 
 impl Event {
     pub fn time(&self) -> Option<Timestamp> {
-        let latest = self.series.as_ref().and_then(|series| series.last_observed_time);
-        latest.or(self.last_timestamp).or(self.event_time).or(self.metadata.creation_timestamp)
+        let latest = self
+            .series
+            .as_ref()
+            .and_then(|series| series.last_observed_time);
+        latest
+            .or(self.last_timestamp)
+            .or(self.event_time)
+            .or(self.metadata.creation_timestamp)
     }
 
     /// Times have whole seconds only, so the order of writing breaks ties.

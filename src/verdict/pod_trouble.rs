@@ -6,7 +6,13 @@ use super::shelf::Surroundings;
 use crate::model::{Cause, LogSource, clip};
 
 /// How registries and runtimes say that an image does not exist, as opposed to being out of reach.
-const NO_SUCH_IMAGE: [&str; 5] = ["not found", "manifest unknown", "name unknown", "does not exist", "no matching manifest"];
+const NO_SUCH_IMAGE: [&str; 5] = [
+    "not found",
+    "manifest unknown",
+    "name unknown",
+    "does not exist",
+    "no matching manifest",
+];
 const MOST_DETAIL_BYTES: usize = 600;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,11 +39,24 @@ pub(super) struct Trouble {
 
 impl Trouble {
     fn new(cause: Cause, gravity: Gravity, detail: impl AsRef<str>) -> Self {
-        Self { cause, gravity, detail: clip(detail.as_ref(), MOST_DETAIL_BYTES), log: None, attempt: None }
+        Self {
+            cause,
+            gravity,
+            detail: clip(detail.as_ref(), MOST_DETAIL_BYTES),
+            log: None,
+            attempt: None,
+        }
     }
 
     fn with_log(self, pod: &Pod, container: Running<'_>, previous: bool) -> Self {
-        Self { log: Some(LogSource { pod: pod.metadata.name.clone(), container: container.spec.name.clone(), previous }), ..self }
+        Self {
+            log: Some(LogSource {
+                pod: pod.metadata.name.clone(),
+                container: container.spec.name.clone(),
+                previous,
+            }),
+            ..self
+        }
     }
 
     pub fn is_crash(&self) -> bool {
@@ -45,67 +64,148 @@ impl Trouble {
     }
 }
 
-pub(super) fn diagnose(pod: &Pod, memory: &PodMemory, around: &Surroundings<'_>, fatal_crashes: u32) -> Option<Trouble> {
-    let of_container = |container| cannot_start(container, memory).or_else(|| crashed(pod, container, memory, fatal_crashes));
-    let worst = pod.containers().filter_map(of_container).min_by_key(|trouble| std::cmp::Reverse(trouble.gravity));
+pub(super) fn diagnose(
+    pod: &Pod,
+    memory: &PodMemory,
+    around: &Surroundings<'_>,
+    fatal_crashes: u32,
+) -> Option<Trouble> {
+    let of_container = |container| {
+        cannot_start(container, memory).or_else(|| crashed(pod, container, memory, fatal_crashes))
+    };
+    let worst = pod
+        .containers()
+        .filter_map(of_container)
+        .min_by_key(|trouble| std::cmp::Reverse(trouble.gravity));
     if worst.is_some() || pod.is_ready() {
-        return worst
-            .map(|trouble| Trouble { attempt: failed_pulls(pod, around).filter(|_| trouble.cause == Cause::ImagePull), ..trouble });
+        return worst.map(|trouble| Trouble {
+            attempt: failed_pulls(pod, around).filter(|_| trouble.cause == Cause::ImagePull),
+            ..trouble
+        });
     }
-    unscheduled(pod).or_else(|| cannot_be_set_up(pod, around)).or_else(|| not_ready(pod))
+    unscheduled(pod)
+        .or_else(|| cannot_be_set_up(pod, around))
+        .or_else(|| not_ready(pod))
 }
 
 /// The kubelet has the pod and has started nothing. Only events say why.
 pub(super) fn is_being_set_up(pod: &Pod) -> bool {
-    let is_creating = |waiting: &StateDetail| matches!(waiting.reason.as_str(), "ContainerCreating" | "PodInitializing");
+    let is_creating = |waiting: &StateDetail| {
+        matches!(
+            waiting.reason.as_str(),
+            "ContainerCreating" | "PodInitializing"
+        )
+    };
     let mut containers = pod.containers().peekable();
-    containers.peek().is_some() && containers.all(|container| container.status.state.waiting.as_deref().is_some_and(is_creating))
+    containers.peek().is_some()
+        && containers.all(|container| {
+            container
+                .status
+                .state
+                .waiting
+                .as_deref()
+                .is_some_and(is_creating)
+        })
 }
 
 pub(super) fn name(container: Running<'_>) -> String {
-    format!("{}container {}", if container.is_init { "init " } else { "" }, container.spec.name)
+    format!(
+        "{}container {}",
+        if container.is_init { "init " } else { "" },
+        container.spec.name
+    )
 }
 
 /// A pod's status tells of a pull only at the kubelet's next round, a quarter of a minute later. Its events tell at once.
 fn failed_pulls(pod: &Pod, around: &Surroundings<'_>) -> Option<u64> {
-    let failures = around.events_of(&pod.metadata.uid).filter(|event| event.message.starts_with("Failed to pull image"));
-    failures.map(|event| u64::from(event.count.unwrap_or(1))).reduce(|sum, count| sum + count)
+    let failures = around
+        .events_of(&pod.metadata.uid)
+        .filter(|event| event.message.starts_with("Failed to pull image"));
+    failures
+        .map(|event| u64::from(event.count.unwrap_or(1)))
+        .reduce(|sum, count| sum + count)
 }
 
 pub(super) fn cannot_start(container: Running<'_>, memory: &PodMemory) -> Option<Trouble> {
     let waiting = container.status.state.waiting.as_ref()?;
-    let fatal_if = |fatal| if fatal { Gravity::Fatal } else { Gravity::Passing };
+    let fatal_if = |fatal| {
+        if fatal {
+            Gravity::Fatal
+        } else {
+            Gravity::Passing
+        }
+    };
     let says = |message: &str| format!("{} cannot start: {message}", name(container));
     Some(match waiting.reason.as_str() {
-        "InvalidImageName" => Trouble::new(Cause::ImagePull, Gravity::Incurable, says(&waiting.message)),
-        "ErrImageNeverPull" => Trouble::new(Cause::ImagePull, Gravity::Fatal, says(&waiting.message)),
+        "InvalidImageName" => {
+            Trouble::new(Cause::ImagePull, Gravity::Incurable, says(&waiting.message))
+        }
+        "ErrImageNeverPull" => {
+            Trouble::new(Cause::ImagePull, Gravity::Fatal, says(&waiting.message))
+        }
         "ErrImagePull" | "ImagePullBackOff" | "ImageInspectError" | "RegistryUnavailable" => {
-            let kept = waiting.message.split_once("ErrImagePull: ").map(|(_, error)| error);
-            let error = kept.or(memory.pull_errors.get(&container.spec.name).map(String::as_str)).unwrap_or(&waiting.message);
-            let missing = NO_SUCH_IMAGE.iter().any(|phrase| error.to_lowercase().contains(phrase));
+            let kept = waiting
+                .message
+                .split_once("ErrImagePull: ")
+                .map(|(_, error)| error);
+            let error = kept
+                .or(memory
+                    .pull_errors
+                    .get(&container.spec.name)
+                    .map(String::as_str))
+                .unwrap_or(&waiting.message);
+            let missing = NO_SUCH_IMAGE
+                .iter()
+                .any(|phrase| error.to_lowercase().contains(phrase));
             // Runtimes wrap the registry's answer in layers that each repeat the image's name.
-            let answer = error.rsplit_once("\": ").map_or(error, |(_, answer)| answer);
-            let answer = answer.strip_prefix(&format!("{}: ", container.spec.image)).unwrap_or(answer);
-            Trouble::new(Cause::ImagePull, fatal_if(missing), format!("{} cannot pull {}: {answer}", name(container), container.spec.image))
+            let answer = error
+                .rsplit_once("\": ")
+                .map_or(error, |(_, answer)| answer);
+            let answer = answer
+                .strip_prefix(&format!("{}: ", container.spec.image))
+                .unwrap_or(answer);
+            Trouble::new(
+                Cause::ImagePull,
+                fatal_if(missing),
+                format!(
+                    "{} cannot pull {}: {answer}",
+                    name(container),
+                    container.spec.image
+                ),
+            )
         }
         "CreateContainerConfigError" => {
-            let cache_lags = ["failed to sync", "timed out"].iter().any(|phrase| waiting.message.contains(phrase));
-            Trouble::new(Cause::ConfigError, fatal_if(!cache_lags), says(&waiting.message))
+            let cache_lags = ["failed to sync", "timed out"]
+                .iter()
+                .any(|phrase| waiting.message.contains(phrase));
+            Trouble::new(
+                Cause::ConfigError,
+                fatal_if(!cache_lags),
+                says(&waiting.message),
+            )
         }
-        "CreateContainerError" => {
-            Trouble::new(Cause::ConfigError, fatal_if(waiting.message.contains("no command specified")), says(&waiting.message))
-        }
+        "CreateContainerError" => Trouble::new(
+            Cause::ConfigError,
+            fatal_if(waiting.message.contains("no command specified")),
+            says(&waiting.message),
+        ),
         _ => return None,
     })
 }
 
-pub(super) fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fatal_crashes: u32) -> Option<Trouble> {
+pub(super) fn crashed(
+    pod: &Pod,
+    container: Running<'_>,
+    memory: &PodMemory,
+    fatal_crashes: u32,
+) -> Option<Trouble> {
     let status = container.status;
     let crashes = memory.crashes_of(&container.spec.name);
     let is_down = container.crashes() > status.restart_count;
     let has_succeeded = container.runs_once && status.state.terminated.is_some() && !is_down;
     let was_looping = !status.ready && status.restart_count >= fatal_crashes;
-    let is_held_by_its_probe = !status.ready && crashes < fatal_crashes.min(2) && memory.is_steady(&container.spec.name);
+    let is_held_by_its_probe =
+        !status.ready && crashes < fatal_crashes.min(2) && memory.is_steady(&container.spec.name);
     if has_succeeded || is_held_by_its_probe || (crashes == 0 && !is_down && !was_looping) {
         return None;
     }
@@ -115,22 +215,42 @@ pub(super) fn crashed(pod: &Pod, container: Running<'_>, memory: &PodMemory, fat
         _ => Gravity::Suspect,
     };
     let name = name(container);
-    let (cause, detail) = match status.state.terminated.as_ref().or(status.last_state.terminated.as_ref()) {
+    let (cause, detail) = match status
+        .state
+        .terminated
+        .as_ref()
+        .or(status.last_state.terminated.as_ref())
+    {
         Some(end) if end.reason == "OOMKilled" => {
             let limit = container.spec.resources.limits.memory.as_ref();
-            let limit = limit.map_or("it has no memory limit".to_owned(), |limit| format!("its memory limit is {limit}"));
-            (Cause::OutOfMemory, format!("{name} runs out of memory (OOMKilled): {limit}"))
+            let limit = limit.map_or("it has no memory limit".to_owned(), |limit| {
+                format!("its memory limit is {limit}")
+            });
+            (
+                Cause::OutOfMemory,
+                format!("{name} runs out of memory (OOMKilled): {limit}"),
+            )
         }
-        Some(end) if matches!(end.reason.as_str(), "StartError" | "ContainerCannotRun") => {
-            (Cause::CrashLoop, format!("{name} cannot run: {}", end.message))
-        }
+        Some(end) if matches!(end.reason.as_str(), "StartError" | "ContainerCannotRun") => (
+            Cause::CrashLoop,
+            format!("{name} cannot run: {}", end.message),
+        ),
         Some(end) => (
             Cause::CrashLoop,
-            format!("{name} exits with code {}{}{}", end.exit_code, meaning(end.exit_code), killers(container, end.exit_code)),
+            format!(
+                "{name} exits with code {}{}{}",
+                end.exit_code,
+                meaning(end.exit_code),
+                killers(container, end.exit_code)
+            ),
         ),
         None => (Cause::CrashLoop, format!("{name} restarts")),
     };
-    Some(Trouble::new(cause, gravity, detail).with_log(pod, container, status.state.running.is_some()))
+    Some(Trouble::new(cause, gravity, detail).with_log(
+        pod,
+        container,
+        status.state.running.is_some(),
+    ))
 }
 
 pub(super) fn meaning(exit_code: i32) -> &'static str {
@@ -147,48 +267,101 @@ pub(super) fn meaning(exit_code: i32) -> &'static str {
 
 /// The kubelet stops a container that fails one of these probes, and the status does not say that it did.
 fn killers(container: Running<'_>, exit_code: i32) -> String {
-    let probes = [("startup", &container.spec.startup_probe), ("liveness", &container.spec.liveness_probe)];
-    let probes: Vec<String> =
-        probes.iter().filter_map(|(kind, probe)| Some(format!("{kind} probe ({})", describe(probe.as_ref()?)))).collect();
+    let probes = [
+        ("startup", &container.spec.startup_probe),
+        ("liveness", &container.spec.liveness_probe),
+    ];
+    let probes: Vec<String> = probes
+        .iter()
+        .filter_map(|(kind, probe)| Some(format!("{kind} probe ({})", describe(probe.as_ref()?))))
+        .collect();
     match exit_code {
-        0 | 137 | 143 if !probes.is_empty() => format!("; it may be stopped for failing its {}", probes.join(" or ")),
+        0 | 137 | 143 if !probes.is_empty() => format!(
+            "; it may be stopped for failing its {}",
+            probes.join(" or ")
+        ),
         _ => String::new(),
     }
 }
 
 /// Its replacement may fare better, so this only explains.
 pub(super) fn ended_by_its_node(pod: &Pod) -> Option<Trouble> {
-    let status = Some(&pod.status).filter(|status| status.phase == "Failed" && !status.reason.is_empty())?;
-    Some(Trouble::new(Cause::NotReady, Gravity::Passing, format!("the node ended the pod ({}): {}", status.reason, status.message.trim())))
+    let status =
+        Some(&pod.status).filter(|status| status.phase == "Failed" && !status.reason.is_empty())?;
+    Some(Trouble::new(
+        Cause::NotReady,
+        Gravity::Passing,
+        format!(
+            "the node ended the pod ({}): {}",
+            status.reason,
+            status.message.trim()
+        ),
+    ))
 }
 
 pub(super) fn unscheduled(pod: &Pod) -> Option<Trouble> {
     let condition = pod.status.conditions.when_false("PodScheduled")?;
-    let reason = condition.message.split(" preemption:").next().unwrap_or_default();
-    Some(Trouble::new(Cause::Unschedulable, Gravity::Passing, format!("no node takes the pod: {reason}")))
+    let reason = condition
+        .message
+        .split(" preemption:")
+        .next()
+        .unwrap_or_default();
+    Some(Trouble::new(
+        Cause::Unschedulable,
+        Gravity::Passing,
+        format!("no node takes the pod: {reason}"),
+    ))
 }
 
 pub(super) fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<Trouble> {
     // Pulling begins only after the volumes are mounted, so it outdates their failures.
-    if !is_being_set_up(pod) || around.last_event(&pod.metadata.uid, &["Pulling", "Pulled"]).is_some() {
+    if !is_being_set_up(pod)
+        || around
+            .last_event(&pod.metadata.uid, &["Pulling", "Pulled"])
+            .is_some()
+    {
         return None;
     }
-    let event = around.last_event(&pod.metadata.uid, &["FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox"])?;
+    let event = around.last_event(
+        &pod.metadata.uid,
+        &[
+            "FailedMount",
+            "FailedAttachVolume",
+            "FailedCreatePodSandBox",
+        ],
+    )?;
     let message = event.message.to_lowercase();
     // Every new namespace lacks kube-root-ca.crt for a moment.
-    let names_config = ["secret \"", "configmap \""].iter().any(|phrase| message.contains(phrase)) && !message.contains("kube-root-ca.crt");
-    Some(if (names_config && message.contains("not found")) || message.contains("references non-existent") {
-        Trouble { attempt: event.count.map(u64::from), ..Trouble::new(Cause::ConfigError, Gravity::Fatal, &event.message) }
-    } else if event.reason == "FailedCreatePodSandBox" {
-        Trouble::new(Cause::NotReady, Gravity::Passing, "the node cannot create the pod's sandbox")
-    } else {
-        Trouble::new(Cause::VolumeError, Gravity::Passing, &event.message)
-    })
+    let names_config = ["secret \"", "configmap \""]
+        .iter()
+        .any(|phrase| message.contains(phrase))
+        && !message.contains("kube-root-ca.crt");
+    Some(
+        if (names_config && message.contains("not found"))
+            || message.contains("references non-existent")
+        {
+            Trouble {
+                attempt: event.count.map(u64::from),
+                ..Trouble::new(Cause::ConfigError, Gravity::Fatal, &event.message)
+            }
+        } else if event.reason == "FailedCreatePodSandBox" {
+            Trouble::new(
+                Cause::NotReady,
+                Gravity::Passing,
+                "the node cannot create the pod's sandbox",
+            )
+        } else {
+            Trouble::new(Cause::VolumeError, Gravity::Passing, &event.message)
+        },
+    )
 }
 
 pub(super) fn not_ready(pod: &Pod) -> Option<Trouble> {
     let passing = |detail: String| Trouble::new(Cause::NotReady, Gravity::Passing, detail);
-    if let Some(container) = pod.containers().find(|container| container.status.state.running.is_some() && !container.status.ready) {
+    if let Some(container) = pod
+        .containers()
+        .find(|container| container.status.state.running.is_some() && !container.status.ready)
+    {
         let state = match &container.spec.readiness_probe {
             _ if container.is_init && container.runs_once => "has not finished".to_owned(),
             _ if container.status.started == Some(false)
@@ -200,14 +373,35 @@ pub(super) fn not_ready(pod: &Pod) -> Option<Trouble> {
             None => "is not ready".to_owned(),
         };
         let earlier = container.status.last_state.terminated.as_ref();
-        let earlier =
-            earlier.map(|end| format!(", and its last run ended with code {} ({})", end.exit_code, end.reason)).unwrap_or_default();
-        return Some(passing(format!("{} {state}{earlier}", name(container))).with_log(pod, container, false));
+        let earlier = earlier
+            .map(|end| {
+                format!(
+                    ", and its last run ended with code {} ({})",
+                    end.exit_code, end.reason
+                )
+            })
+            .unwrap_or_default();
+        return Some(
+            passing(format!("{} {state}{earlier}", name(container)))
+                .with_log(pod, container, false),
+        );
     }
     if pod.status.phase != "Running" {
-        return Some(passing(if pod.spec.node_name.is_some() { "the pod is starting" } else { "the pod is not scheduled yet" }.to_owned()));
+        return Some(passing(
+            if pod.spec.node_name.is_some() {
+                "the pod is starting"
+            } else {
+                "the pod is not scheduled yet"
+            }
+            .to_owned(),
+        ));
     }
-    let gate = pod.spec.readiness_gates.iter().find(|gate| pod.status.conditions.when_true(&gate.condition_type).is_none());
+    let gate = pod.spec.readiness_gates.iter().find(|gate| {
+        pod.status
+            .conditions
+            .when_true(&gate.condition_type)
+            .is_none()
+    });
     Some(passing(match gate {
         Some(gate) => format!("the readiness gate {} is not true", gate.condition_type),
         None => "the pod is not ready although its containers are: its node may be lost".to_owned(),
@@ -215,9 +409,18 @@ pub(super) fn not_ready(pod: &Pod) -> Option<Trouble> {
 }
 
 fn describe(probe: &Probe) -> String {
-    let port = |endpoint: &Endpoint| endpoint.port.as_str().map_or_else(|| endpoint.port.to_string(), str::to_owned);
+    let port = |endpoint: &Endpoint| {
+        endpoint
+            .port
+            .as_str()
+            .map_or_else(|| endpoint.port.to_string(), str::to_owned)
+    };
     match (&probe.http_get, &probe.tcp_socket, &probe.grpc) {
-        (Some(http), ..) => format!("GET {} on port {}", http.path.split('?').next().unwrap_or_default(), port(http)),
+        (Some(http), ..) => format!(
+            "GET {} on port {}",
+            http.path.split('?').next().unwrap_or_default(),
+            port(http)
+        ),
         (_, Some(tcp), _) => format!("TCP port {}", port(tcp)),
         (.., Some(grpc)) => format!("gRPC port {}", port(grpc)),
         _ => "a command".to_owned(),

@@ -81,12 +81,24 @@ pub(super) struct Context<'a, 'm> {
 impl<'a> Reading<'a> {
     pub fn of_controller(meta: &Meta, observed_generation: i64, desired: u32) -> Self {
         let observed = observed_generation >= meta.generation;
-        let pending = (!observed).then(|| "its controller has not seen the latest spec yet".to_owned());
-        Self { observed, pending, desired, ..Self::default() }
+        let pending =
+            (!observed).then(|| "its controller has not seen the latest spec yet".to_owned());
+        Self {
+            observed,
+            pending,
+            desired,
+            ..Self::default()
+        }
     }
 
     pub fn condition(achieved: impl Into<String>, pending: Option<String>) -> Self {
-        Self { goal: Goal::Condition, observed: true, achieved: achieved.into(), pending, ..Self::default() }
+        Self {
+            goal: Goal::Condition,
+            observed: true,
+            achieved: achieved.into(),
+            pending,
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, pod: &'a Pod, is_ours: bool) {
@@ -108,17 +120,32 @@ impl<'a> Reading<'a> {
     /// The first obstacle stands. A status about an earlier spec has none.
     pub fn obstruct(&mut self, cause: Cause, detail: impl Into<String>, patience: Patience) {
         if self.observed {
-            self.obstacle.get_or_insert_with(|| Obstacle { cause, detail: detail.into(), patience });
+            self.obstacle.get_or_insert_with(|| Obstacle {
+                cause,
+                detail: detail.into(),
+                patience,
+            });
         }
     }
 
     /// A quota that is full of old pods frees itself as they go, which they do as ours turn ready.
     pub fn reject(&mut self, message: &str) {
-        let is_under_way = !self.draining.is_empty() || (!self.old.is_empty() && self.ours.iter().any(|pod| !pod.is_ready()));
-        let patience = if is_under_way { Patience::Unlimited } else { Patience::FailAfter };
+        let is_under_way = !self.draining.is_empty()
+            || (!self.old.is_empty() && self.ours.iter().any(|pod| !pod.is_ready()));
+        let patience = if is_under_way {
+            Patience::Unlimited
+        } else {
+            Patience::FailAfter
+        };
         // The message names a pod that never came to be, and a different one each time.
-        let reason = message.split_once("is forbidden: ").map_or(message, |(_, reason)| reason);
-        self.obstruct(Cause::PodsRejected, format!("new pods are refused: {reason}"), patience);
+        let reason = message
+            .split_once("is forbidden: ")
+            .map_or(message, |(_, reason)| reason);
+        self.obstruct(
+            Cause::PodsRejected,
+            format!("new pods are refused: {reason}"),
+            patience,
+        );
     }
 
     /// For the controllers that report a refused pod only as an event.
@@ -136,15 +163,23 @@ impl<'a> Reading<'a> {
     pub fn needs_deletion(&mut self, why: &str) {
         if self.observed && !self.old.is_empty() {
             self.blocking = self.old.clone();
-            self.obstruct(Cause::NeedsPodDeletion, format!("{why}, so its old pods stay until they are deleted"), Patience::Unlimited);
+            self.obstruct(
+                Cause::NeedsPodDeletion,
+                format!("{why}, so its old pods stay until they are deleted"),
+                Patience::Unlimited,
+            );
         }
     }
 }
 
 /// Whether a pod has a template's version labels and images. Only tags and digests are compared: admission may point a pod at a mirror.
 pub(super) fn runs_version_of(pod: &Pod, template: &Template) -> bool {
-    let is_labelled =
-        super::VERSION_LABELS.iter().all(|key| template.labels.get(*key).is_none_or(|value| pod.metadata.label(key) == Some(value)));
+    let is_labelled = super::VERSION_LABELS.iter().all(|key| {
+        template
+            .labels
+            .get(*key)
+            .is_none_or(|value| pod.metadata.label(key) == Some(value))
+    });
     is_labelled
         && template.images.iter().all(|(name, image)| {
             let mut containers = pod.spec.containers.iter().chain(&pod.spec.init_containers);

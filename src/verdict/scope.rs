@@ -20,26 +20,43 @@ pub(super) fn cover(selectors: &BTreeMap<String, Selector>) -> BTreeMap<String, 
             })
         });
         let shared = shared_selector(&group);
-        covers.extend(group.into_iter().map(|(name, _)| (name.clone(), shared.clone())));
+        covers.extend(
+            group
+                .into_iter()
+                .map(|(name, _)| (name.clone(), shared.clone())),
+        );
         left = rest;
     }
-    covers.extend(left.into_iter().map(|(name, selector)| (name.clone(), expressions(selector))));
+    covers.extend(
+        left.into_iter()
+            .map(|(name, selector)| (name.clone(), expressions(selector))),
+    );
     covers
 }
 
 fn commonest_key(workloads: &[(&String, &Selector)]) -> Option<String> {
     let mut uses = BTreeMap::<&String, usize>::new();
-    for key in workloads.iter().flat_map(|(_, selector)| selector.match_labels.keys()) {
+    for key in workloads
+        .iter()
+        .flat_map(|(_, selector)| selector.match_labels.keys())
+    {
         *uses.entry(key).or_default() += 1;
     }
-    uses.into_iter().max_by_key(|(_, uses)| *uses).map(|(key, _)| key.clone())
+    uses.into_iter()
+        .max_by_key(|(_, uses)| *uses)
+        .map(|(key, _)| key.clone())
 }
 
 fn shared_selector(group: &[(&String, &Selector)]) -> String {
-    let keys = group.iter().take(1).flat_map(|(_, selector)| selector.match_labels.keys());
+    let keys = group
+        .iter()
+        .take(1)
+        .flat_map(|(_, selector)| selector.match_labels.keys());
     let terms = keys.filter_map(|key| {
-        let values: BTreeSet<&str> =
-            group.iter().map(|(_, selector)| selector.match_labels.get(key).map(String::as_str)).collect::<Option<_>>()?;
+        let values: BTreeSet<&str> = group
+            .iter()
+            .map(|(_, selector)| selector.match_labels.get(key).map(String::as_str))
+            .collect::<Option<_>>()?;
         let values = Vec::from_iter(values).join(",");
         match values.contains(',') {
             false => Some(format!("{key}={values}")),
@@ -50,12 +67,15 @@ fn shared_selector(group: &[(&String, &Selector)]) -> String {
 }
 
 fn expressions(selector: &Selector) -> String {
-    let terms = selector.match_expressions.iter().map(|term| match term.operator.as_str() {
-        "In" => format!("{} in ({})", term.key, term.values.join(",")),
-        "NotIn" => format!("{} notin ({})", term.key, term.values.join(",")),
-        "DoesNotExist" => format!("!{}", term.key),
-        _ => term.key.clone(),
-    });
+    let terms = selector
+        .match_expressions
+        .iter()
+        .map(|term| match term.operator.as_str() {
+            "In" => format!("{} in ({})", term.key, term.values.join(",")),
+            "NotIn" => format!("{} notin ({})", term.key, term.values.join(",")),
+            "DoesNotExist" => format!("!{}", term.key),
+            _ => term.key.clone(),
+        });
     terms.collect::<Vec<_>>().join(",")
 }
 
@@ -82,10 +102,18 @@ mod tests {
 
     #[test]
     fn a_large_fleet_is_split_into_selectors_that_fit_a_url() {
-        let selector = |name: &str| serde_json::from_value(json!({"matchLabels": {"app": name}})).unwrap();
-        let selectors = (0..1000).map(|n| format!("web-{n:04}")).map(|name| (name.clone(), selector(&name))).collect();
+        let selector =
+            |name: &str| serde_json::from_value(json!({"matchLabels": {"app": name}})).unwrap();
+        let selectors = (0..1000)
+            .map(|n| format!("web-{n:04}"))
+            .map(|name| (name.clone(), selector(&name)))
+            .collect();
         let covers = cover(&selectors);
-        assert!(covers.iter().all(|(name, cover)| cover.contains(name.as_str()) && cover.len() < 3100));
+        assert!(
+            covers
+                .iter()
+                .all(|(name, cover)| cover.contains(name.as_str()) && cover.len() < 3100)
+        );
         assert_eq!(covers.values().collect::<BTreeSet<_>>().len(), 4);
     }
 }

@@ -51,7 +51,10 @@ impl Source {
             Self::ReplicaSets(_) => other("apps", "replicaset"),
             Self::Revisions(_) => other("apps", "controllerrevision"),
             Self::Slices(_) => other("discovery.k8s.io", "endpointslice"),
-            Self::Nodes => Resource { namespaced: false, ..other("", "node") },
+            Self::Nodes => Resource {
+                namespaced: false,
+                ..other("", "node")
+            },
             Self::Events | Self::EventsOf(_) => other("", "event"),
         }
     }
@@ -59,7 +62,10 @@ impl Source {
     pub fn labels(&self) -> Option<&str> {
         match self {
             Self::Workloads { labels, .. } => labels.as_deref(),
-            Self::Pods(labels) | Self::ReplicaSets(labels) | Self::Revisions(labels) | Self::Slices(labels) => Some(labels),
+            Self::Pods(labels)
+            | Self::ReplicaSets(labels)
+            | Self::Revisions(labels)
+            | Self::Slices(labels) => Some(labels),
             Self::Nodes | Self::Events | Self::Pod(_) | Self::EventsOf(_) => None,
         }
     }
@@ -87,7 +93,9 @@ impl Source {
 
     pub fn parse(&self, json: &str) -> serde_json::Result<Object> {
         Ok(match self {
-            Self::Workloads { resource, .. } => Object::Workload(Box::new(Workload::parse(resource, json)?)),
+            Self::Workloads { resource, .. } => {
+                Object::Workload(Box::new(Workload::parse(resource, json)?))
+            }
             Self::Pods(_) | Self::Pod(_) => Object::Pod(serde_json::from_str(json)?),
             Self::ReplicaSets(_) => Object::ReplicaSet(serde_json::from_str(json)?),
             Self::Revisions(_) => Object::Revision(serde_json::from_str(json)?),
@@ -127,7 +135,9 @@ impl Object {
         match self {
             Self::Workload(_) | Self::Node(_) => Some(""),
             Self::Slice(slice) => slice.metadata.label(SERVICE_NAME),
-            Self::Event(event) => TELLING_EVENTS.contains(&event.reason.as_str()).then_some(&event.involved_object.uid),
+            Self::Event(event) => TELLING_EVENTS
+                .contains(&event.reason.as_str())
+                .then_some(&event.involved_object.uid),
             _ => self.meta().controller(),
         }
     }
@@ -152,7 +162,9 @@ pub(super) struct Shelf {
 
 impl Shelf {
     pub fn put(&mut self, object: Object) {
-        let Some(owner) = object.owner().map(str::to_owned) else { return };
+        let Some(owner) = object.owner().map(str::to_owned) else {
+            return;
+        };
         let name = object.meta().name.clone();
         self.owners.insert(name.clone(), owner.clone());
         self.by_owner.entry(owner).or_default().insert(name, object);
@@ -170,7 +182,10 @@ impl Shelf {
     }
 
     pub fn owned_by(&self, owner: &str) -> impl Iterator<Item = &Object> + use<'_> {
-        self.by_owner.get(owner).into_iter().flat_map(BTreeMap::values)
+        self.by_owner
+            .get(owner)
+            .into_iter()
+            .flat_map(BTreeMap::values)
     }
 }
 
@@ -188,10 +203,14 @@ pub(super) struct Surroundings<'a> {
 macro_rules! lookup {
     ($name:ident, $shelf:ident, $variant:ident, $type:ty) => {
         pub fn $name(&self, owner: &str) -> impl Iterator<Item = &'a $type> + use<'a> {
-            self.$shelf.map(|shelf| shelf.owned_by(owner)).into_iter().flatten().filter_map(|object| match object {
-                Object::$variant(found) => Some(&**found),
-                _ => None,
-            })
+            self.$shelf
+                .map(|shelf| shelf.owned_by(owner))
+                .into_iter()
+                .flatten()
+                .filter_map(|object| match object {
+                    Object::$variant(found) => Some(&**found),
+                    _ => None,
+                })
         }
     };
 }
@@ -206,6 +225,8 @@ impl<'a> Surroundings<'a> {
 
     /// The latest event about an object among those with one of the given reasons.
     pub fn last_event(&self, uid: &str, reasons: &[&str]) -> Option<&'a Event> {
-        self.events_of(uid).filter(|event| reasons.contains(&event.reason.as_str())).max_by_key(|event| event.order())
+        self.events_of(uid)
+            .filter(|event| reasons.contains(&event.reason.as_str()))
+            .max_by_key(|event| event.order())
     }
 }

@@ -20,7 +20,11 @@ impl Shop {
         let (space, project) = (Space::new(), Project::new());
         let good = space.release_of(&project, "healthy");
         space.serve(&space.web(&good));
-        Self { space, project, good }
+        Self {
+            space,
+            project,
+            good,
+        }
     }
 
     fn release(&self, behaviour: &str) -> String {
@@ -28,14 +32,25 @@ impl Shop {
     }
 
     fn deploy(&self, alarms: &[Value], flags: &str) -> Mfd {
-        self.project.write("deploy.yaml", self.space.pipeline(&format!("check_interval_s: 1, alarms: {}", json!(alarms))));
-        let mfd = self.project.mfd(&format!("deploy {flags}")).env("SFX_TOKEN", signalfx::TOKEN);
-        mfd.env("SPLUNK_USER", "ci").env("SPLUNK_PASSWORD", splunk::PASSWORD)
+        self.project.write(
+            "deploy.yaml",
+            self.space
+                .pipeline(&format!("check_interval_s: 1, alarms: {}", json!(alarms))),
+        );
+        let mfd = self
+            .project
+            .mfd(&format!("deploy {flags}"))
+            .env("SFX_TOKEN", signalfx::TOKEN);
+        mfd.env("SPLUNK_USER", "ci")
+            .env("SPLUNK_PASSWORD", splunk::PASSWORD)
     }
 }
 
 fn and(mut alarm: Value, more: Value) -> Value {
-    alarm.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    alarm
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     alarm
 }
 
@@ -69,17 +84,41 @@ fn monitored(ratio: f64) -> (Shop, Monitoring) {
 fn an_error_rate_that_rises_after_a_healthy_rollout_rolls_it_back() {
     let (shop, monitoring) = monitored(0.01);
     let bad = shop.release("healthy");
-    let slo = and(errors(&monitoring), json!({"name": "slo", "window": 10, "allowed_bad_percent": 20}));
+    let slo = and(
+        errors(&monitoring),
+        json!({"name": "slo", "window": 10, "allowed_bad_percent": 20}),
+    );
     // With this allowance, it takes all three.
-    let alarms = [errors(&monitoring), slo, alerts(&monitoring)].map(|alarm| and(alarm, json!({"allowed_failing_queries": 2})));
-    let run = shop.deploy(&alarms, "--auto-rollback --auto-rollback-delay 1").spawn().until_it_says("certifying in 10m");
+    let alarms = [errors(&monitoring), slo, alerts(&monitoring)]
+        .map(|alarm| and(alarm, json!({"allowed_failing_queries": 2})));
+    let run = shop
+        .deploy(&alarms, "--auto-rollback --auto-rollback-delay 1")
+        .spawn()
+        .until_it_says("certifying in 10m");
     monitoring.set_ratio(0.5);
-    let run = run.finish().ends(1, "rolled-back/alarm").says("Alarm errors: 0.01 before, 0.5 (failing) after; healthy is at most 0.1");
-    let run = run.says("Alarm slo: 0% bad before").says("1 new alert: HighErrors");
-    assert!(run.summary.contains("| errors | 0.01 | 0.5 (failing) | at most 0.1 |"));
+    let run = run
+        .finish()
+        .ends(1, "rolled-back/alarm")
+        .says("Alarm errors: 0.01 before, 0.5 (failing) after; healthy is at most 0.1");
+    let run = run
+        .says("Alarm slo: 0% bad before")
+        .says("1 new alert: HighErrors");
+    assert!(
+        run.summary
+            .contains("| errors | 0.01 | 0.5 (failing) | at most 0.1 |")
+    );
     let alarm = &run.result["steps"][0]["alarms"][0];
-    assert_eq!([&alarm["before"]["value"], &alarm["after"]["value"]], [0.01, 0.5]);
-    assert_eq!((shop.space.serving(), shop.project.tagged("prod", "-rollback")), (vec![shop.good.clone()], vec![bad]));
+    assert_eq!(
+        [&alarm["before"]["value"], &alarm["after"]["value"]],
+        [0.01, 0.5]
+    );
+    assert_eq!(
+        (
+            shop.space.serving(),
+            shop.project.tagged("prod", "-rollback")
+        ),
+        (vec![shop.good.clone()], vec![bad])
+    );
 }
 
 #[test]
@@ -89,10 +128,24 @@ fn an_error_rate_that_was_already_high_does_not() {
     monitoring.until_it_alerts();
     let new = shop.release("healthy");
     let blank = |name, query| and(errors(&monitoring), json!({"name": name, "query": query}));
-    let alarms = [errors(&monitoring), alerts(&monitoring), blank("typo", "eror_ratio"), blank("idle", "0/0")];
-    let run = shop.deploy(&alarms, "--auto-rollback --auto-rollback-delay 0 --auto-certify-delay 2").run().ends(0, "deployed");
-    let run = run.says("warning: [prod] alarm errors is already failing, at 0.5").says("does not count HighErrors: already firing");
-    run.says("warning: [prod] alarm typo has no data (the query matches nothing)").says("warning: [prod] alarm idle has no data (NaN)");
+    let alarms = [
+        errors(&monitoring),
+        alerts(&monitoring),
+        blank("typo", "eror_ratio"),
+        blank("idle", "0/0"),
+    ];
+    let run = shop
+        .deploy(
+            &alarms,
+            "--auto-rollback --auto-rollback-delay 0 --auto-certify-delay 2",
+        )
+        .run()
+        .ends(0, "deployed");
+    let run = run
+        .says("warning: [prod] alarm errors is already failing, at 0.5")
+        .says("does not count HighErrors: already firing");
+    run.says("warning: [prod] alarm typo has no data (the query matches nothing)")
+        .says("warning: [prod] alarm idle has no data (NaN)");
     assert_eq!(shop.space.serving(), [new]);
 }
 
@@ -101,43 +154,110 @@ fn an_error_rate_that_was_already_high_does_not() {
 fn an_error_rate_that_recovers_inside_the_countdown_does_not() {
     let (shop, monitoring) = monitored(0.01);
     let new = shop.release(HELD);
-    let run = shop.deploy(&[errors(&monitoring), alerts(&monitoring)], "--auto-rollback --auto-rollback-delay 10m --auto-certify-delay 1");
+    let run = shop.deploy(
+        &[errors(&monitoring), alerts(&monitoring)],
+        "--auto-rollback --auto-rollback-delay 10m --auto-certify-delay 1",
+    );
     let run = run.spawn().until_it_says("waiting up to");
     monitoring.set_ratio(0.5);
-    let run = run.until_it_says("alarm errors is failing").until_it_says("alarm alerts is failing");
+    let run = run
+        .until_it_says("alarm errors is failing")
+        .until_it_says("alarm alerts is failing");
     shop.space.release(&new);
     let run = run.until_it_says("certifying in");
     monitoring.set_ratio(0.02);
-    run.finish().ends(0, "deployed").says("the rollback is called off").says("Alarm errors: 0.01 before, 0.02 after");
+    run.finish()
+        .ends(0, "deployed")
+        .says("the rollback is called off")
+        .says("Alarm errors: 0.01 before, 0.02 after");
     assert_eq!(shop.project.marks("prod"), [new]);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_bad_query_or_bad_credentials_mark_nothing() {
-    let ((shop, monitoring), splunk, signalfx) = (monitored(0.01), FakeSplunk::start(), FakeSignalFx::start());
+    let ((shop, monitoring), splunk, signalfx) =
+        (monitored(0.01), FakeSplunk::start(), FakeSignalFx::start());
     shop.release("healthy");
     for (alarm, change, said) in [
-        (errors(&monitoring), json!({"query": "rate(error_ratio"}), "parse error"),
-        (errors(&monitoring), json!({"prometheus": monitoring.alertmanager()}), "give the URL of the server itself"),
-        (errors(&monitoring), json!({"token_env": "UNSET"}), "needs the environment variable UNSET"),
-        (alerts(&monitoring), json!({"filters": r#"job=~"(""#}), "alertmanager answered 400"),
-        (logs(&splunk), json!({"query": "ERROR | stast"}), "Unknown search command 'stast'"),
-        (logs(&splunk), json!({"query": "ERROR | lookup x"}), "The lookup table does not exist"),
-        (logs(&splunk), json!({"query": "ERROR | stats count by status", "query_type": "number"}), "several numbers"),
-        (logs(&splunk), json!({"password_env": "SFX_TOKEN"}), "splunk answered 401"),
-        (signal(&signalfx), json!({"query": "data('errors'"}), "Syntax error"),
-        (signal(&signalfx), json!({"query": "data('errors')"}), "NO_PUBLISH"),
-        (signal(&signalfx), json!({"token_env": "SPLUNK_PASSWORD"}), "Invalid token ***"),
+        (
+            errors(&monitoring),
+            json!({"query": "rate(error_ratio"}),
+            "parse error",
+        ),
+        (
+            errors(&monitoring),
+            json!({"prometheus": monitoring.alertmanager()}),
+            "give the URL of the server itself",
+        ),
+        (
+            errors(&monitoring),
+            json!({"token_env": "UNSET"}),
+            "needs the environment variable UNSET",
+        ),
+        (
+            alerts(&monitoring),
+            json!({"filters": r#"job=~"(""#}),
+            "alertmanager answered 400",
+        ),
+        (
+            logs(&splunk),
+            json!({"query": "ERROR | stast"}),
+            "Unknown search command 'stast'",
+        ),
+        (
+            logs(&splunk),
+            json!({"query": "ERROR | lookup x"}),
+            "The lookup table does not exist",
+        ),
+        (
+            logs(&splunk),
+            json!({"query": "ERROR | stats count by status", "query_type": "number"}),
+            "several numbers",
+        ),
+        (
+            logs(&splunk),
+            json!({"password_env": "SFX_TOKEN"}),
+            "splunk answered 401",
+        ),
+        (
+            signal(&signalfx),
+            json!({"query": "data('errors'"}),
+            "Syntax error",
+        ),
+        (
+            signal(&signalfx),
+            json!({"query": "data('errors')"}),
+            "NO_PUBLISH",
+        ),
+        (
+            signal(&signalfx),
+            json!({"token_env": "SPLUNK_PASSWORD"}),
+            "Invalid token ***",
+        ),
     ] {
-        shop.deploy(&[and(alarm, change)], "").run().ends(2, "invalid").says("deploy.yaml:3").says(said).never_says(splunk::PASSWORD);
+        shop.deploy(&[and(alarm, change)], "")
+            .run()
+            .ends(2, "invalid")
+            .says("deploy.yaml:3")
+            .says(said)
+            .never_says(splunk::PASSWORD);
     }
     let strict = [and(signal(&signalfx), json!({"on_no_data": "fail"}))];
     signalfx.change(|state| state.aborts = true);
-    shop.deploy(&strict, "").run().ends(1, "refused/alarm").says("signalfx gave up");
+    shop.deploy(&strict, "")
+        .run()
+        .ends(1, "refused/alarm")
+        .says("signalfx gave up");
     signalfx.change(|state| state.cuts_stream = true);
-    shop.deploy(&strict, "").run().ends(1, "refused/alarm").says("cut short");
-    assert_eq!((shop.project.refs("refs/tags"), shop.space.serving()), (vec![], vec![shop.good.clone()]));
+    shop.deploy(&strict, "")
+        .run()
+        .ends(1, "refused/alarm")
+        .says("cut short");
+    assert_eq!(
+        (shop.project.refs("refs/tags"), shop.space.serving()),
+        (vec![], vec![shop.good.clone()])
+    );
 }
 
 #[test]
@@ -145,17 +265,47 @@ fn a_bad_query_or_bad_credentials_mark_nothing() {
 fn splunk_and_signalfx_are_read_afresh_before_a_step_is_certified() {
     let (shop, splunk, signalfx) = (Shop::serving(), FakeSplunk::start(), FakeSignalFx::start());
     let new = shop.release(HELD);
-    let number = |name, query| and(logs(&splunk), json!({"name": name, "query": query, "query_type": "number"}));
-    let slo = and(signal(&signalfx), json!({"name": "slo", "allowed_bad_percent": 25}));
-    let alarms =
-        [logs(&splunk), number("count", "ERROR | stats count by host"), number("chart", "ERROR | timechart count"), signal(&signalfx), slo];
-    let alarms = alarms.map(|alarm| and(alarm, json!({"check_interval_s": "1h", "allowed_failing_queries": 4})));
-    let run = shop.deploy(&alarms, "--auto-certify-delay 0 --auto-rollback-delay 0").spawn().until_it_says("waiting up to");
+    let number = |name, query| {
+        and(
+            logs(&splunk),
+            json!({"name": name, "query": query, "query_type": "number"}),
+        )
+    };
+    let slo = and(
+        signal(&signalfx),
+        json!({"name": "slo", "allowed_bad_percent": 25}),
+    );
+    let alarms = [
+        logs(&splunk),
+        number("count", "ERROR | stats count by host"),
+        number("chart", "ERROR | timechart count"),
+        signal(&signalfx),
+        slo,
+    ];
+    let alarms = alarms.map(|alarm| {
+        and(
+            alarm,
+            json!({"check_interval_s": "1h", "allowed_failing_queries": 4}),
+        )
+    });
+    let run = shop
+        .deploy(&alarms, "--auto-certify-delay 0 --auto-rollback-delay 0")
+        .spawn()
+        .until_it_says("waiting up to");
     splunk.change(|state| (state.errors, state.lacks_v2) = (150, true));
     signalfx.change(|state| state.points = vec![Some(0.0), Some(7.0), None]);
     shop.space.release(&new);
-    let run = run.finish().ends(1, "failed/alarm").never_says(splunk::PASSWORD).never_says(signalfx::TOKEN);
-    let after: Vec<_> = run.result["steps"][0]["alarms"].as_array().unwrap().iter().map(|alarm| alarm["after"]["value"].clone()).collect();
+    let run = run
+        .finish()
+        .ends(1, "failed/alarm")
+        .never_says(splunk::PASSWORD)
+        .never_says(signalfx::TOKEN);
+    let after: Vec<_> = run.result["steps"][0]["alarms"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|alarm| alarm["after"]["value"].clone())
+        .collect();
     assert_eq!(after, [150.0, 150.0, 150.0, 7.0, 50.0]);
     assert_eq!(shop.space.serving(), [new]);
 }
@@ -165,16 +315,30 @@ fn splunk_and_signalfx_are_read_afresh_before_a_step_is_certified() {
 fn a_source_that_goes_down_warns_or_fails_and_a_dry_run_only_reports() {
     let (shop, splunk, signalfx) = (Shop::serving(), FakeSplunk::start(), FakeSignalFx::start());
     let new = shop.release(HELD);
-    let alarms = [logs(&splunk), and(signal(&signalfx), json!({"dry_run": true}))];
-    let run = shop.deploy(&alarms, "--auto-certify-delay 0 --auto-rollback-delay 0").spawn().until_it_says("waiting up to");
+    let alarms = [
+        logs(&splunk),
+        and(signal(&signalfx), json!({"dry_run": true})),
+    ];
+    let run = shop
+        .deploy(&alarms, "--auto-certify-delay 0 --auto-rollback-delay 0")
+        .spawn()
+        .until_it_says("waiting up to");
     splunk.change(|state| state.is_down = true);
     signalfx.change(|state| state.points.push(Some(7.0)));
     shop.space.release(&new);
-    run.finish().ends(0, "deployed").says("warning: [prod] alarm logs has no data (splunk answered 503").says("not counted: a dry run");
+    run.finish()
+        .ends(0, "deployed")
+        .says("warning: [prod] alarm logs has no data (splunk answered 503")
+        .says("not counted: a dry run");
 
     splunk.change(|state| state.is_down = false);
     shop.release("healthy");
-    let run = shop.deploy(&[and(logs(&splunk), json!({"on_no_data": "fail"}))], "--auto-rollback-delay 0").spawn();
+    let run = shop
+        .deploy(
+            &[and(logs(&splunk), json!({"on_no_data": "fail"}))],
+            "--auto-rollback-delay 0",
+        )
+        .spawn();
     let run = run.until_it_says("certifying in");
     splunk.change(|state| state.is_down = true);
     run.finish().ends(1, "failed/alarm");
@@ -183,13 +347,26 @@ fn a_source_that_goes_down_warns_or_fails_and_a_dry_run_only_reports() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_token_does_not_follow_a_redirect_to_another_server() {
-    let (shop, other) = (Shop::serving(), Server::start(|request| panic!("another server got {request:?}")));
+    let (shop, other) = (
+        Shop::serving(),
+        Server::start(|request| panic!("another server got {request:?}")),
+    );
     let elsewhere = format!("{}/v2/signalflow/execute", other.url);
     let signalfx = Server::start(move |request| {
-        Response::text(if request.path == "/moved" { 307 } else { 308 }, "")
-            .header("location", if request.path == "/moved" { &elsewhere } else { "/moved" })
+        Response::text(if request.path == "/moved" { 307 } else { 308 }, "").header(
+            "location",
+            if request.path == "/moved" {
+                &elsewhere
+            } else {
+                "/moved"
+            },
+        )
     });
     let alarm = json!({"name": "signal", "signalfx": signalfx.url, "query": "q", "upper_bound": 1, "token_env": "SFX_TOKEN"});
     shop.release("healthy");
-    shop.deploy(&[alarm], "").run().ends(2, "invalid").says("signalfx answered 307").says("give the URL of the server itself");
+    shop.deploy(&[alarm], "")
+        .run()
+        .ends(2, "invalid")
+        .says("signalfx answered 307")
+        .says("give the URL of the server itself");
 }

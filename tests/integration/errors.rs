@@ -2,13 +2,16 @@
 
 use crate::support::Project;
 
-const KUBECONFIG: &str =
-    "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: prod-eu, context: {cluster: c}}]\n";
+const KUBECONFIG: &str = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: prod-eu, context: {cluster: c}}]\n";
 const PIPELINE: &str = "pipeline:\n  - {step: staging, wait_for_deployment: false}\n  - step: prod\n    targets:\n      - {context: prod-ue, workloads: deploy/web}\n";
 
 #[track_caller]
 fn assert_refuses(project: &Project, line: &str, says: &[&str]) {
-    let run = project.mfd(line).env("KUBECONFIG", KUBECONFIG).run().ends(2, "invalid");
+    let run = project
+        .mfd(line)
+        .env("KUBECONFIG", KUBECONFIG)
+        .run()
+        .ends(2, "invalid");
     says.iter().fold(run, |run, text| run.says(text));
     assert_eq!(project.refs("refs/"), ["refs/heads/main"]);
 }
@@ -20,18 +23,40 @@ fn a_broken_file_names_its_line() {
     assert_refuses(
         &project,
         "deploy",
-        &["deploy.yaml:3: unknown key `timout`", "did you mean `timeout`?", "deploy.yaml:4: warn is `lots`"],
+        &[
+            "deploy.yaml:3: unknown key `timout`",
+            "did you mean `timeout`?",
+            "deploy.yaml:4: warn is `lots`",
+        ],
     );
     project.write("deploy.yaml", "pipeline:\n\t- step: prod\n");
-    assert_refuses(&project, "deploy", &["deploy.yaml:2: this is not valid YAML", "indent with spaces"]);
+    assert_refuses(
+        &project,
+        "deploy",
+        &[
+            "deploy.yaml:2: this is not valid YAML",
+            "indent with spaces",
+        ],
+    );
 }
 
 #[test]
 fn an_unknown_step_names_the_nearest() {
     let project = Project::with(PIPELINE);
     project.commit();
-    for line in ["deploy --step stagin", "deploy --from stagin", "mark -l stagin"] {
-        assert_refuses(&project, line, &["the pipeline has no step `stagin`", "did you mean `staging`?"]);
+    for line in [
+        "deploy --step stagin",
+        "deploy --from stagin",
+        "mark -l stagin",
+    ] {
+        assert_refuses(
+            &project,
+            line,
+            &[
+                "the pipeline has no step `stagin`",
+                "did you mean `staging`?",
+            ],
+        );
     }
 }
 
@@ -40,8 +65,16 @@ fn a_commit_that_the_remote_lacks_is_not_pushed_for_the_user() {
     let project = Project::with(PIPELINE);
     project.commit();
     let local = project.commit_locally();
-    assert_refuses(&project, "deploy --step staging", &[&format!("has no commit {local}"), "push it first"]);
-    assert_refuses(&project, "deploy --commit main", &["`main` is not a commit", "git rev-parse"]);
+    assert_refuses(
+        &project,
+        "deploy --step staging",
+        &[&format!("has no commit {local}"), "push it first"],
+    );
+    assert_refuses(
+        &project,
+        "deploy --commit main",
+        &["`main` is not a commit", "git rev-parse"],
+    );
 }
 
 #[test]
@@ -51,7 +84,11 @@ fn an_unknown_context_in_a_later_step_stops_the_first() {
     assert_refuses(
         &project,
         "deploy",
-        &["deploy.yaml:5: the kubeconfig has no context `prod-ue`", "did you mean `prod-eu`?", "Nothing was changed."],
+        &[
+            "deploy.yaml:5: the kubeconfig has no context `prod-ue`",
+            "did you mean `prod-eu`?",
+            "Nothing was changed.",
+        ],
     );
 }
 
@@ -59,18 +96,38 @@ fn an_unknown_context_in_a_later_step_stops_the_first() {
 fn a_step_with_nothing_to_wait_for_is_never_green() {
     let project = Project::with("pipeline:\n  - step: prod\n");
     project.commit();
-    assert_refuses(&project, "deploy", &["deploy.yaml:2: step prod has no target to wait for"]);
+    assert_refuses(
+        &project,
+        "deploy",
+        &["deploy.yaml:2: step prod has no target to wait for"],
+    );
     assert_refuses(&project, "wait --current", &["nothing to wait for"]);
-    assert_refuses(&project, "wait --current web", &["write KIND/NAME, such as deployment/web"]);
-    assert_refuses(&project, "wait --current configmap/web", &["cannot be judged"]);
-    assert_refuses(&project, "wait --current deploy/web --timeout soon", &["--timeout is `soon`", "90s, 10m"]);
+    assert_refuses(
+        &project,
+        "wait --current web",
+        &["write KIND/NAME, such as deployment/web"],
+    );
+    assert_refuses(
+        &project,
+        "wait --current configmap/web",
+        &["cannot be judged"],
+    );
+    assert_refuses(
+        &project,
+        "wait --current deploy/web --timeout soon",
+        &["--timeout is `soon`", "90s, 10m"],
+    );
 }
 
 #[test]
 fn a_result_file_that_cannot_be_written_is_found_out_first() {
     let project = Project::with(PIPELINE);
     project.commit();
-    assert_refuses(&project, "deploy --step staging --result-file deploy.yaml/result.json", &["cannot write"]);
+    assert_refuses(
+        &project,
+        "deploy --step staging --result-file deploy.yaml/result.json",
+        &["cannot write"],
+    );
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! Slack's messages and controls, against a stand-in.
 
 use crate::support::lab::{HELD, Space};
-use crate::support::slack::{ALICE, APP_TOKEN, AUTHOR, BOB, BOT_TOKEN, FakeSlack, Health, WEBHOOK_PATH};
+use crate::support::slack::{
+    ALICE, APP_TOKEN, AUTHOR, BOB, BOT_TOKEN, FakeSlack, Health, WEBHOOK_PATH,
+};
 use crate::support::{Project, until};
 
 const OUTAGE: &str = "Slack is not answering";
@@ -29,7 +31,10 @@ fn rolling(defaults: &str, behaviour: &str) -> (Space, Project, String) {
     let good = space.release_of(&project, "healthy");
     project.write("deploy.yaml", space.pipeline(defaults));
     space.apply(&space.web(&good));
-    project.mfd("deploy --auto-certify-delay 0").run().ends(0, "deployed");
+    project
+        .mfd("deploy --auto-certify-delay 0")
+        .run()
+        .ends(0, "deployed");
     space.release_of(&project, behaviour);
     (space, project, good)
 }
@@ -38,12 +43,24 @@ fn rolling(defaults: &str, behaviour: &str) -> (Space, Project, String) {
 fn a_step_has_one_message_that_ends_with_its_result_and_mentions_only_when_told_to() {
     let (project, slack) = (marking(""), FakeSlack::start());
     slack.limit("chat.update");
-    let run =
-        slack.given_to(project.mfd("deploy -v --author U000ALICE")).run().ends(0, "marked").never_says(BOT_TOKEN).never_says("warning:");
+    let run = slack
+        .given_to(project.mfd("deploy -v --author U000ALICE"))
+        .run()
+        .ends(0, "marked")
+        .never_says(BOT_TOKEN)
+        .never_says("warning:");
     let (live, copies) = (slack.messages("shop"), slack.messages("releases"));
     assert_eq!((live.len(), copies.len()), (1, 1));
-    assert!([&live[0], &copies[0]].iter().all(|message| message["text"].as_str().unwrap().starts_with("MARKED: shop")));
-    assert!(slack.thread(&live[0]).contains(&run.outputs["tag"]) && !slack.thread(&live[0]).contains("<@"));
+    assert!([&live[0], &copies[0]].iter().all(|message| {
+        message["text"]
+            .as_str()
+            .unwrap()
+            .starts_with("MARKED: shop")
+    }));
+    assert!(
+        slack.thread(&live[0]).contains(&run.outputs["tag"])
+            && !slack.thread(&live[0]).contains("<@")
+    );
 }
 
 #[test]
@@ -52,15 +69,36 @@ fn given_authors_are_mentioned_and_foreign_text_stays_text() {
     let line = "deploy --author alice@example.com --author U00000BOB --author nobody@example.com --author <!channel>";
     slack.given_to(project.mfd(line)).run().ends(0, "marked");
     let thread = slack.thread(&slack.messages("shop")[0]);
-    assert!(thread.contains(&format!("cc <@{ALICE}>, <@{BOB}>, nobody@example.com, &lt;!channel&gt;\n")), "{thread}");
+    assert!(
+        thread.contains(&format!(
+            "cc <@{ALICE}>, <@{BOB}>, nobody@example.com, &lt;!channel&gt;\n"
+        )),
+        "{thread}"
+    );
 }
 
 #[test]
 fn a_webhook_gets_the_start_and_the_result_and_stays_secret() {
     let (project, slack) = (marking(""), FakeSlack::start());
-    project.mfd("action").input("slack-webhook", &slack.webhook_url()).run().ends(0, "marked").never_says(WEBHOOK_PATH);
-    let words: Vec<_> =
-        slack.hooked().iter().map(|message| message["text"].as_str().unwrap().split(' ').next().unwrap().to_owned()).collect();
+    project
+        .mfd("action")
+        .input("slack-webhook", &slack.webhook_url())
+        .run()
+        .ends(0, "marked")
+        .never_says(WEBHOOK_PATH);
+    let words: Vec<_> = slack
+        .hooked()
+        .iter()
+        .map(|message| {
+            message["text"]
+                .as_str()
+                .unwrap()
+                .split(' ')
+                .next()
+                .unwrap()
+                .to_owned()
+        })
+        .collect();
     assert_eq!(words, ["Deploying", "MARKED:"]);
     project
         .mfd("deploy")
@@ -73,22 +111,46 @@ fn a_webhook_gets_the_start_and_the_result_and_stays_secret() {
 
 #[test]
 fn a_slack_that_is_down_slow_or_unwilling_is_one_warning_and_holds_no_gate() {
-    for (health, warning) in [(Health::Down, OUTAGE), (Health::Slow, OUTAGE), (Health::WriteOnly, "missing_scope")] {
+    for (health, warning) in [
+        (Health::Down, OUTAGE),
+        (Health::Slow, OUTAGE),
+        (Health::WriteOnly, "missing_scope"),
+    ] {
         let (project, slack) = (gated("shop", ""), FakeSlack::start());
         slack.set(health);
-        let run = slack.given_to(project.mfd("deploy")).run().ends(3, "paused").says(warning).says("nobody can say `proceed`");
-        assert_eq!((run.log.matches("warning:").count(), run.step_outcomes()), (1, vec!["marked", "paused"]));
+        let run = slack
+            .given_to(project.mfd("deploy"))
+            .run()
+            .ends(3, "paused")
+            .says(warning)
+            .says("nobody can say `proceed`");
+        assert_eq!(
+            (run.log.matches("warning:").count(), run.step_outcomes()),
+            (1, vec!["marked", "paused"])
+        );
     }
     let slack = FakeSlack::start();
-    slack.given_to(marking("").mfd("deploy --slack-channels nowhere")).run().ends(0, "marked").says("invite the app");
+    slack
+        .given_to(marking("").mfd("deploy --slack-channels nowhere"))
+        .run()
+        .ends(0, "marked")
+        .says("invite the app");
 }
 
 #[test]
 fn only_an_operators_bare_word_opens_a_gate() {
-    let (project, slack) = (gated("shop", "operators: [alice@example.com]"), FakeSlack::start());
+    let (project, slack) = (
+        gated("shop", "operators: [alice@example.com]"),
+        FakeSlack::start(),
+    );
     let run = slack.given_to(project.mfd("deploy")).spawn();
     let gate = slack.showing("`proceed`");
-    for (sender, text) in [(BOB, "proceed"), (ALICE, "shall we proceed"), ("B000OTHER", "proceed"), (BOB, "<@U000ALICE> clicked proceed")] {
+    for (sender, text) in [
+        (BOB, "proceed"),
+        (ALICE, "shall we proceed"),
+        ("B000OTHER", "proceed"),
+        (BOB, "<@U000ALICE> clicked proceed"),
+    ] {
         slack.reply(&gate, sender, text);
     }
     // Replies are read in order, so its answer shows that the others were passed over.
@@ -98,27 +160,54 @@ fn only_an_operators_bare_word_opens_a_gate() {
     assert!(project.marks("prod").is_empty());
 
     slack.reply(&gate, ALICE, "mfd proceed");
-    assert_eq!(run.finish().ends(0, "marked").says("U000ALICE in Slack asked for proceed").step_outcomes(), ["marked", "marked"]);
-    assert!(slack.thread(&gate).contains(&format!("`proceed`, as <@{ALICE}> asked")));
+    assert_eq!(
+        run.finish()
+            .ends(0, "marked")
+            .says("U000ALICE in Slack asked for proceed")
+            .step_outcomes(),
+        ["marked", "marked"]
+    );
+    assert!(
+        slack
+            .thread(&gate)
+            .contains(&format!("`proceed`, as <@{ALICE}> asked"))
+    );
     assert!(!slack.showing("APPROVED").to_string().contains("`proceed`"));
 }
 
 #[test]
 fn without_proceed_a_run_ends_paused() {
     let (project, slack) = (gated("shop", ""), FakeSlack::start());
-    slack.given_to(project.mfd("deploy --approval-timeout 2")).run().ends(3, "paused");
+    slack
+        .given_to(project.mfd("deploy --approval-timeout 2"))
+        .run()
+        .ends(3, "paused");
     assert!(slack.showing("PAUSED").to_string().contains("--from prod"));
-    slack.given_to(project.mfd("deploy --approval-timeout 0")).run().ends(3, "paused");
+    slack
+        .given_to(project.mfd("deploy --approval-timeout 0"))
+        .run()
+        .ends(3, "paused");
     project.mfd("deploy").run().ends(3, "paused");
-    project.mfd("deploy --operators alice").run().ends(2, "invalid").says("anyone can take a display name");
+    project
+        .mfd("deploy --operators alice")
+        .run()
+        .ends(2, "invalid")
+        .says("anyone can take a display name");
     assert!(project.marks("prod").is_empty());
 }
 
 #[test]
 fn two_runs_each_get_their_own_clicks_whichever_socket_receives_them() {
-    let (shop, till, slack) = (gated("shop", "operators: U000ALICE"), gated("till", ""), FakeSlack::start());
+    let (shop, till, slack) = (
+        gated("shop", "operators: U000ALICE"),
+        gated("till", ""),
+        FakeSlack::start(),
+    );
     let start = |project: &Project, connections| {
-        let run = slack.given_to(project.mfd("deploy")).env("SLACK_APP_TOKEN", APP_TOKEN).spawn();
+        let run = slack
+            .given_to(project.mfd("deploy"))
+            .env("SLACK_APP_TOKEN", APP_TOKEN)
+            .spawn();
         until("a connection", || slack.connections() == connections);
         run
     };
@@ -142,21 +231,43 @@ fn two_runs_each_get_their_own_clicks_whichever_socket_receives_them() {
 #[test]
 fn the_post_step_ends_the_message_of_a_gate() {
     let (project, slack) = (gated("shop", ""), FakeSlack::start());
-    let main = slack.given_to(project.mfd("action")).spawn().until_it_says("for `proceed`").signal("INT").finish();
-    slack.given_to(project.mfd("action post")).after(&main.ends(1, "cancelled/cancelled")).run().exits(0);
-    assert_eq!((slack.showing("CANCELLED")["thread_ts"].is_null(), slack.messages("deploy").len()), (true, 2));
+    let main = slack
+        .given_to(project.mfd("action"))
+        .spawn()
+        .until_it_says("for `proceed`")
+        .signal("INT")
+        .finish();
+    slack
+        .given_to(project.mfd("action post"))
+        .after(&main.ends(1, "cancelled/cancelled"))
+        .run()
+        .exits(0);
+    assert_eq!(
+        (
+            slack.showing("CANCELLED")["thread_ts"].is_null(),
+            slack.messages("deploy").len()
+        ),
+        (true, 2)
+    );
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn an_operator_rolls_a_stuck_deploy_back_and_talk_does_not() {
-    let ((space, project, good), slack) = (rolling("warn: 0.5, timeout: 10m, operators: U000ALICE", HELD), FakeSlack::start());
+    let ((space, project, good), slack) = (
+        rolling("warn: 0.5, timeout: 10m, operators: U000ALICE", HELD),
+        FakeSlack::start(),
+    );
     let run = slack.given_to(project.mfd("deploy")).spawn();
     let message = slack.showing("`rollback`");
     slack.showing("0/1 ready");
     slack.until_thread_says(&message, "timeout has passed");
     slack.until_thread_says(&message, &format!("cc <@{AUTHOR}>"));
-    for (sender, text) in [(ALICE, "should we rollback?"), (BOB, "rollback"), (ALICE, "complete")] {
+    for (sender, text) in [
+        (ALICE, "should we rollback?"),
+        (BOB, "rollback"),
+        (ALICE, "complete"),
+    ] {
         slack.reply(&message, sender, text);
     }
     slack.until_thread_says(&message, "`complete` does nothing now");
@@ -166,38 +277,77 @@ fn an_operator_rolls_a_stuck_deploy_back_and_talk_does_not() {
     slack.showing("ending in");
     slack.reply(&message, ALICE, "abandon");
     run.finish().ends(1, "rolled-back/operator");
-    assert_eq!((space.serving(), slack.messages("deploy").len()), (vec![good], 1));
+    assert_eq!(
+        (space.serving(), slack.messages("deploy").len()),
+        (vec![good], 1)
+    );
     assert_eq!(slack.showing("ROLLED BACK")["ts"], message["ts"]);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn crashing_pods_ping_the_author_and_an_outage_ends_the_hold_after_the_rollback() {
-    let ((space, project, good), slack) = (rolling("auto_rollback: true, auto_rollback_delay: 1", "crash"), FakeSlack::start());
+    let ((space, project, good), slack) = (
+        rolling("auto_rollback: true, auto_rollback_delay: 1", "crash"),
+        FakeSlack::start(),
+    );
     let run = slack.given_to(project.mfd("deploy")).spawn();
     let message = slack.showing("ending in");
     slack.until_thread_says(&message, "is serving again");
     let thread = slack.thread(&message);
-    assert_eq!((thread.matches("pods are unhealthy").count(), thread.matches(&format!("cc <@{AUTHOR}>")).count()), (1, 1), "{thread}");
+    assert_eq!(
+        (
+            thread.matches("pods are unhealthy").count(),
+            thread.matches(&format!("cc <@{AUTHOR}>")).count()
+        ),
+        (1, 1),
+        "{thread}"
+    );
     slack.set(Health::Down);
-    assert_eq!(run.finish().ends(1, "rolled-back/crash-loop").log.matches(OUTAGE).count(), 1);
+    assert_eq!(
+        run.finish()
+            .ends(1, "rolled-back/crash-loop")
+            .log
+            .matches(OUTAGE)
+            .count(),
+        1
+    );
     assert_eq!(space.serving(), [good]);
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn a_slow_slack_adds_no_countdown_and_no_hold() {
-    let ((_space, project, _), slack) = (rolling("auto_rollback: true, auto_rollback_delay: 1h", "crash"), FakeSlack::start());
+    let ((_space, project, _), slack) = (
+        rolling("auto_rollback: true, auto_rollback_delay: 1h", "crash"),
+        FakeSlack::start(),
+    );
     slack.set(Health::Slow);
-    slack.given_to(project.mfd("deploy")).run().ends(1, "rolled-back/crash-loop").says(OUTAGE).never_says("ending in");
+    slack
+        .given_to(project.mfd("deploy"))
+        .run()
+        .ends(1, "rolled-back/crash-loop")
+        .says(OUTAGE)
+        .never_says("ending in");
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn the_post_step_ends_the_message_of_a_cancelled_step() {
     let ((_space, project, _), slack) = (rolling("auto_rollback: true", HELD), FakeSlack::start());
-    let main = slack.given_to(project.mfd("action")).spawn().until_it_says("waiting up to").until_it_says("taking controls");
+    let main = slack
+        .given_to(project.mfd("action"))
+        .spawn()
+        .until_it_says("waiting up to")
+        .until_it_says("taking controls");
     let main = main.signal("INT").finish();
-    slack.given_to(project.mfd("action post")).after(&main).run().ends(1, "rolled-back/cancelled");
-    assert_eq!([slack.showing("ROLLED BACK")], &slack.messages("deploy")[..]);
+    slack
+        .given_to(project.mfd("action post"))
+        .after(&main)
+        .run()
+        .ends(1, "rolled-back/cancelled");
+    assert_eq!(
+        [slack.showing("ROLLED BACK")],
+        &slack.messages("deploy")[..]
+    );
 }

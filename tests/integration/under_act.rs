@@ -30,39 +30,92 @@ jobs:
 #[ignore = "needs scripts/test-action"]
 fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
     let (space, project) = (Space::new(), Project::new());
-    let files = ["action.yml", "Dockerfile", ".dockerignore", "Cargo.toml", "Cargo.lock", "src"];
-    output_of(Command::new("cp").arg("-a").args(files).arg(&project.folder).current_dir(env!("CARGO_MANIFEST_DIR")), "");
+    let files = [
+        "action.yml",
+        "Dockerfile",
+        ".dockerignore",
+        "Cargo.toml",
+        "Cargo.lock",
+        "src",
+    ];
+    output_of(
+        Command::new("cp")
+            .arg("-a")
+            .args(files)
+            .arg(&project.folder)
+            .current_dir(env!("CARGO_MANIFEST_DIR")),
+        "",
+    );
     project.write(".github/workflows/deploy.yml", WORKFLOW);
     project.write("deploy.yaml", space.pipeline(""));
     space.apply(&space.web("none"));
     let github = project.github();
     let act = |commit: &str, timeout: &str| {
-        let event = project.write("../event.json", json!({"after": commit, "ref": "refs/heads/main"}).to_string());
+        let event = project.write(
+            "../event.json",
+            json!({"after": commit, "ref": "refs/heads/main"}).to_string(),
+        );
         let mut act = Command::new("act");
         act.args(
             "push -P ubuntu-latest=mfd-runner:test --pull=false --network host --bind --no-cache-server --container-daemon-socket -"
                 .split(' '),
         );
-        act.args(["--var", &format!("TIMEOUT={timeout}"), "-s", &format!("GITHUB_TOKEN={TOKEN}"), "-s", "KUBECONFIG", "-e"]).arg(event);
-        act.args(["--env", &format!("GITHUB_API_URL={}", github.api_url()), "--env", "GITHUB_REPOSITORY=acme/shop"]);
-        let output =
-            act.env("KUBECONFIG", std::fs::read_to_string(lab_file("kubeconfig")).unwrap()).current_dir(&project.folder).output().unwrap();
+        act.args([
+            "--var",
+            &format!("TIMEOUT={timeout}"),
+            "-s",
+            &format!("GITHUB_TOKEN={TOKEN}"),
+            "-s",
+            "KUBECONFIG",
+            "-e",
+        ])
+        .arg(event);
+        act.args([
+            "--env",
+            &format!("GITHUB_API_URL={}", github.api_url()),
+            "--env",
+            "GITHUB_REPOSITORY=acme/shop",
+        ]);
+        let output = act
+            .env(
+                "KUBECONFIG",
+                std::fs::read_to_string(lab_file("kubeconfig")).unwrap(),
+            )
+            .current_dir(&project.folder)
+            .output()
+            .unwrap();
         let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         println!("{log}");
-        let outputs: serde_json::Value = serde_json::from_slice(&std::fs::read(project.folder.join("outputs.json")).unwrap()).unwrap();
+        let outputs: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(project.folder.join("outputs.json")).unwrap())
+                .unwrap();
         let next_step_ran = std::fs::remove_file(project.folder.join("next-step-ran")).is_ok();
         (output.status.success(), next_step_ran, outputs, log)
     };
 
     let good = space.release_of(&project, "healthy");
     let (passed, next_step_ran, outputs, log) = act(&good, "3m");
-    assert_eq!((passed, next_step_ran, &outputs["outcome"]), (true, true, &json!("deployed")));
-    assert!(log.contains("## ✅ Deployed: shop") && log.contains("Post ./"), "the summary and the post step");
-    assert_eq!((space.serving(), project.marks("prod")), (vec![good.clone()], vec![good.clone()]));
+    assert_eq!(
+        (passed, next_step_ran, &outputs["outcome"]),
+        (true, true, &json!("deployed"))
+    );
+    assert!(
+        log.contains("## ✅ Deployed: shop") && log.contains("Post ./"),
+        "the summary and the post step"
+    );
+    assert_eq!(
+        (space.serving(), project.marks("prod")),
+        (vec![good.clone()], vec![good.clone()])
+    );
 
     let (passed, next_step_ran, outputs, log) = act(&space.release_of(&project, HELD), "16s");
     assert_eq!(
-        (passed, next_step_ran, &outputs["outcome"], &outputs["previous-commit"]),
+        (
+            passed,
+            next_step_ran,
+            &outputs["outcome"],
+            &outputs["previous-commit"]
+        ),
         (false, false, &json!("timed-out"), &json!(good))
     );
     assert!(
@@ -70,6 +123,16 @@ fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
             && log.contains("## ❌ Timed out: shop")
             && log.contains("exit with `FAILURE`: 1")
     );
-    let checks: Vec<_> = github.check_runs().iter().map(|check| (check["status"].clone(), check["conclusion"].clone())).collect();
-    assert_eq!(checks, [(json!("completed"), json!("success")), (json!("completed"), json!("timed_out"))]);
+    let checks: Vec<_> = github
+        .check_runs()
+        .iter()
+        .map(|check| (check["status"].clone(), check["conclusion"].clone()))
+        .collect();
+    assert_eq!(
+        checks,
+        [
+            (json!("completed"), json!("success")),
+            (json!("completed"), json!("timed_out"))
+        ]
+    );
 }

@@ -48,10 +48,19 @@ pub(super) struct Board {
 
 impl Board {
     /// Takes an alarm with its answer from before the mark.
-    pub fn admit(&mut self, spec: AlarmSpec, answer: Result<Answer, Fault>, warnings: &mut Vec<String>) -> Result<(), Problem> {
+    pub fn admit(
+        &mut self,
+        spec: AlarmSpec,
+        answer: Result<Answer, Fault>,
+        warnings: &mut Vec<String>,
+    ) -> Result<(), Problem> {
         let mut entry = Entry {
             spec,
-            standing: if answer.is_ok() { Standing::Counts } else { Standing::Unproven },
+            standing: if answer.is_ok() {
+                Standing::Counts
+            } else {
+                Standing::Unproven
+            },
             before: Reading::no_data("not read"),
             after: None,
             old_alerts: None,
@@ -66,11 +75,17 @@ impl Board {
         let (name, text) = (&entry.spec.name, &entry.before.text);
         match (entry.before.health, entry.standing) {
             (Health::Failing, _) => {
-                warnings.push(format!("alarm {name} is already failing, at {text}, so it does not count"));
+                warnings.push(format!(
+                    "alarm {name} is already failing, at {text}, so it does not count"
+                ));
                 entry.standing = Standing::AlreadyFailing;
             }
-            (_, Standing::Unproven) => warnings.push(format!("alarm {name} has {text}, and counts only once it has been seen healthy")),
-            (Health::NoData, _) if !entry.spec.names_version => warnings.push(format!("alarm {name} has {text} before the mark")),
+            (_, Standing::Unproven) => warnings.push(format!(
+                "alarm {name} has {text}, and counts only once it has been seen healthy"
+            )),
+            (Health::NoData, _) if !entry.spec.names_version => {
+                warnings.push(format!("alarm {name} has {text} before the mark"))
+            }
             _ => {}
         }
         self.entries.push(entry);
@@ -79,30 +94,53 @@ impl Board {
 
     /// Of the alarms that could not count even if all failed.
     pub fn outvoted(&self) -> impl Iterator<Item = String> {
-        let may_count = |entry: &Entry| entry.standing != Standing::AlreadyFailing && !entry.spec.dry_run;
-        let outvoted = self.entries.iter().filter(move |entry| may_count(entry) && !self.is_past_allowance(entry, may_count));
-        outvoted.map(|entry| format!("alarm {} can never count: allowed_failing_queries lets all of them fail", entry.spec.name))
+        let may_count =
+            |entry: &Entry| entry.standing != Standing::AlreadyFailing && !entry.spec.dry_run;
+        let outvoted = self
+            .entries
+            .iter()
+            .filter(move |entry| may_count(entry) && !self.is_past_allowance(entry, may_count));
+        outvoted.map(|entry| {
+            format!(
+                "alarm {} can never count: allowed_failing_queries lets all of them fail",
+                entry.spec.name
+            )
+        })
     }
 
     fn is_past_allowance(&self, entry: &Entry, holds: impl Fn(&Entry) -> bool) -> bool {
-        self.entries.iter().filter(|other| other.spec.pool == entry.spec.pool && holds(other)).count() > entry.spec.allowed_failing
+        self.entries
+            .iter()
+            .filter(|other| other.spec.pool == entry.spec.pool && holds(other))
+            .count()
+            > entry.spec.allowed_failing
     }
 
     pub fn record(&mut self, index: usize, answer: &Result<Answer, Fault>) -> Update {
         let mut update = Update::default();
         self.entries[index].record(answer, self.is_serving, &mut update);
         let is_against = |entry: &Entry| entry.is_failing && entry.ignored().is_none();
-        let raised: Vec<bool> = self.entries.iter().map(|entry| is_against(entry) && self.is_past_allowance(entry, is_against)).collect();
+        let raised: Vec<bool> = self
+            .entries
+            .iter()
+            .map(|entry| is_against(entry) && self.is_past_allowance(entry, is_against))
+            .collect();
         for (entry, failing) in self.entries.iter_mut().zip(raised) {
             if std::mem::replace(&mut entry.is_raised, failing) != failing {
-                update.changes.push(Alarm { name: entry.spec.name.clone(), failing });
+                update.changes.push(Alarm {
+                    name: entry.spec.name.clone(),
+                    failing,
+                });
             }
         }
         update.changes.sort_by_key(|change| !change.failing);
         let entry = &self.entries[index];
         if entry.is_failing && !entry.is_raised && entry.standing != Standing::AlreadyFailing {
             let why = entry.ignored().unwrap_or("within allowed_failing_queries");
-            update.warnings.push(format!("alarm {} is failing, and is not counted: {why}", entry.spec.name));
+            update.warnings.push(format!(
+                "alarm {} is failing, and is not counted: {why}",
+                entry.spec.name
+            ));
         }
         update
     }
@@ -138,16 +176,36 @@ impl Entry {
     }
 
     fn refusal(&self, fault: Option<Fault>) -> Option<Problem> {
-        let AlarmSpec { name, fails_on_no_data, names_version, .. } = &self.spec;
-        let invalid = |fault: Fault, help| Some(Problem::invalid(format!("alarm {name} cannot be read: {}", fault.message), help));
+        let AlarmSpec {
+            name,
+            fails_on_no_data,
+            names_version,
+            ..
+        } = &self.spec;
+        let invalid = |fault: Fault, help| {
+            Some(Problem::invalid(
+                format!("alarm {name} cannot be read: {}", fault.message),
+                help,
+            ))
+        };
         match fault.map(|fault| (fault.kind, fault)) {
             Some((FaultKind::Query, fault)) => invalid(fault, "correct its query or filters"),
-            Some((FaultKind::Credentials, fault)) => invalid(fault, "give it credentials that may run this query"),
-            Some((FaultKind::Address, fault)) => invalid(fault, "give the URL of the server itself, without the API's path"),
+            Some((FaultKind::Credentials, fault)) => {
+                invalid(fault, "give it credentials that may run this query")
+            }
+            Some((FaultKind::Address, fault)) => invalid(
+                fault,
+                "give the URL of the server itself, without the API's path",
+            ),
             None if *names_version => None,
             _ => (*fails_on_no_data && self.before.health == Health::NoData).then(|| Problem {
-                help: "check the query and the way to its server, or set `on_no_data: warn`".to_owned(),
-                ..Problem::caused(Outcome::Refused, Cause::Alarm, format!("alarm {name} has {}", self.before.text))
+                help: "check the query and the way to its server, or set `on_no_data: warn`"
+                    .to_owned(),
+                ..Problem::caused(
+                    Outcome::Refused,
+                    Cause::Alarm,
+                    format!("alarm {name} has {}", self.before.text),
+                )
             }),
         }
     }
@@ -159,15 +217,21 @@ impl Entry {
             Ok(Answer::Alerts(alerts)) => {
                 let mut pass_over = |alerts: &[&Alert], why| {
                     let names = some_of(alerts.iter().map(|alert| &alert.name), 5);
-                    warnings.extend((!alerts.is_empty()).then(|| format!("alarm {} does not count {names}: {why}", self.spec.name)));
+                    warnings.extend((!alerts.is_empty()).then(|| {
+                        format!("alarm {} does not count {names}: {why}", self.spec.name)
+                    }));
                 };
                 let active = || alerts.iter().filter(|alert| alert.is_active);
                 let old = self.old_alerts.get_or_insert_with(|| {
                     pass_over(&active().collect::<Vec<_>>(), "already firing");
-                    alerts.iter().map(|alert| alert.fingerprint.clone()).collect()
+                    alerts
+                        .iter()
+                        .map(|alert| alert.fingerprint.clone())
+                        .collect()
                 });
-                let (dry, new): (Vec<_>, Vec<_>) =
-                    active().filter(|alert| !old.contains(&alert.fingerprint)).partition(|alert| alert.is_dry_run);
+                let (dry, new): (Vec<_>, Vec<_>) = active()
+                    .filter(|alert| !old.contains(&alert.fingerprint))
+                    .partition(|alert| alert.is_dry_run);
                 pass_over(&dry, "labelled as a dry run");
                 judge::alerts(&new)
             }
@@ -177,11 +241,21 @@ impl Entry {
     fn record(&mut self, answer: &Result<Answer, Fault>, is_serving: bool, update: &mut Update) {
         let reading = self.read(answer, &mut update.warnings);
         let (name, text) = (&self.spec.name, &reading.text);
-        self.healthy_polls = if reading.health == Health::Healthy { self.healthy_polls + 1 } else { 0 };
+        self.healthy_polls = if reading.health == Health::Healthy {
+            self.healthy_polls + 1
+        } else {
+            0
+        };
         let is_failing = match reading.health {
             Health::Failing => true,
-            Health::Healthy => self.is_failing && self.spec.kind == SourceKind::Alertmanager && self.healthy_polls < CLEAR_POLLS,
-            Health::NoData if answer.is_ok() && self.spec.names_version && !is_serving => self.is_failing,
+            Health::Healthy => {
+                self.is_failing
+                    && self.spec.kind == SourceKind::Alertmanager
+                    && self.healthy_polls < CLEAR_POLLS
+            }
+            Health::NoData if answer.is_ok() && self.spec.names_version && !is_serving => {
+                self.is_failing
+            }
             // Silence is no sign of recovery.
             Health::NoData => {
                 update.warnings.push(format!("alarm {name} has {text}"));
@@ -192,7 +266,14 @@ impl Entry {
             self.standing = Standing::Counts;
         }
         if is_failing != self.is_failing && self.standing != Standing::AlreadyFailing {
-            update.notes.push(format!("alarm {name} {}: {text}", if is_failing { "is failing" } else { "has recovered" }));
+            update.notes.push(format!(
+                "alarm {name} {}: {text}",
+                if is_failing {
+                    "is failing"
+                } else {
+                    "has recovered"
+                }
+            ));
         }
         // A report must show why an alarm still fails, not the first poll of its recovery.
         if !(is_failing && reading.health == Health::Healthy) {

@@ -27,7 +27,9 @@ const PROTECTED_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"
 pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Failure> {
     // One failure must not cut off the writes to other clusters.
     let results = join_all(job.sites.iter().map(|site| apply_to(job, site, write))).await;
-    results.into_iter().try_fold(Applied::default(), |all, one| Ok(all.merge(one?)))
+    results
+        .into_iter()
+        .try_fold(Applied::default(), |all, one| Ok(all.merge(one?)))
 }
 
 async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Applied, Failure> {
@@ -36,7 +38,11 @@ async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Appli
     let writer = writer.for_release(&release).await?;
     let (mut applied, mut results) = (Applied::default(), Vec::new());
     for phase in Phase::ALL {
-        let items: Vec<_> = release.items.iter().filter(|item| item.phase == phase).collect();
+        let items: Vec<_> = release
+            .items
+            .iter()
+            .filter(|item| item.phase == phase)
+            .collect();
         match phase {
             Phase::Record => record::store(&writer, &release, write.want).await?,
             // A migration that has run is not undone by running an older one.
@@ -47,8 +53,14 @@ async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Appli
                     results.push(result.map(|written| applied.note(site, item, &written.after)));
                 }
                 // One object that cannot go back, such as a claim that has grown, must not keep the bad workloads in place.
-                let can_be_passed = |problem: &Problem| release.is_restored && problem.cause == Some(Cause::ApplyRejected);
-                if !results.iter().filter_map(|result: &Result<(), Problem>| result.as_ref().err()).all(can_be_passed) {
+                let can_be_passed = |problem: &Problem| {
+                    release.is_restored && problem.cause == Some(Cause::ApplyRejected)
+                };
+                if !results
+                    .iter()
+                    .filter_map(|result: &Result<(), Problem>| result.as_ref().err())
+                    .all(can_be_passed)
+                {
                     break;
                 }
                 if phase == Phase::Definitions {
@@ -66,11 +78,24 @@ async fn apply_to(job: &Job<'_>, site: &Site, write: &Write<'_>) -> Result<Appli
 
 /// Several faults as one problem, at the place of the first. Being overtaken outranks them all.
 fn together<T>(results: Vec<Result<T, Problem>>) -> Result<Vec<T>, Problem> {
-    let mut problems: Vec<&Problem> = results.iter().filter_map(|result| result.as_ref().err()).collect();
+    let mut problems: Vec<&Problem> = results
+        .iter()
+        .filter_map(|result| result.as_ref().err())
+        .collect();
     problems.sort_by_key(|problem| problem.outcome != Outcome::Superseded);
-    let Some((first, others)) = problems.split_first() else { return Ok(results.into_iter().flatten().collect()) };
-    let others = others.iter().filter(|_| first.outcome != Outcome::Superseded).take(20);
-    Err(Problem { message: others.fold(first.message.clone(), |all, other| format!("{all}\n{other}")), ..(*first).clone() })
+    let Some((first, others)) = problems.split_first() else {
+        return Ok(results.into_iter().flatten().collect());
+    };
+    let others = others
+        .iter()
+        .filter(|_| first.outcome != Outcome::Superseded)
+        .take(20);
+    Err(Problem {
+        message: others.fold(first.message.clone(), |all, other| {
+            format!("{all}\n{other}")
+        }),
+        ..(*first).clone()
+    })
 }
 
 /// Once a release is certified: its record becomes one to go back to, and what it dropped is deleted.
@@ -90,7 +115,11 @@ pub(super) async fn recorded(job: &Job<'_>) -> Result<Applied, Problem> {
     let (fence, mut applied) = (job.fence(crate::mark::Stamp::origin()), Applied::default());
     for site in job.sites.iter().filter(|site| site.resources.is_empty()) {
         let release = Release::assemble(&Writer::new(job, site, &fence, true), &job.want).await?;
-        release.items.iter().filter(|item| item.phase != Phase::Tasks).for_each(|item| applied.note_unwritten(site, item));
+        release
+            .items
+            .iter()
+            .filter(|item| item.phase != Phase::Tasks)
+            .for_each(|item| applied.note_unwritten(site, item));
         applied = applied.covering(site);
     }
     Ok(applied)
@@ -102,5 +131,9 @@ fn is_restoring(job: &Job<'_>, want: &crate::model::Want) -> bool {
 }
 
 fn rejected(problem: Problem) -> Problem {
-    Problem { cause: Some(Cause::ApplyRejected), help: Cause::ApplyRejected.tip().to_owned(), ..problem }
+    Problem {
+        cause: Some(Cause::ApplyRejected),
+        help: Cause::ApplyRejected.tip().to_owned(),
+        ..problem
+    }
 }

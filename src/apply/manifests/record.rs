@@ -56,9 +56,14 @@ impl Stored {
 
     pub(super) fn objects(&self) -> Result<Vec<Manifest>, Problem> {
         let unpack = || {
-            let packed = BASE64_STANDARD.decode(self.secret["data"]["objects"].as_str()?).ok()?;
+            let packed = BASE64_STANDARD
+                .decode(self.secret["data"]["objects"].as_str()?)
+                .ok()?;
             let mut json = Vec::new();
-            GzDecoder::new(&packed[..]).take(MOST_UNPACKED_BYTES).read_to_end(&mut json).ok()?;
+            GzDecoder::new(&packed[..])
+                .take(MOST_UNPACKED_BYTES)
+                .read_to_end(&mut json)
+                .ok()?;
             serde_json::from_slice::<Vec<Value>>(&json).ok()
         };
         let objects = unpack().ok_or_else(|| {
@@ -68,15 +73,29 @@ impl Stored {
                 "deploy that commit again, with --force",
             )
         })?;
-        Ok(objects.into_iter().map(|object| Manifest { object, place: None }).collect())
+        Ok(objects
+            .into_iter()
+            .map(|object| Manifest {
+                object,
+                place: None,
+            })
+            .collect())
     }
 }
 
 /// A label's value for a group: readable, and unique by an FNV-1a hash, which no release may change.
 fn slug(name: &str) -> String {
-    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    format!("{:.40}-{hash:08x}", format!("mfd-{}", words.join("-").to_lowercase()))
+    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+    });
+    let words: Vec<&str> = name
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    format!(
+        "{:.40}-{hash:08x}",
+        format!("mfd-{}", words.join("-").to_lowercase())
+    )
 }
 
 fn secrets_path(writer: &Writer<'_>) -> String {
@@ -85,9 +104,21 @@ fn secrets_path(writer: &Writer<'_>) -> String {
 
 /// Newest first.
 pub(super) async fn list(writer: &Writer<'_>) -> Result<Vec<Stored>, Problem> {
-    let path = format!("{}?labelSelector={GROUP_LABEL}%3D{}", secrets_path(writer), slug(&writer.fence.group));
-    let listing = writer.get(&path, "the release records").await?.unwrap_or_default();
-    let mut records: Vec<Stored> = listing["items"].as_array().into_iter().flatten().filter_map(Stored::read).collect();
+    let path = format!(
+        "{}?labelSelector={GROUP_LABEL}%3D{}",
+        secrets_path(writer),
+        slug(&writer.fence.group)
+    );
+    let listing = writer
+        .get(&path, "the release records")
+        .await?
+        .unwrap_or_default();
+    let mut records: Vec<Stored> = listing["items"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Stored::read)
+        .collect();
     records.sort_by(|a, b| b.heading.time.cmp(&a.heading.time));
     Ok(records)
 }
@@ -96,11 +127,9 @@ pub(super) async fn list(writer: &Writer<'_>) -> Result<Vec<Stored>, Problem> {
 pub(super) async fn objects_of(writer: &Writer<'_>, want: &Want) -> Result<Vec<Manifest>, Problem> {
     let is_it = |record: &&Stored| match (&want.release, &want.version) {
         (Some(time), _) => record.heading.time.to_string() == *time,
-        (None, Some(version)) => record
-            .heading
-            .version
-            .as_ref()
-            .is_some_and(|stored| stored.commit.agrees_with(&version.commit) && stored.build() == version.build()),
+        (None, Some(version)) => record.heading.version.as_ref().is_some_and(|stored| {
+            stored.commit.agrees_with(&version.commit) && stored.build() == version.build()
+        }),
         (None, None) => want.image.is_none() || record.heading.image == want.image,
     };
     let (records, prefers_good) = (list(writer).await?, writer.job.step.applies());
@@ -125,27 +154,58 @@ fn secret_of(group: &str, heading: &Heading, objects: &[&Value]) -> Result<Value
             "split its manifests over several steps",
         )
     })?;
-    let name = format!("{}-{}", slug(group), heading.time.to_string().to_lowercase());
+    let name = format!(
+        "{}-{}",
+        slug(group),
+        heading.time.to_string().to_lowercase()
+    );
     Ok(json!({
         "apiVersion": "v1", "kind": "Secret", "type": "mfd/release.v1", "data": {"objects": BASE64_STANDARD.encode(packed)},
         "metadata": {"name": name, "labels": {GROUP_LABEL: slug(group)}, "annotations": {ANNOTATION: encode(heading)}},
     }))
 }
 
-pub(super) fn secret_for(writer: &Writer<'_>, release: &Release, want: &Want) -> Result<Value, Problem> {
-    let heading = Heading { time: writer.fence.time.clone(), version: want.version.clone(), image: want.image.clone() };
-    secret_of(&writer.fence.group, &heading, &release.items.iter().map(|item| &item.manifest.object).collect::<Vec<_>>())
+pub(super) fn secret_for(
+    writer: &Writer<'_>,
+    release: &Release,
+    want: &Want,
+) -> Result<Value, Problem> {
+    let heading = Heading {
+        time: writer.fence.time.clone(),
+        version: want.version.clone(),
+        image: want.image.clone(),
+    };
+    secret_of(
+        &writer.fence.group,
+        &heading,
+        &release
+            .items
+            .iter()
+            .map(|item| &item.manifest.object)
+            .collect::<Vec<_>>(),
+    )
 }
 
 /// One that exists is this run's own: a reply was lost, or a rollback has no mark of its own.
 pub(super) async fn create(writer: &Writer<'_>, secret: &Value) -> Result<(), Problem> {
-    match writer.call(Method::POST, &secrets_path(writer), "application/json", secret).await {
+    match writer
+        .call(
+            Method::POST,
+            &secrets_path(writer),
+            "application/json",
+            secret,
+        )
+        .await
+    {
         Err(error) if !error.is(409) => {
             // The message could quote the record, which holds the release's Secrets.
             let said = if error.is_role_denial() || error.is_transient() || error.is(404) {
                 error
             } else {
-                crate::cluster::ApiError::Status { code: 400, message: "the Secret was rejected".to_owned() }
+                crate::cluster::ApiError::Status {
+                    code: 400,
+                    message: "the Secret was rejected".to_owned(),
+                }
             };
             Err(said.problem(&writer.site.cluster, "store the release record"))
         }
@@ -153,28 +213,64 @@ pub(super) async fn create(writer: &Writer<'_>, secret: &Value) -> Result<(), Pr
     }
 }
 
-pub(super) async fn store(writer: &Writer<'_>, release: &Release, want: &Want) -> Result<(), Problem> {
+pub(super) async fn store(
+    writer: &Writer<'_>,
+    release: &Release,
+    want: &Want,
+) -> Result<(), Problem> {
     let earlier = list(writer).await?;
-    if let Some(newer) = earlier.first().filter(|newest| newest.heading.time > writer.fence.time) {
+    if let Some(newer) = earlier
+        .first()
+        .filter(|newest| newest.heading.time > writer.fence.time)
+    {
         return Err(Problem::caused(
             Outcome::Superseded,
             crate::model::Cause::Replaced,
-            format!("a newer run ({}) has already begun to apply its release", newer.heading.time),
+            format!(
+                "a newer run ({}) has already begun to apply its release",
+                newer.heading.time
+            ),
         ));
     }
     create(writer, &secret_for(writer, release, want)?).await?;
     let last_good = earlier.iter().position(|record| record.is_good);
-    for (_, old) in earlier.iter().enumerate().skip(KEPT - 1).filter(|(index, _)| Some(*index) != last_good) {
-        writer.job.or_warn(writer.delete(&format!("{}/{}", secrets_path(writer), old.name()), &old.secret, "an old release record").await);
+    for (_, old) in earlier
+        .iter()
+        .enumerate()
+        .skip(KEPT - 1)
+        .filter(|(index, _)| Some(*index) != last_good)
+    {
+        writer.job.or_warn(
+            writer
+                .delete(
+                    &format!("{}/{}", secrets_path(writer), old.name()),
+                    &old.secret,
+                    "an old release record",
+                )
+                .await,
+        );
     }
     Ok(())
 }
 
 pub(super) async fn vouch(writer: &Writer<'_>) -> Result<(), Problem> {
-    let path = format!("{}/{}-{}", secrets_path(writer), slug(&writer.fence.group), writer.fence.time.to_string().to_lowercase());
-    let labelled =
-        writer.call(Method::PATCH, &path, "application/merge-patch+json", &json!({"metadata": {"labels": {GOOD_LABEL: "true"}}})).await;
-    labelled.map(drop).map_err(|error| error.problem(&writer.site.cluster, "label the release record as good"))
+    let path = format!(
+        "{}/{}-{}",
+        secrets_path(writer),
+        slug(&writer.fence.group),
+        writer.fence.time.to_string().to_lowercase()
+    );
+    let labelled = writer
+        .call(
+            Method::PATCH,
+            &path,
+            "application/merge-patch+json",
+            &json!({"metadata": {"labels": {GOOD_LABEL: "true"}}}),
+        )
+        .await;
+    labelled
+        .map(drop)
+        .map_err(|error| error.problem(&writer.site.cluster, "label the release record as good"))
 }
 
 #[cfg(test)]
@@ -183,18 +279,34 @@ mod tests {
 
     #[test]
     fn format_1_stays_readable_under_the_same_name() {
-        assert_eq!(slug("deploy/shop/Prod.eu"), "mfd-deploy-shop-prod-eu-3f734de3");
-        let heading =
-            r#"{"format":1,"time":"20261225T100000","version":{"commit":"abc1234","image_version":null,"digest":null},"image":null}"#;
+        assert_eq!(
+            slug("deploy/shop/Prod.eu"),
+            "mfd-deploy-shop-prod-eu-3f734de3"
+        );
+        let heading = r#"{"format":1,"time":"20261225T100000","version":{"commit":"abc1234","image_version":null,"digest":null},"image":null}"#;
         let secret = json!({"metadata": {"labels": {"mfd/good": "true"}, "annotations": {"mfd/release": heading}}, "data": {"objects": "H4sIAAAAAAACA4uuVsrOzEtRslJyzs9Ly0z3TSxQqo0FAB2JIEsWAAAA"}});
         let stored = Stored::read(&secret).unwrap();
-        assert_eq!((stored.is_good, stored.objects().unwrap()[0].kind()), (true, "ConfigMap"));
+        assert_eq!(
+            (stored.is_good, stored.objects().unwrap()[0].kind()),
+            (true, "ConfigMap")
+        );
     }
 
     #[test]
     fn a_release_that_does_not_fit_is_refused() {
-        let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(2 * MOST_BYTES).collect();
-        let heading = Heading { time: Stamp::origin(), version: None, image: None };
-        assert_eq!(secret_of("a", &heading, &[&json!(noise)]).unwrap_err().outcome, Outcome::Refused);
+        let noise: String = std::iter::repeat_with(fastrand::alphanumeric)
+            .take(2 * MOST_BYTES)
+            .collect();
+        let heading = Heading {
+            time: Stamp::origin(),
+            version: None,
+            image: None,
+        };
+        assert_eq!(
+            secret_of("a", &heading, &[&json!(noise)])
+                .unwrap_err()
+                .outcome,
+            Outcome::Refused
+        );
     }
 }

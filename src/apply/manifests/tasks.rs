@@ -17,7 +17,10 @@ const CONFIRM_BOUND: Duration = Duration::from_secs(15);
 
 pub(super) async fn run(writer: &Writer<'_>, tasks: &[&Item]) -> Result<(), Failure> {
     if !tasks.is_empty() {
-        writer.job.say(format!("running {}", some_of(tasks.iter().map(|task| task.manifest.label()), 5)));
+        writer.job.say(format!(
+            "running {}",
+            some_of(tasks.iter().map(|task| task.manifest.label()), 5)
+        ));
     }
     together(join_all(tasks.iter().map(|task| recreate(writer, task))).await)?;
     wait_for(writer, tasks).await
@@ -25,12 +28,22 @@ pub(super) async fn run(writer: &Writer<'_>, tasks: &[&Item]) -> Result<(), Fail
 
 /// A task's spec cannot change, and its last result says nothing about this release.
 async fn recreate(writer: &Writer<'_>, task: &Item) -> Result<(), Problem> {
-    let (path, label, give_up) = (task.path(&writer.site.namespace), task.manifest.label(), Instant::now() + writer.job.step.timeout);
+    let (path, label, give_up) = (
+        task.path(&writer.site.namespace),
+        task.manifest.label(),
+        Instant::now() + writer.job.step.timeout,
+    );
     while let Some(earlier) = writer.get(&path, &label).await? {
         writer.fence.check(&earlier, &label)?;
         if Instant::now() > give_up {
-            return Err(Problem::caused(Outcome::TimedOut, Cause::NeedsPodDeletion, format!("the earlier {label} does not go away")));
-        } else if !earlier["metadata"]["deletionTimestamp"].is_null() || !writer.delete(&path, &earlier, &label).await? {
+            return Err(Problem::caused(
+                Outcome::TimedOut,
+                Cause::NeedsPodDeletion,
+                format!("the earlier {label} does not go away"),
+            ));
+        } else if !earlier["metadata"]["deletionTimestamp"].is_null()
+            || !writer.delete(&path, &earlier, &label).await?
+        {
             sleep(Duration::from_millis(300)).await;
         }
     }
@@ -39,12 +52,20 @@ async fn recreate(writer: &Writer<'_>, task: &Item) -> Result<(), Problem> {
 
 pub(super) async fn wait_for(writer: &Writer<'_>, items: &[&Item]) -> Result<(), Failure> {
     let (job, site, mut awaited) = (writer.job, writer.site, Applied::default());
-    items.iter().for_each(|item| awaited.note_unwritten(site, item));
+    items
+        .iter()
+        .for_each(|item| awaited.note_unwritten(site, item));
     if awaited.awaited.is_empty() {
         return Ok(());
     }
-    let criteria = Criteria { arrival_timeout: None, ..job.step.criteria.clone() };
-    let assignment = awaited.site(site).assignment(&Want::default(), false, &criteria, BTreeSet::new());
+    let criteria = Criteria {
+        arrival_timeout: None,
+        ..job.step.criteria.clone()
+    };
+    let assignment =
+        awaited
+            .site(site)
+            .assignment(&Want::default(), false, &criteria, BTreeSet::new());
     let mut watches = Watches::start([(site.cluster.clone(), assignment)], job.patience());
     let (deadline, mut confirming) = (Instant::now() + job.step.timeout, None);
     loop {
@@ -73,9 +94,15 @@ pub(super) async fn wait_for(writer: &Writer<'_>, items: &[&Item]) -> Result<(),
 }
 
 fn failure(outcome: Outcome, limit: Option<Limit>, view: TargetView) -> Failure {
-    let ran_out = limit.map(|limit| format!("; {} ran out", limit.describe())).unwrap_or_default();
+    let ran_out = limit
+        .map(|limit| format!("; {} ran out", limit.describe()))
+        .unwrap_or_default();
     Failure {
-        problem: Problem::caused(outcome, view.cause.unwrap_or(Cause::NotReady), format!("{}{ran_out}", view.message)),
+        problem: Problem::caused(
+            outcome,
+            view.cause.unwrap_or(Cause::NotReady),
+            format!("{}{ran_out}", view.message),
+        ),
         view: Some(Box::new(view)),
     }
 }

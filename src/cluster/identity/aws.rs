@@ -3,7 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
-use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign};
+use aws_sigv4::http_request::{
+    SignableBody, SignableRequest, SignatureLocation, SigningInstructions, SigningSettings, sign,
+};
 use aws_sigv4::sign::v4::SigningParams;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -40,15 +42,29 @@ pub(super) struct Eks {
 
 impl Eks {
     /// `None` for another plugin, and where the installed program should do the work.
-    pub fn in_place_of(plugin: &ExecConfig, flags: &IdentityFlags, console: &Console) -> Result<Option<Self>, Problem> {
+    pub fn in_place_of(
+        plugin: &ExecConfig,
+        flags: &IdentityFlags,
+        console: &Console,
+    ) -> Result<Option<Self>, Problem> {
         let cluster = option(plugin, &["--cluster-name", "--cluster-id", "-i"])
             .filter(|_| matches!(program(plugin), "aws" | "aws-iam-authenticator"));
-        let Some(cluster) = cluster.filter(|_| flags.aws_role_arn.is_some() || !is_installed(plugin)) else { return Ok(None) };
-        let variable = |name: &str| {
-            let own = plugin.env.iter().flatten().find(|entry| entry.get("name").is_some_and(|given| given == name));
-            own.and_then(|entry| entry.get("value").cloned()).or_else(|| env(name))
+        let Some(cluster) =
+            cluster.filter(|_| flags.aws_role_arn.is_some() || !is_installed(plugin))
+        else {
+            return Ok(None);
         };
-        let secret = |name: &str| variable(name).inspect(|value| console.mask(&Secret::from(value)));
+        let variable = |name: &str| {
+            let own = plugin
+                .env
+                .iter()
+                .flatten()
+                .find(|entry| entry.get("name").is_some_and(|given| given == name));
+            own.and_then(|entry| entry.get("value").cloned())
+                .or_else(|| env(name))
+        };
+        let secret =
+            |name: &str| variable(name).inspect(|value| console.mask(&Secret::from(value)));
         let fixed = || {
             Some(Keys::Fixed(Credentials::new(
                 variable("AWS_ACCESS_KEY_ID")?,
@@ -58,12 +74,36 @@ impl Eks {
                 "mfd",
             )))
         };
-        let by_file = || Some(Keys::ByTokenFile { role: variable("AWS_ROLE_ARN")?, path: variable("AWS_WEB_IDENTITY_TOKEN_FILE")? });
-        let Some(keys) = flags.aws_role_arn.clone().map(Keys::ByOidc).or_else(fixed).or_else(by_file) else { return Ok(None) };
-        let region = option(plugin, &["--region"]).or_else(|| variable("AWS_REGION")).or_else(|| variable("AWS_DEFAULT_REGION"));
-        let region =
-            region.ok_or_else(|| Problem::invalid(format!("the region of EKS cluster {cluster} is not known"), "set AWS_REGION"))?;
-        Ok(Some(Self { cluster, region, keys, role: option(plugin, &["--role", "--role-arn", "-r"]) }))
+        let by_file = || {
+            Some(Keys::ByTokenFile {
+                role: variable("AWS_ROLE_ARN")?,
+                path: variable("AWS_WEB_IDENTITY_TOKEN_FILE")?,
+            })
+        };
+        let Some(keys) = flags
+            .aws_role_arn
+            .clone()
+            .map(Keys::ByOidc)
+            .or_else(fixed)
+            .or_else(by_file)
+        else {
+            return Ok(None);
+        };
+        let region = option(plugin, &["--region"])
+            .or_else(|| variable("AWS_REGION"))
+            .or_else(|| variable("AWS_DEFAULT_REGION"));
+        let region = region.ok_or_else(|| {
+            Problem::invalid(
+                format!("the region of EKS cluster {cluster} is not known"),
+                "set AWS_REGION",
+            )
+        })?;
+        Ok(Some(Self {
+            cluster,
+            region,
+            keys,
+            role: option(plugin, &["--role", "--role-arn", "-r"]),
+        }))
     }
 
     pub fn needs_oidc(&self) -> bool {
@@ -73,41 +113,98 @@ impl Eks {
     pub async fn token(&self, exchange: &Exchange) -> Result<Token, ApiError> {
         let mut keys = match &self.keys {
             Keys::Fixed(keys) => keys.clone(),
-            Keys::ByOidc(role) => self.assume_by_token(exchange, role, oidc::token(exchange, "sts.amazonaws.com").await?.value).await?,
+            Keys::ByOidc(role) => {
+                self.assume_by_token(
+                    exchange,
+                    role,
+                    oidc::token(exchange, "sts.amazonaws.com").await?.value,
+                )
+                .await?
+            }
             Keys::ByTokenFile { role, path } => {
-                let token = std::fs::read_to_string(path).map_err(|error| ApiError::Credentials(format!("cannot read {path}: {error}")))?;
-                self.assume_by_token(exchange, role, exchange.secret(STS, Some(token.trim()))?).await?
+                let token = std::fs::read_to_string(path).map_err(|error| {
+                    ApiError::Credentials(format!("cannot read {path}: {error}"))
+                })?;
+                self.assume_by_token(exchange, role, exchange.secret(STS, Some(token.trim()))?)
+                    .await?
             }
         };
         if let Some(role) = &self.role {
-            keys = self.assume(exchange, &format!("Action=AssumeRole&RoleArn={}", encode(role)), Some(&keys)).await?;
+            keys = self
+                .assume(
+                    exchange,
+                    &format!("Action=AssumeRole&RoleArn={}", encode(role)),
+                    Some(&keys),
+                )
+                .await?;
         }
-        Ok(Token { value: self.presign(&keys, SystemTime::now())?, lifetime: LIFETIME })
+        Ok(Token {
+            value: self.presign(&keys, SystemTime::now())?,
+            lifetime: LIFETIME,
+        })
     }
 
     fn regional_endpoint(&self) -> String {
-        format!("https://sts.{}.amazonaws.com{}/", self.region, if self.region.starts_with("cn-") { ".cn" } else { "" })
+        format!(
+            "https://sts.{}.amazonaws.com{}/",
+            self.region,
+            if self.region.starts_with("cn-") {
+                ".cn"
+            } else {
+                ""
+            }
+        )
     }
 
-    async fn assume_by_token(&self, exchange: &Exchange, role: &str, token: Secret) -> Result<Credentials, ApiError> {
+    async fn assume_by_token(
+        &self,
+        exchange: &Exchange,
+        role: &str,
+        token: Secret,
+    ) -> Result<Credentials, ApiError> {
         self.assume(
             exchange,
-            &format!("Action=AssumeRoleWithWebIdentity&RoleArn={}&WebIdentityToken={}", encode(role), encode(token.expose())),
+            &format!(
+                "Action=AssumeRoleWithWebIdentity&RoleArn={}&WebIdentityToken={}",
+                encode(role),
+                encode(token.expose())
+            ),
             None,
         )
         .await
     }
 
-    async fn assume(&self, exchange: &Exchange, action: &str, signer: Option<&Credentials>) -> Result<Credentials, ApiError> {
+    async fn assume(
+        &self,
+        exchange: &Exchange,
+        action: &str,
+        signer: Option<&Credentials>,
+    ) -> Result<Credentials, ApiError> {
         let url = env("AWS_ENDPOINT_URL_STS").unwrap_or_else(|| self.regional_endpoint());
         let body = format!("{action}&RoleSessionName=mfd&Version=2011-06-15");
         let mut request = exchange.client()?.post(&url).header("content-type", FORM);
         if let Some(keys) = signer {
-            let signed = self.sign(keys, SystemTime::now(), SigningSettings::default(), ("POST", &url), ("content-type", FORM), &body)?;
-            request = signed.headers().fold(request, |request, (name, value)| request.header(name, value));
+            let signed = self.sign(
+                keys,
+                SystemTime::now(),
+                SigningSettings::default(),
+                ("POST", &url),
+                ("content-type", FORM),
+                &body,
+            )?;
+            request = signed.headers().fold(request, |request, (name, value)| {
+                request.header(name, value)
+            });
         }
         let answer = exchange.text(STS, request.body(body)).await?;
-        let field = |name: &str| exchange.secret(STS, answer.split_once(&format!("<{name}>")).and_then(|(_, rest)| rest.split('<').next()));
+        let field = |name: &str| {
+            exchange.secret(
+                STS,
+                answer
+                    .split_once(&format!("<{name}>"))
+                    .and_then(|(_, rest)| rest.split('<').next()),
+            )
+        };
         Ok(Credentials::new(
             field("AccessKeyId")?.expose(),
             field("SecretAccessKey")?.expose(),
@@ -119,13 +216,28 @@ impl Eks {
 
     fn presign(&self, keys: &Credentials, time: SystemTime) -> Result<Secret, ApiError> {
         let mut settings = SigningSettings::default();
-        (settings.signature_location, settings.expires_in) = (SignatureLocation::QueryParams, Some(Duration::from_secs(60)));
-        let url = format!("{}?Action=GetCallerIdentity&Version=2011-06-15", self.regional_endpoint());
-        let signed = self.sign(keys, time, settings, ("GET", &url), ("x-k8s-aws-id", &self.cluster), "")?;
+        (settings.signature_location, settings.expires_in) = (
+            SignatureLocation::QueryParams,
+            Some(Duration::from_secs(60)),
+        );
+        let url = format!(
+            "{}?Action=GetCallerIdentity&Version=2011-06-15",
+            self.regional_endpoint()
+        );
+        let signed = self.sign(
+            keys,
+            time,
+            settings,
+            ("GET", &url),
+            ("x-k8s-aws-id", &self.cluster),
+            "",
+        )?;
         let mut params = signed.params().to_vec();
         // Last, where botocore has it.
         params.sort_by_key(|(name, _)| *name == "X-Amz-Signature");
-        let url = params.iter().fold(url.clone(), |url, (name, value)| format!("{url}&{name}={}", encode(value)));
+        let url = params.iter().fold(url.clone(), |url, (name, value)| {
+            format!("{url}&{name}={}", encode(value))
+        });
         Ok(format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(url)).into())
     }
 
@@ -140,12 +252,24 @@ impl Eks {
     ) -> Result<SigningInstructions, ApiError> {
         let signed = || -> anyhow::Result<_> {
             let identity = keys.clone().into();
-            let params =
-                SigningParams::builder().identity(&identity).region(&self.region).name("sts").time(time).settings(settings).build()?;
-            let request = SignableRequest::new(method, url, [header].into_iter(), SignableBody::Bytes(body.as_bytes()))?;
+            let params = SigningParams::builder()
+                .identity(&identity)
+                .region(&self.region)
+                .name("sts")
+                .time(time)
+                .settings(settings)
+                .build()?;
+            let request = SignableRequest::new(
+                method,
+                url,
+                [header].into_iter(),
+                SignableBody::Bytes(body.as_bytes()),
+            )?;
             Ok(sign(request, &params.into())?.into_parts().0)
         };
-        signed().map_err(|error| ApiError::Credentials(format!("cannot sign the request to {STS}: {error}")))
+        signed().map_err(|error| {
+            ApiError::Credentials(format!("cannot sign the request to {STS}: {error}"))
+        })
     }
 }
 
@@ -161,16 +285,32 @@ mod tests {
             &X-Amz-SignedHeaders=host%3Bx-k8s-aws-id";
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_192_800);
         for (session, rest) in [
-            (None, "X-Amz-Signature=700cb76daa5989b002410ab5e7b3c764f2acb40e0bc6c477fecea27bab22cefb"),
+            (
+                None,
+                "X-Amz-Signature=700cb76daa5989b002410ab5e7b3c764f2acb40e0bc6c477fecea27bab22cefb",
+            ),
             (
                 Some("session/token+with=signs".to_owned()),
                 "X-Amz-Security-Token=session%2Ftoken%2Bwith%3Dsigns&X-Amz-Signature=463e4bb547950e02a54842906c6ddfe15116c9f2d56c5739456bb9da9b06211d",
             ),
         ] {
-            let keys = Credentials::new("AKIDEXAMPLE", "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY", session, None, "test");
-            let eks = Eks { cluster: "shop".into(), region: "eu-west-1".into(), keys: Keys::Fixed(keys.clone()), role: None };
+            let keys = Credentials::new(
+                "AKIDEXAMPLE",
+                "wJalrXUtnFEMI/K7MDENG+bPxRfiCYEXAMPLEKEY",
+                session,
+                None,
+                "test",
+            );
+            let eks = Eks {
+                cluster: "shop".into(),
+                region: "eu-west-1".into(),
+                keys: Keys::Fixed(keys.clone()),
+                role: None,
+            };
             let token = eks.presign(&keys, time).unwrap();
-            let url = BASE64_URL_SAFE_NO_PAD.decode(token.expose().strip_prefix("k8s-aws-v1.").unwrap()).unwrap();
+            let url = BASE64_URL_SAFE_NO_PAD
+                .decode(token.expose().strip_prefix("k8s-aws-v1.").unwrap())
+                .unwrap();
             assert_eq!(String::from_utf8(url).unwrap(), format!("{FRONT}&{rest}"));
         }
     }

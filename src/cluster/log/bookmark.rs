@@ -24,7 +24,13 @@ impl Bookmark {
     }
 
     pub fn reading(&mut self) -> Reading<'_> {
-        Reading { is_seeking: self.place.is_some(), bookmark: self, part: Part::Stamp, unstamped: Vec::new(), repeated: 0 }
+        Reading {
+            is_seeking: self.place.is_some(),
+            bookmark: self,
+            part: Part::Stamp,
+            unstamped: Vec::new(),
+            repeated: 0,
+        }
     }
 }
 
@@ -60,14 +66,24 @@ impl Reading<'_> {
                     let repeated = self.repeated.min(piece.len());
                     self.repeated -= repeated;
                     new.extend_from_slice(&piece[repeated..]);
-                    self.bookmark.place.iter_mut().for_each(|(_, bytes)| *bytes += piece.len() - repeated);
+                    self.bookmark
+                        .place
+                        .iter_mut()
+                        .for_each(|(_, bytes)| *bytes += piece.len() - repeated);
                 }
-                Part::Remark => self.unstamped.extend(piece.iter().take(MOST_REMARK_BYTES.saturating_sub(self.unstamped.len()))),
+                Part::Remark => self.unstamped.extend(
+                    piece
+                        .iter()
+                        .take(MOST_REMARK_BYTES.saturating_sub(self.unstamped.len())),
+                ),
                 Part::Text | Part::Stamp => {}
             }
             if ends_line {
                 self.part = Part::Stamp;
-                self.unstamped.extend((!self.unstamped.is_empty() && !self.unstamped.ends_with(b"\n")).then_some(b'\n'));
+                self.unstamped.extend(
+                    (!self.unstamped.is_empty() && !self.unstamped.ends_with(b"\n"))
+                        .then_some(b'\n'),
+                );
             }
         }
         new
@@ -79,11 +95,21 @@ impl Reading<'_> {
             self.unstamped.clear();
         }
         let head = &piece[..piece.len().min(LONGEST_STAMP)];
-        let (stamp, rest) = piece.split_at(head.iter().position(|byte| *byte == b' ').map_or(head.len(), |space| space + 1));
+        let (stamp, rest) = piece.split_at(
+            head.iter()
+                .position(|byte| *byte == b' ')
+                .map_or(head.len(), |space| space + 1),
+        );
         self.unstamped.extend_from_slice(stamp);
-        match self.unstamped.strip_suffix(b" ").and_then(|stamp| std::str::from_utf8(stamp).ok()?.parse().ok()) {
+        match self
+            .unstamped
+            .strip_suffix(b" ")
+            .and_then(|stamp| std::str::from_utf8(stamp).ok()?.parse().ok())
+        {
             Some(time) => self.begin_line(time),
-            None if self.unstamped.ends_with(b" ") || self.unstamped.len() >= LONGEST_STAMP => self.part = Part::Remark,
+            None if self.unstamped.ends_with(b" ") || self.unstamped.len() >= LONGEST_STAMP => {
+                self.part = Part::Remark
+            }
             None => {}
         }
         rest
@@ -93,7 +119,9 @@ impl Reading<'_> {
         self.part = Part::Text;
         self.unstamped.clear();
         match self.bookmark.place {
-            Some((newest, bytes)) if time == newest && self.is_seeking => (self.is_seeking, self.repeated) = (false, bytes),
+            Some((newest, bytes)) if time == newest && self.is_seeking => {
+                (self.is_seeking, self.repeated) = (false, bytes)
+            }
             Some((newest, _)) if time <= newest => {}
             _ => {
                 self.bookmark.has_gap |= self.is_seeking;
@@ -104,7 +132,8 @@ impl Reading<'_> {
 
     /// The kubelet ends an answer with its error, under status 200.
     pub fn complaint(&self) -> Option<String> {
-        Some(String::from_utf8_lossy(&self.unstamped).trim().to_owned()).filter(|text| !text.is_empty())
+        Some(String::from_utf8_lossy(&self.unstamped).trim().to_owned())
+            .filter(|text| !text.is_empty())
     }
 }
 
@@ -115,7 +144,12 @@ mod tests {
     use super::*;
 
     fn line(second: u8, text: &[u8]) -> Vec<u8> {
-        [format!("2026-01-01T00:00:{second:02}.000000000Z ").as_bytes(), text, b"\n"].concat()
+        [
+            format!("2026-01-01T00:00:{second:02}.000000000Z ").as_bytes(),
+            text,
+            b"\n",
+        ]
+        .concat()
     }
 
     proptest! {
@@ -141,17 +175,39 @@ mod tests {
     #[test]
     fn a_rotation_is_a_gap_only_if_it_took_the_place_away() {
         let mut bookmark = Bookmark::default();
-        bookmark.reading().take(&[line(1, b"a"), line(2, b"b")].concat());
-        assert_eq!((bookmark.reading().take(&[line(2, b"b"), line(3, b"c")].concat()), bookmark.has_gap), (b"c\n".to_vec(), false));
-        assert_eq!((bookmark.reading().take(&line(5, b"e")), bookmark.has_gap), (b"e\n".to_vec(), true));
+        bookmark
+            .reading()
+            .take(&[line(1, b"a"), line(2, b"b")].concat());
+        assert_eq!(
+            (
+                bookmark
+                    .reading()
+                    .take(&[line(2, b"b"), line(3, b"c")].concat()),
+                bookmark.has_gap
+            ),
+            (b"c\n".to_vec(), false)
+        );
+        assert_eq!(
+            (bookmark.reading().take(&line(5, b"e")), bookmark.has_gap),
+            (b"e\n".to_vec(), true)
+        );
     }
 
     #[test]
     fn what_has_no_time_is_not_the_tasks() {
         let mut bookmark = Bookmark::default();
         let mut reading = bookmark.reading();
-        assert_eq!((reading.take(&[b"end of a line\n", &line(1, b"a")[..]].concat()), reading.complaint()), (b"a\n".to_vec(), None));
+        assert_eq!(
+            (
+                reading.take(&[b"end of a line\n", &line(1, b"a")[..]].concat()),
+                reading.complaint()
+            ),
+            (b"a\n".to_vec(), None)
+        );
         assert_eq!(reading.take(b"unable to retrieve container logs"), b"");
-        assert_eq!(reading.complaint().unwrap(), "unable to retrieve container logs");
+        assert_eq!(
+            reading.complaint().unwrap(),
+            "unable to retrieve container logs"
+        );
     }
 }

@@ -38,11 +38,19 @@ pub struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub fn new(cluster: &'a Cluster, pod_path: &str, container: &str) -> Self {
-        Self { cluster, path: format!("{pod_path}/log?container={container}&timestamps=true"), bookmark: Bookmark::default() }
+        Self {
+            cluster,
+            path: format!("{pod_path}/log?container={container}&timestamps=true"),
+            bookmark: Bookmark::default(),
+        }
     }
 
     /// The error says why some of the log may be missing.
-    pub async fn pass_on(mut self, writer: watch::Receiver<Writer>, mut sink: impl AsyncFnMut(Vec<u8>)) -> Result<(), String> {
+    pub async fn pass_on(
+        mut self,
+        writer: watch::Receiver<Writer>,
+        mut sink: impl AsyncFnMut(Vec<u8>),
+    ) -> Result<(), String> {
         let reach = async |wanted: fn(&Writer) -> bool| drop(writer.clone().wait_for(wanted).await);
         let stop = async || reach(|writer| *writer != Writer::Running).await;
         let silence = async || {
@@ -54,20 +62,40 @@ impl<'a> Log<'a> {
         while *writer.borrow() == Writer::Running {
             let is_wanted = || *writer.borrow() != Writer::GivenUp;
             if let Err(error) = self.read(true, &silence, is_wanted, &mut sink).await {
-                self.cluster.console.debug(format!("the log broke off: {error}"));
+                self.cluster
+                    .console
+                    .debug(format!("the log broke off: {error}"));
             }
             drop(tokio::time::timeout(PAUSE, stop()).await);
         }
         // A stream can end cleanly and early, so only a reading that began after the container's end is known to be whole.
         let mut failing_since = None;
-        while let Err(error) = self.read(false, &async || sleep(LATER_DEADLINE).await, || true, &mut sink).await {
+        while let Err(error) = self
+            .read(
+                false,
+                &async || sleep(LATER_DEADLINE).await,
+                || true,
+                &mut sink,
+            )
+            .await
+        {
             let is_worth_waiting = error.is_transient() && *writer.borrow() == Writer::Ended;
-            if failing_since.get_or_insert_with(Instant::now).elapsed() >= if is_worth_waiting { PATIENCE } else { SHORT_PATIENCE } {
+            if failing_since.get_or_insert_with(Instant::now).elapsed()
+                >= if is_worth_waiting {
+                    PATIENCE
+                } else {
+                    SHORT_PATIENCE
+                }
+            {
                 return Err(format!("its end could not be read: {error}"));
             }
             sleep(PAUSE).await;
         }
-        if self.bookmark.has_gap { Err("the node rotated it between two readings".to_owned()) } else { Ok(()) }
+        if self.bookmark.has_gap {
+            Err("the node rotated it between two readings".to_owned())
+        } else {
+            Ok(())
+        }
     }
 
     async fn read(
@@ -77,9 +105,14 @@ impl<'a> Log<'a> {
         is_wanted: impl Fn() -> bool,
         sink: &mut impl AsyncFnMut(Vec<u8>),
     ) -> Result<(), ApiError> {
-        let since = self.bookmark.since().map(|since| format!("&sinceTime={}", encode(&format!("{since:.0}"))));
+        let since = self
+            .bookmark
+            .since()
+            .map(|since| format!("&sinceTime={}", encode(&format!("{since:.0}"))));
         let path = format!("{}&follow={follow}{}", self.path, since.unwrap_or_default());
-        let (call, silent) = (Call::get(&path), || ApiError::Unreachable("the stream is silent".to_owned()));
+        let (call, silent) = (Call::get(&path), || {
+            ApiError::Unreachable("the stream is silent".to_owned())
+        });
         let mut body = tokio::select! {
             body = self.cluster.open(&call, LATER_DEADLINE) => body?,
             () = silence() => return Err(silent()),
@@ -96,6 +129,8 @@ impl<'a> Log<'a> {
                 sink(new).await;
             }
         }
-        reading.complaint().map_or(Ok(()), |message| Err(ApiError::Status { code: 200, message }))
+        reading.complaint().map_or(Ok(()), |message| {
+            Err(ApiError::Status { code: 200, message })
+        })
     }
 }

@@ -24,8 +24,11 @@ pub fn gives_way(own: &Manifest, others: &[&Value]) -> bool {
     }
     // A process's pods have the labels of its other objects.
     let labels = Labels::deserialize(&own.object["metadata"]["labels"]).unwrap_or_default();
-    others.iter().any(|other| match other["metadata"]["name"] == own.name() {
-        true => !other["spec"]["minAvailable"].is_null(),
-        false => Selector::deserialize(&other["spec"]["selector"]).is_ok_and(|selector| selector.matches(&labels)),
-    })
+    others
+        .iter()
+        .any(|other| match other["metadata"]["name"] == own.name() {
+            true => !other["spec"]["minAvailable"].is_null(),
+            false => Selector::deserialize(&other["spec"]["selector"])
+                .is_ok_and(|selector| selector.matches(&labels)),
+        })
 }

@@ -81,22 +81,45 @@ struct PerProcess<T> {
 }
 
 impl<T: Copy> PerProcess<T> {
-    fn read(node: Option<&Node>, read: impl Fn(&Node) -> Result<T, Problem>) -> Result<Self, Problem> {
+    fn read(
+        node: Option<&Node>,
+        read: impl Fn(&Node) -> Result<T, Problem>,
+    ) -> Result<Self, Problem> {
         let Some(entries) = node.and_then(|node| node.entries().ok()) else {
-            return Ok(Self { all: node.map(read).transpose()?, named: Vec::new() });
+            return Ok(Self {
+                all: node.map(read).transpose()?,
+                named: Vec::new(),
+            });
         };
-        let named = entries.iter().filter(|entry| !entry.is_null()).map(|entry| Ok((entry.clone(), read(entry)?)));
-        Ok(Self { all: None, named: named.collect::<Result<_, Problem>>()? })
+        let named = entries
+            .iter()
+            .filter(|entry| !entry.is_null())
+            .map(|entry| Ok((entry.clone(), read(entry)?)));
+        Ok(Self {
+            all: None,
+            named: named.collect::<Result<_, Problem>>()?,
+        })
     }
 
     fn of(&self, process: &Process) -> Option<T> {
-        self.named.iter().find(|(node, _)| procfile::normal_name(&node.name) == process.name).map(|(_, value)| *value).or(self.all)
+        self.named
+            .iter()
+            .find(|(node, _)| procfile::normal_name(&node.name) == process.name)
+            .map(|(_, value)| *value)
+            .or(self.all)
     }
 
     fn check(&self, processes: &[Process]) -> Result<(), Problem> {
         let names = || processes.iter().map(|process| process.name.as_str());
-        match self.named.iter().find(|(node, _)| names().all(|name| name != procfile::normal_name(&node.name))) {
-            Some((node, _)) => Err(node.problem(format!("the app has no process `{}`", node.name), did_you_mean(&node.name, names()))),
+        match self
+            .named
+            .iter()
+            .find(|(node, _)| names().all(|name| name != procfile::normal_name(&node.name)))
+        {
+            Some((node, _)) => Err(node.problem(
+                format!("the app has no process `{}`", node.name),
+                did_you_mean(&node.name, names()),
+            )),
             None => Ok(()),
         }
     }
@@ -106,46 +129,76 @@ impl AppSettings {
     /// tsuru's limit on the time from running to healthy.
     pub(super) const HEALTHCHECK_SECONDS: u64 = 120;
 
-    pub(super) fn read(settings: &Settings<'_>, variables: &Variables, place: Option<&Place>) -> Result<Self, Problem> {
-        let service = variables.fill("{service}").map_err(|problem| problem.at(place))?;
+    pub(super) fn read(
+        settings: &Settings<'_>,
+        variables: &Variables,
+        place: Option<&Place>,
+    ) -> Result<Self, Problem> {
+        let service = variables
+            .fill("{service}")
+            .map_err(|problem| problem.at(place))?;
         let env = settings.merged("env")?;
         for entry in &env {
             env_value(entry, &variables.with_any_version())?;
         }
-        let labels = settings.merged("node_selector")?.into_iter().map(|label| Ok((label.name.clone(), variables.render(label)?)));
-        let volumes = settings.node("volumes").map(Node::items).unwrap_or_default().iter().map(|node| volume(node, variables));
+        let labels = settings
+            .merged("node_selector")?
+            .into_iter()
+            .map(|label| Ok((label.name.clone(), variables.render(label)?)));
+        let volumes = settings
+            .node("volumes")
+            .map(Node::items)
+            .unwrap_or_default()
+            .iter()
+            .map(|node| volume(node, variables));
         let overcommit = |node: &Node| {
-            node.number().ok().filter(|factor| *factor >= 1.0).ok_or_else(|| node.is_not("1 or more", "2 requests half of the limit"))
+            node.number()
+                .ok()
+                .filter(|factor| *factor >= 1.0)
+                .ok_or_else(|| node.is_not("1 or more", "2 requests half of the limit"))
         };
-        let startup = settings.get("healthcheck_timeout", Node::duration)?.filter(|span| !span.is_zero());
+        let startup = settings
+            .get("healthcheck_timeout", Node::duration)?
+            .filter(|span| !span.is_zero());
         Ok(Self {
             service,
             place: place.cloned(),
             processes: settings.get("processes", procfile::read_key)?,
             healthcheck: settings.get("healthcheck", Healthcheck::read)?,
             port: settings.get("port", port)?,
-            pull_secret: match settings.node("pull_secret").map(|node| (node, node.boolean())) {
+            pull_secret: match settings
+                .node("pull_secret")
+                .map(|node| (node, node.boolean()))
+            {
                 None | Some((_, Ok(true))) => PullSecret::FromLogin,
                 Some((_, Ok(false))) => PullSecret::None,
                 Some((node, Err(_))) => PullSecret::Named(variables.render(node)?),
             },
             replicas: PerProcess::read(settings.node("replicas"), Node::count)?,
             memory: PerProcess::read(settings.node("memory"), bytes)?,
-            overcommit: settings.get("memory_overcommit", overcommit)?.unwrap_or(1.0),
+            overcommit: settings
+                .get("memory_overcommit", overcommit)?
+                .unwrap_or(1.0),
             env: env.into_iter().cloned().collect(),
-            env_from: settings.get("env_from", |node| env_sources(node, variables))?.unwrap_or_default(),
+            env_from: settings
+                .get("env_from", |node| env_sources(node, variables))?
+                .unwrap_or_default(),
             volumes: volumes.collect::<Result<_, _>>()?,
             run_as_user: settings.get("run_as_user", Node::count)?,
             node_selector: labels.collect::<Result<_, Problem>>()?,
             margin: settings.get("bounce_margin_factor", Node::share)?,
-            eviction_policy: settings.get("unhealthy_pod_eviction_policy", Node::text)?.unwrap_or("IfHealthyBudget").to_owned(),
+            eviction_policy: settings
+                .get("unhealthy_pod_eviction_policy", Node::text)?
+                .unwrap_or("IfHealthyBudget")
+                .to_owned(),
             startup_seconds: startup.map_or(Self::HEALTHCHECK_SECONDS, |span| span.as_secs()),
         })
     }
 
     /// Its budgets allow no eviction at all.
     pub fn blocks_drains(&self) -> bool {
-        self.margin.is_some_and(|margin| budget::unavailable_percent(margin) == 0)
+        self.margin
+            .is_some_and(|margin| budget::unavailable_percent(margin) == 0)
     }
 }
 
@@ -161,34 +214,69 @@ fn env_value(entry: &Node, variables: &Variables) -> Result<String, Problem> {
     if entry.name == "PORT" {
         return Err(entry.problem("PORT is set by mfd", "set the step's `port` instead"));
     }
-    variables.fill(entry.exact_text()?).map_err(|problem| problem.at(entry.place.as_ref()))
+    variables
+        .fill(entry.exact_text()?)
+        .map_err(|problem| problem.at(entry.place.as_ref()))
 }
 
 fn env_sources(node: &Node, variables: &Variables) -> Result<Vec<(&'static str, String)>, Problem> {
     let source = |word: &str| {
-        let word = variables.fill(word).map_err(|problem| problem.at(node.place.as_ref()))?;
-        match word.split_once('/').map(|(kind, name)| (kind.to_lowercase(), name.to_owned())) {
-            Some((kind, name)) if ["secret", "secrets"].contains(&kind.as_str()) => Ok(("secretRef", name)),
-            Some((kind, name)) if ["configmap", "configmaps", "cm"].contains(&kind.as_str()) => Ok(("configMapRef", name)),
-            _ => Err(node.problem(format!("`{word}` is no source of variables"), "write secret/NAME or configmap/NAME")),
+        let word = variables
+            .fill(word)
+            .map_err(|problem| problem.at(node.place.as_ref()))?;
+        match word
+            .split_once('/')
+            .map(|(kind, name)| (kind.to_lowercase(), name.to_owned()))
+        {
+            Some((kind, name)) if ["secret", "secrets"].contains(&kind.as_str()) => {
+                Ok(("secretRef", name))
+            }
+            Some((kind, name)) if ["configmap", "configmaps", "cm"].contains(&kind.as_str()) => {
+                Ok(("configMapRef", name))
+            }
+            _ => Err(node.problem(
+                format!("`{word}` is no source of variables"),
+                "write secret/NAME or configmap/NAME",
+            )),
         }
     };
     node.words()?.into_iter().map(source).collect()
 }
 
 fn volume(node: &Node, variables: &Variables) -> Result<Volume, Problem> {
-    let text = |key| node.get(key).map(|value| variables.render(value)).transpose();
+    let text = |key| {
+        node.get(key)
+            .map(|value| variables.render(value))
+            .transpose()
+    };
     let path = text("path")?.filter(|path| path.starts_with('/'));
-    let path = path.ok_or_else(|| node.problem("this volume has no absolute `path`", "add one, such as /data"))?;
+    let path = path.ok_or_else(|| {
+        node.problem(
+            "this volume has no absolute `path`",
+            "add one, such as /data",
+        )
+    })?;
     let mut sources = Vec::new();
     for key in ["claim", "secret", "config_map"] {
         sources.extend(text(key)?.map(|name| (key, name)));
     }
     if sources.len() > 1 {
-        return Err(node.problem("this volume has more than one source", "keep one of `claim`, `secret` and `config_map`"));
+        return Err(node.problem(
+            "this volume has more than one source",
+            "keep one of `claim`, `secret` and `config_map`",
+        ));
     }
-    let read_only = node.get("read_only").map(Node::boolean).transpose()?.unwrap_or(false);
-    Ok(Volume { path, source: sources.pop(), sub_path: text("sub_path")?, read_only })
+    let read_only = node
+        .get("read_only")
+        .map(Node::boolean)
+        .transpose()?
+        .unwrap_or(false);
+    Ok(Volume {
+        path,
+        source: sources.pop(),
+        sub_path: text("sub_path")?,
+        read_only,
+    })
 }
 
 /// Kubernetes would take `512m` for half a byte.
@@ -205,7 +293,16 @@ fn bytes(node: &Node) -> Result<u64, Problem> {
         ("", 1),
     ];
     let text = node.text()?;
-    let amount = UNITS.into_iter().find_map(|(unit, size)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * size as f64));
-    let amount = amount.map(|amount| amount as u64).filter(|amount| (LEAST_MEMORY..1 << 50).contains(amount));
-    amount.ok_or_else(|| node.is_not("an amount of memory, 6Mi or more", "write it as 512Mi or 1.5Gi"))
+    let amount = UNITS.into_iter().find_map(|(unit, size)| {
+        Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * size as f64)
+    });
+    let amount = amount
+        .map(|amount| amount as u64)
+        .filter(|amount| (LEAST_MEMORY..1 << 50).contains(amount));
+    amount.ok_or_else(|| {
+        node.is_not(
+            "an amount of memory, 6Mi or more",
+            "write it as 512Mi or 1.5Gi",
+        )
+    })
 }

@@ -39,22 +39,55 @@ pub struct App<'a> {
 
 impl App<'_> {
     pub fn objects(&self) -> Result<Vec<Manifest>, Problem> {
-        let AppSettings { service, place, replicas, memory, .. } = self.settings;
-        replicas.check(self.processes).and(memory.check(self.processes))?;
+        let AppSettings {
+            service,
+            place,
+            replicas,
+            memory,
+            ..
+        } = self.settings;
+        replicas
+            .check(self.processes)
+            .and(memory.check(self.processes))?;
         let (port, web) = (self.port()?, self.web()?);
-        let shared = [Some(self.object("v1", "ServiceAccount", service, None)), self.pull_secret()];
-        let mut manifests: Vec<Manifest> = shared.into_iter().flatten().map(|object| Manifest { object, place: place.clone() }).collect();
+        let shared = [
+            Some(self.object("v1", "ServiceAccount", service, None)),
+            self.pull_secret(),
+        ];
+        let mut manifests: Vec<Manifest> = shared
+            .into_iter()
+            .flatten()
+            .map(|object| Manifest {
+                object,
+                place: place.clone(),
+            })
+            .collect();
         for process in self.processes {
-            let (name, is_web) = (self.name_of(process, web == Some(process))?, web == Some(process));
+            let (name, is_web) = (
+                self.name_of(process, web == Some(process))?,
+                web == Some(process),
+            );
             let template = self.template(process, port, is_web)?;
             let mut objects = match process.is_release() {
                 true => vec![self.job(&name, process, template)],
-                false => vec![self.deployment(&name, process, template), self.budget(&name, process)],
+                false => vec![
+                    self.deployment(&name, process, template),
+                    self.budget(&name, process),
+                ],
             };
-            objects.extend(self.services(&name, process, port).into_iter().filter(|_| is_web));
-            manifests.extend(objects.into_iter().map(|object| Manifest { object, place: place.clone() }));
+            objects.extend(
+                self.services(&name, process, port)
+                    .into_iter()
+                    .filter(|_| is_web),
+            );
+            manifests.extend(objects.into_iter().map(|object| Manifest {
+                object,
+                place: place.clone(),
+            }));
         }
-        manifests.iter_mut().for_each(|manifest| drop_nulls(&mut manifest.object));
+        manifests
+            .iter_mut()
+            .for_each(|manifest| drop_nulls(&mut manifest.object));
         Ok(manifests)
     }
 
@@ -67,7 +100,11 @@ impl App<'_> {
             (Some(port), _) | (None, &[port]) => Ok(port),
             (None, []) => Ok(USUAL_PORT),
             (None, ports) => Err(self.problem(
-                format!("{} exposes several ports: {}", self.image, some_of(ports.iter().map(u16::to_string), 10)),
+                format!(
+                    "{} exposes several ports: {}",
+                    self.image,
+                    some_of(ports.iter().map(u16::to_string), 10)
+                ),
                 "set `port` to the one that the web process listens on",
             )),
         }
@@ -75,8 +112,16 @@ impl App<'_> {
 
     /// A lone process of another name is a web process only if there is a check for it to answer.
     fn web(&self) -> Result<Option<&Process>, Problem> {
-        let running: Vec<&Process> = self.processes.iter().filter(|process| !process.is_release()).collect();
-        match (running.iter().find(|process| process.name == "web"), self.healthcheck, &running[..]) {
+        let running: Vec<&Process> = self
+            .processes
+            .iter()
+            .filter(|process| !process.is_release())
+            .collect();
+        match (
+            running.iter().find(|process| process.name == "web"),
+            self.healthcheck,
+            &running[..],
+        ) {
             (Some(web), ..) | (None, Some(_), [web]) => Ok(Some(web)),
             (None, None, _) => Ok(None),
             (None, Some(_), _) => Err(self.problem(
@@ -90,17 +135,34 @@ impl App<'_> {
         let name = format!("{}-{}", self.settings.service, process.name);
         let most = 63 - if is_web { HEADLESS_SUFFIX.len() } else { 0 };
         let is_usable = name.starts_with(|c: char| c.is_ascii_lowercase())
-            && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+            && name
+                .chars()
+                .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
             && name.len() <= most;
-        let help = format!("`service` and the process must make up to {most} lower-case letters, digits and -, starting with a letter");
-        if is_usable { Ok(name) } else { Err(self.problem(format!("`{name}` cannot name the objects of a process"), &help)) }
+        let help = format!(
+            "`service` and the process must make up to {most} lower-case letters, digits and -, starting with a letter"
+        );
+        if is_usable {
+            Ok(name)
+        } else {
+            Err(self.problem(
+                format!("`{name}` cannot name the objects of a process"),
+                &help,
+            ))
+        }
     }
 
     fn selector(&self, process: Option<&Process>) -> Value {
         json!({"app.kubernetes.io/name": self.settings.service, "app.kubernetes.io/component": process.map(|process| &process.name)})
     }
 
-    fn object(&self, api_version: &str, kind: &str, name: &str, process: Option<&Process>) -> Value {
+    fn object(
+        &self,
+        api_version: &str,
+        kind: &str,
+        name: &str,
+        process: Option<&Process>,
+    ) -> Value {
         let mut labels = self.selector(process);
         labels[MANAGED_BY] = json!("mfd");
         json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": labels}})
@@ -108,16 +170,24 @@ impl App<'_> {
 
     fn pull_secret_name(&self) -> Option<String> {
         match &self.settings.pull_secret {
-            PullSecret::FromLogin => self.login.map(|_| format!("{}-registry", self.settings.service)),
+            PullSecret::FromLogin => self
+                .login
+                .map(|_| format!("{}-registry", self.settings.service)),
             PullSecret::Named(name) => Some(name.clone()),
             PullSecret::None => None,
         }
     }
 
     fn pull_secret(&self) -> Option<Value> {
-        let (username, password) = self.login.filter(|_| self.settings.pull_secret == PullSecret::FromLogin)?;
+        let (username, password) = self
+            .login
+            .filter(|_| self.settings.pull_secret == PullSecret::FromLogin)?;
         let host = self.image.registry_and_path().0;
-        let server = if host == "docker.io" { "https://index.docker.io/v1/" } else { host };
+        let server = if host == "docker.io" {
+            "https://index.docker.io/v1/"
+        } else {
+            host
+        };
         let config = json!({"auths": {server: {"auth": BASE64_STANDARD.encode(format!("{username}:{}", password.expose()))}}});
         let mut secret = self.object("v1", "Secret", &self.pull_secret_name()?, None);
         secret["type"] = json!("kubernetes.io/dockerconfigjson");
@@ -128,8 +198,14 @@ impl App<'_> {
     fn template(&self, process: &Process, port: u16, is_web: bool) -> Result<Value, Problem> {
         let settings = self.settings;
         let mut labels = self.selector(Some(process));
-        (labels[MANAGED_BY], labels[VERSION_LABEL]) = (json!("mfd"), json!(self.version.commit.short()));
-        let volumes: Vec<Value> = settings.volumes.iter().enumerate().map(|(index, volume)| volume_source(index, volume)).collect();
+        (labels[MANAGED_BY], labels[VERSION_LABEL]) =
+            (json!("mfd"), json!(self.version.commit.short()));
+        let volumes: Vec<Value> = settings
+            .volumes
+            .iter()
+            .enumerate()
+            .map(|(index, volume)| volume_source(index, volume))
+            .collect();
         Ok(json!({"metadata": {"labels": labels}, "spec": {
             "serviceAccountName": settings.service,
             "imagePullSecrets": self.pull_secret_name().map(|name| json!([{"name": name}])),
@@ -163,8 +239,10 @@ impl App<'_> {
             "volumeMounts": settings.volumes.iter().enumerate().map(mount).collect::<Vec<_>>(),
         });
         if is_web {
-            let probe =
-                self.healthcheck.map_or_else(|| json!({"tcpSocket": {"port": port}, "periodSeconds": 3}), |check| check.probe(port));
+            let probe = self.healthcheck.map_or_else(
+                || json!({"tcpSocket": {"port": port}, "periodSeconds": 3}),
+                |check| check.probe(port),
+            );
             container["ports"] = json!([{"containerPort": port}]);
             (container["readinessProbe"], container["livenessProbe"]) = (probe.clone(), probe);
             // A slow start is the rollout's to judge, and must not be cut short by a restart.
@@ -227,20 +305,28 @@ fn volume_source(index: usize, volume: &Volume) -> Value {
 }
 
 fn quantity(bytes: u64) -> String {
-    if bytes.is_multiple_of(1 << 20) { format!("{}Mi", bytes >> 20) } else { bytes.to_string() }
+    if bytes.is_multiple_of(1 << 20) {
+        format!("{}Mi", bytes >> 20)
+    } else {
+        bytes.to_string()
+    }
 }
 
 /// The kubelet replaces `$(NAME)` and `$$` in commands and values.
 fn unexpanded(text: &str) -> String {
     let is_special = |at: usize| text[at..].starts_with("$$") || text[at..].starts_with("$(");
-    text.char_indices().flat_map(|(at, c)| is_special(at).then_some('$').into_iter().chain([c])).collect()
+    text.char_indices()
+        .flat_map(|(at, c)| is_special(at).then_some('$').into_iter().chain([c]))
+        .collect()
 }
 
 /// To server-side apply, a field that is null is still a field that mfd claims.
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty()));
+            fields.retain(|_, field| {
+                !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty())
+            });
             fields.values_mut().for_each(drop_nulls);
         }
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),

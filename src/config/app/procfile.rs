@@ -27,14 +27,28 @@ pub(super) fn normal_name(name: &str) -> String {
 }
 
 pub fn read_procfile(source: &Source) -> Result<Vec<Process>, Problem> {
-    let lines = source.text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
+    let lines = source
+        .text
+        .lines()
+        .map(str::trim)
+        .zip(1..)
+        .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'));
     let processes = lines.map(|(line, number)| {
         let place = Some(source.at(number));
-        match line.split_once(':').map(|(name, command)| (name.trim(), command.trim())) {
-            Some((name, command)) if !command.is_empty() => {
-                Ok(Process { name: normal_name(name), command: Command::Shell(command.to_owned()), place })
-            }
-            _ => Err(Problem::invalid("this line is not a process", "write NAME: COMMAND on one line").at(place.as_ref())),
+        match line
+            .split_once(':')
+            .map(|(name, command)| (name.trim(), command.trim()))
+        {
+            Some((name, command)) if !command.is_empty() => Ok(Process {
+                name: normal_name(name),
+                command: Command::Shell(command.to_owned()),
+                place,
+            }),
+            _ => Err(Problem::invalid(
+                "this line is not a process",
+                "write NAME: COMMAND on one line",
+            )
+            .at(place.as_ref())),
         }
     });
     checked(processes.collect::<Result<_, _>>()?, Some(&source.at(1)))
@@ -44,29 +58,61 @@ pub fn read_procfile(source: &Source) -> Result<Vec<Process>, Problem> {
 pub(super) fn read_key(node: &Node) -> Result<Vec<Process>, Problem> {
     let process = |entry: &Node| {
         let command = match &entry.value {
-            Value::List(words) if !words.is_empty() => {
-                Command::Words(words.iter().map(|word| word.exact_text().map(str::to_owned)).collect::<Result<_, _>>()?)
-            }
+            Value::List(words) if !words.is_empty() => Command::Words(
+                words
+                    .iter()
+                    .map(|word| word.exact_text().map(str::to_owned))
+                    .collect::<Result<_, _>>()?,
+            ),
             Value::List(_) | Value::Null => Command::OfImage,
-            _ => Some(entry.text()?).filter(|text| !text.is_empty()).map_or(Command::OfImage, |text| Command::Shell(text.to_owned())),
+            _ => Some(entry.text()?)
+                .filter(|text| !text.is_empty())
+                .map_or(Command::OfImage, |text| Command::Shell(text.to_owned())),
         };
-        Ok(Process { name: normal_name(&entry.name), command, place: entry.place.clone() })
+        Ok(Process {
+            name: normal_name(&entry.name),
+            command,
+            place: entry.place.clone(),
+        })
     };
-    checked(node.entries()?.iter().map(process).collect::<Result<_, Problem>>()?, node.place.as_ref())
+    checked(
+        node.entries()?
+            .iter()
+            .map(process)
+            .collect::<Result<_, Problem>>()?,
+        node.place.as_ref(),
+    )
 }
 
 fn checked(processes: Vec<Process>, place: Option<&Place>) -> Result<Vec<Process>, Problem> {
     // An app with no process would prune every Deployment that it has.
     if processes.iter().all(Process::is_release) {
-        return Err(Problem::invalid("the app has no long-running process", "add one, such as `web: ./server`").at(place));
+        return Err(Problem::invalid(
+            "the app has no long-running process",
+            "add one, such as `web: ./server`",
+        )
+        .at(place));
     } else if processes.len() > MOST_PROCESSES {
-        return Err(Problem::invalid(format!("the app has more than {MOST_PROCESSES} processes"), "split it into several apps").at(place));
+        return Err(Problem::invalid(
+            format!("the app has more than {MOST_PROCESSES} processes"),
+            "split it into several apps",
+        )
+        .at(place));
     }
     for (index, Process { name, place, .. }) in processes.iter().enumerate() {
-        let problem = |what: &str, help| Err(Problem::invalid(format!("`{}` {what}", clip(name, 80)), help).at(place.as_ref()));
-        if name.is_empty() || name.starts_with('-') || name.ends_with('-') || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        let problem = |what: &str, help| {
+            Err(Problem::invalid(format!("`{}` {what}", clip(name, 80)), help).at(place.as_ref()))
+        };
+        if name.is_empty()
+            || name.starts_with('-')
+            || name.ends_with('-')
+            || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+        {
             return problem("cannot be a process's name", "use letters, digits, - and _");
-        } else if processes[..index].iter().any(|earlier| earlier.name == *name) {
+        } else if processes[..index]
+            .iter()
+            .any(|earlier| earlier.name == *name)
+        {
             return problem("is listed twice", "keep one of the two");
         }
     }

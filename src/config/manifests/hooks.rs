@@ -12,12 +12,21 @@ pub enum Hook {
 
 impl Manifest {
     pub fn hook(&self) -> Option<Hook> {
-        let events: Vec<&str> = self.annotation("helm.sh/hook")?.split(',').map(str::trim).collect();
+        let events: Vec<&str> = self
+            .annotation("helm.sh/hook")?
+            .split(',')
+            .map(str::trim)
+            .collect();
         let is_at = |times: &[&str]| events.iter().any(|event| times.contains(event));
-        Some(match (is_at(&["pre-install", "pre-upgrade", "crd-install"]), is_at(&["post-install", "post-upgrade"])) {
-            (true, _) => Hook::Before,
-            (_, true) => Hook::After,
-            _ => Hook::Never,
-        })
+        Some(
+            match (
+                is_at(&["pre-install", "pre-upgrade", "crd-install"]),
+                is_at(&["post-install", "post-upgrade"]),
+            ) {
+                (true, _) => Hook::Before,
+                (_, true) => Hook::After,
+                _ => Hook::Never,
+            },
+        )
     }
 }

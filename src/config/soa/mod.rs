@@ -38,13 +38,31 @@ pub struct InstanceFile {
 }
 
 impl Soa {
-    pub fn read(service: &str, service_yaml: &Node, files: &[InstanceFile], system: &SystemConfig) -> Result<Self, Problem> {
+    pub fn read(
+        service: &str,
+        service_yaml: &Node,
+        files: &[InstanceFile],
+        system: &SystemConfig,
+    ) -> Result<Self, Problem> {
         service_yaml.entries()?;
-        let git_url =
-            service_yaml.entry("git_url").map(|url| (!url.is_null()).then(|| url.text().map(str::to_owned)).transpose()).transpose()?;
-        let registry = service_yaml.get("docker_registry").map(Node::text).transpose()?.or(system.docker_registry.as_deref());
+        let git_url = service_yaml
+            .entry("git_url")
+            .map(|url| {
+                (!url.is_null())
+                    .then(|| url.text().map(str::to_owned))
+                    .transpose()
+            })
+            .transpose()?;
+        let registry = service_yaml
+            .get("docker_registry")
+            .map(Node::text)
+            .transpose()?
+            .or(system.docker_registry.as_deref());
         let image = registry.map(|registry| {
-            Node::text_named("docker_registry", format!("{registry}/services-{service}:paasta-{{sha}}{{_image_version_suffix}}"))
+            Node::text_named(
+                "docker_registry",
+                format!("{registry}/services-{service}:paasta-{{sha}}{{_image_version_suffix}}"),
+            )
         });
         let mut instances = Vec::new();
         for file in files {
@@ -71,35 +89,74 @@ impl Soa {
 
     /// The groups that some instance uses.
     pub fn groups(&self) -> BTreeSet<&str> {
-        self.instances.iter().map(|instance| instance.group.as_str()).collect()
+        self.instances
+            .iter()
+            .map(|instance| instance.group.as_str())
+            .collect()
     }
 
     /// The instances of a group that should have pods, each with its kube context.
-    pub(super) fn long_running(&self, group: &str, clusters: Option<&Node>) -> Result<Vec<Instance>, Problem> {
+    pub(super) fn long_running(
+        &self,
+        group: &str,
+        clusters: Option<&Node>,
+    ) -> Result<Vec<Instance>, Problem> {
         let with_context = |instance: &Instance| {
-            let context = clusters.and_then(|clusters| clusters.get(&instance.cluster)?.get("context")).map(Node::text).transpose()?;
-            Ok(Instance { context: context.unwrap_or(&instance.cluster).to_owned(), ..instance.clone() })
+            let context = clusters
+                .and_then(|clusters| clusters.get(&instance.cluster)?.get("context"))
+                .map(Node::text)
+                .transpose()?;
+            Ok(Instance {
+                context: context.unwrap_or(&instance.cluster).to_owned(),
+                ..instance.clone()
+            })
         };
-        self.instances.iter().filter(|instance| instance.group == group && instance.workload.is_some()).map(with_context).collect()
+        self.instances
+            .iter()
+            .filter(|instance| instance.group == group && instance.workload.is_some())
+            .map(with_context)
+            .collect()
     }
 
     /// Instances that share a namespace and a margin share their watches.
-    pub(super) fn targets(&self, instances: &[Instance], margin: Option<f64>, default_margin: Option<f64>) -> Vec<Target> {
+    pub(super) fn targets(
+        &self,
+        instances: &[Instance],
+        margin: Option<f64>,
+        default_margin: Option<f64>,
+    ) -> Vec<Target> {
         let mut targets = BTreeMap::<_, Target>::new();
         for instance in instances {
-            let margin = margin.or(instance.margin).or(default_margin).unwrap_or(MARGIN);
+            let margin = margin
+                .or(instance.margin)
+                .or(default_margin)
+                .unwrap_or(MARGIN);
             // An operator names a Cassandra cluster's StatefulSets, one for each rack, so they are found by label.
-            let selector = instance
-                .is_cassandra
-                .then(|| format!("paasta.yelp.com/service={},paasta.yelp.com/instance={}", self.service, instance.name));
-            let target =
-                targets.entry((&instance.context, &instance.namespace, margin.to_bits(), selector.clone())).or_insert_with(|| Target {
+            let selector = instance.is_cassandra.then(|| {
+                format!(
+                    "paasta.yelp.com/service={},paasta.yelp.com/instance={}",
+                    self.service, instance.name
+                )
+            });
+            let target = targets
+                .entry((
+                    &instance.context,
+                    &instance.namespace,
+                    margin.to_bits(),
+                    selector.clone(),
+                ))
+                .or_insert_with(|| Target {
                     context: Some(instance.context.clone()),
                     namespace: Some(instance.namespace.clone()),
-                    selection: selector.map_or(Selection::Named { workloads: Vec::new() }, |selector| Selection::Labelled {
-                        selector,
-                        kinds: vec!["statefulset".to_owned()],
-                    }),
+                    selection: selector.map_or(
+                        Selection::Named {
+                            workloads: Vec::new(),
+                        },
+                        |selector| Selection::Labelled {
+                            selector,
+                            kinds: vec!["statefulset".to_owned()],
+                        },
+                    ),
                     rules: StatusRules::default(),
                     margin: Some(margin),
                     place: instance.place.clone(),

@@ -23,7 +23,11 @@ fn web() -> Value {
 }
 
 fn pod(wish: Wish, object: &Value) -> Result<Value, Problem> {
-    wish.pod(Some((&WorkloadRef::parse("sts/web").unwrap(), object)), "abc").map(|pod| pod.manifest)
+    wish.pod(
+        Some((&WorkloadRef::parse("sts/web").unwrap(), object)),
+        "abc",
+    )
+    .map(|pod| pod.manifest)
 }
 
 #[test]
@@ -37,8 +41,14 @@ fn a_workloads_pod_becomes_a_task_that_is_no_replica() {
     };
     let pod = pod(wish, &web()).unwrap();
     let spec = &pod["spec"];
-    assert_eq!(pod["metadata"]["labels"], json!({"mfd/task": "abc", "azure.workload.identity/use": "true"}));
-    assert_eq!((&spec["restartPolicy"], &spec["activeDeadlineSeconds"]), (&json!("Never"), &json!(90)));
+    assert_eq!(
+        pod["metadata"]["labels"],
+        json!({"mfd/task": "abc", "azure.workload.identity/use": "true"})
+    );
+    assert_eq!(
+        (&spec["restartPolicy"], &spec["activeDeadlineSeconds"]),
+        (&json!("Never"), &json!(90))
+    );
     assert_eq!(
         spec["containers"],
         json!([
@@ -55,34 +65,85 @@ fn a_workloads_pod_becomes_a_task_that_is_no_replica() {
         ])
     );
     assert_eq!(spec["volumes"], json!([{"name": "data", "emptyDir": {}}]));
-    let terms = &spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-    assert_eq!(items(terms).map(|term| text(&term["labelSelector"]["matchLabels"]["app"])).collect::<Vec<_>>(), ["vault"]);
+    let terms =
+        &spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    assert_eq!(
+        items(terms)
+            .map(|term| text(&term["labelSelector"]["matchLabels"]["app"]))
+            .collect::<Vec<_>>(),
+        ["vault"]
+    );
 }
 
 #[test]
 fn labels_that_the_controller_selects_are_refused() {
-    let labelled = |key: &str, value: &str| Wish { labels: [(key.into(), value.into())].into(), ..Wish::default() };
-    assert!(pod(labelled("app", "web"), &web()).unwrap_err().message.contains("adopt"));
+    let labelled = |key: &str, value: &str| Wish {
+        labels: [(key.into(), value.into())].into(),
+        ..Wish::default()
+    };
+    assert!(
+        pod(labelled("app", "web"), &web())
+            .unwrap_err()
+            .message
+            .contains("adopt")
+    );
     assert!(pod(labelled("tier", "front"), &web()).is_ok());
     let mut negative = web();
-    negative["spec"]["selector"] = json!({"matchExpressions": [{"key": "canary", "operator": "DoesNotExist"}]});
-    assert!(pod(Wish::default(), &negative).is_err() && pod(labelled("canary", "no"), &negative).is_ok());
+    negative["spec"]["selector"] =
+        json!({"matchExpressions": [{"key": "canary", "operator": "DoesNotExist"}]});
+    assert!(
+        pod(Wish::default(), &negative).is_err()
+            && pod(labelled("canary", "no"), &negative).is_ok()
+    );
 }
 
 #[test]
 fn a_pod_template_keeps_its_labels_and_a_cron_job_has_its_template_deeper() {
     let template = web()["spec"]["template"].take();
-    assert_eq!(pod(Wish::default(), &json!({"kind": "PodTemplate", "template": template})).unwrap()["metadata"]["labels"]["app"], "web");
-    let cron = json!({"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": template}}}});
-    let wish = Wish { container: Some("app".into()), command: vec!["once".into()], keeps_entrypoint: true, ..Wish::default() };
+    assert_eq!(
+        pod(
+            Wish::default(),
+            &json!({"kind": "PodTemplate", "template": template})
+        )
+        .unwrap()["metadata"]["labels"]["app"],
+        "web"
+    );
+    let cron =
+        json!({"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": template}}}});
+    let wish = Wish {
+        container: Some("app".into()),
+        command: vec!["once".into()],
+        keeps_entrypoint: true,
+        ..Wish::default()
+    };
     let app = pod(wish, &cron).unwrap()["spec"]["containers"][1].take();
-    assert_eq!((&app["command"], &app["args"]), (&json!(["tini"]), &json!(["once"])));
+    assert_eq!(
+        (&app["command"], &app["args"]),
+        (&json!(["tini"]), &json!(["once"]))
+    );
 }
 
 #[test]
 fn what_is_not_there_is_named() {
-    assert_eq!(pod(Wish { container: Some("ap".into()), ..Wish::default() }, &web()).unwrap_err().help, "did you mean `app`?");
-    for object in [json!({"spec": {}}), json!({"spec": {"template": {"spec": {"containers": ["app"]}}}})] {
-        assert_eq!(pod(Wish::default(), &object).unwrap_err().message, "statefulset/web has no pod template");
+    assert_eq!(
+        pod(
+            Wish {
+                container: Some("ap".into()),
+                ..Wish::default()
+            },
+            &web()
+        )
+        .unwrap_err()
+        .help,
+        "did you mean `app`?"
+    );
+    for object in [
+        json!({"spec": {}}),
+        json!({"spec": {"template": {"spec": {"containers": ["app"]}}}}),
+    ] {
+        assert_eq!(
+            pod(Wish::default(), &object).unwrap_err().message,
+            "statefulset/web has no pod template"
+        );
     }
 }

@@ -28,33 +28,44 @@ enum Move {
 
 fn any_rules() -> impl Strategy<Value = Rules> {
     let often = || prop::bool::weighted(0.8);
-    (any::<bool>(), often(), 1..3_usize, often(), often(), any::<bool>(), select(&[0, 40, 500][..])).prop_map(
-        |(applies, waits, targets, auto_rollback, has_last_good, has_operator, certify)| {
-            let recovery = Recovery {
-                auto_rollback: auto_rollback && waits,
-                on_crash_loop: applies && waits,
-                on_alarm: applies && waits,
-                certify_delay: seconds(certify),
-                rollback_delay: seconds(30),
-                abandon_delay: seconds(60),
-            };
-            Rules {
-                applies,
-                waits,
-                targets,
-                timeout: seconds(200),
-                warn_percent: 17.0,
-                recovery,
-                has_last_good,
-                has_alarms: false,
-                has_operator,
-            }
-        },
+    (
+        any::<bool>(),
+        often(),
+        1..3_usize,
+        often(),
+        often(),
+        any::<bool>(),
+        select(&[0, 40, 500][..]),
     )
+        .prop_map(
+            |(applies, waits, targets, auto_rollback, has_last_good, has_operator, certify)| {
+                let recovery = Recovery {
+                    auto_rollback: auto_rollback && waits,
+                    on_crash_loop: applies && waits,
+                    on_alarm: applies && waits,
+                    certify_delay: seconds(certify),
+                    rollback_delay: seconds(30),
+                    abandon_delay: seconds(60),
+                };
+                Rules {
+                    applies,
+                    waits,
+                    targets,
+                    timeout: seconds(200),
+                    warn_percent: 17.0,
+                    recovery,
+                    has_last_good,
+                    has_alarms: false,
+                    has_operator,
+                }
+            },
+        )
 }
 
 fn any_moves() -> impl Strategy<Value = Vec<Move>> {
-    use Control::{Abandon, Complete, DisableAutoRollback, EnableAutoRollback, Forward, Rollback, Snooze};
+    use Control::{
+        Abandon, Complete, DisableAutoRollback, EnableAutoRollback, Forward, Rollback, Snooze,
+    };
     let verdict = prop_oneof![
         12 => Just(Verdict::Ready),
         6 => select(&[Verdict::Waiting, Verdict::Blind][..]),
@@ -99,8 +110,16 @@ impl Trial {
     fn run(rules: &Rules, moves: &[Move], noise: bool) -> Self {
         let (machine, effects) = Machine::start(rules.clone(), Moment::default());
         let (now, seen) = (Moment::default(), vec![None; rules.targets]);
-        let mut trial =
-            Self { machine, now, open: None, seen, is_watching: false, is_superseded: false, entries: Vec::new(), last_move: now };
+        let mut trial = Self {
+            machine,
+            now,
+            open: None,
+            seen,
+            is_watching: false,
+            is_superseded: false,
+            entries: Vec::new(),
+            last_move: now,
+        };
         trial.note(effects);
         for next in moves {
             trial.make(next, noise);
@@ -108,20 +127,41 @@ impl Trial {
         // Then the world falls silent, but for the driver's answers.
         trial.last_move = trial.now;
         for _ in 0..100 {
-            let wait = trial.machine.next_deadline().map_or(0, |deadline| deadline.since(trial.now).as_secs() + 1);
-            trial.make(&if trial.open.is_some() { Move::Answer } else { Move::Pass(wait) }, noise);
+            let wait = trial
+                .machine
+                .next_deadline()
+                .map_or(0, |deadline| deadline.since(trial.now).as_secs() + 1);
+            trial.make(
+                &if trial.open.is_some() {
+                    Move::Answer
+                } else {
+                    Move::Pass(wait)
+                },
+                noise,
+            );
         }
         trial
     }
 
     fn make(&mut self, next: &Move, noise: bool) {
         match next.clone() {
-            Move::Answer => self.open.take().as_ref().and_then(answer).into_iter().for_each(|event| self.send(event)),
+            Move::Answer => self
+                .open
+                .take()
+                .as_ref()
+                .and_then(answer)
+                .into_iter()
+                .for_each(|event| self.send(event)),
             Move::Fail(outcome) if self.open.take_if(|open| *open != Effect::Gather).is_some() => {
                 self.is_superseded |= outcome == Outcome::Superseded;
                 self.send(Event::Stopped(Trouble::new(outcome, None, "")));
             }
-            Move::See { target, verdict, is_fresh, crashes } if self.is_watching && target < self.seen.len() => {
+            Move::See {
+                target,
+                verdict,
+                is_fresh,
+                crashes,
+            } if self.is_watching && target < self.seen.len() => {
                 // Once it is finalizing, the machine has stopped listening.
                 if !matches!(self.open, Some(Effect::Finalize(_))) {
                     self.seen[target] = Some(verdict);
@@ -129,12 +169,26 @@ impl Trial {
                 self.is_superseded |= verdict == Verdict::Superseded && self.is_listening();
                 self.send(Event::Seen(
                     target,
-                    Sighting { crashes, ..sighting(verdict, if is_fresh { self.now } else { Moment::default() }) },
+                    Sighting {
+                        crashes,
+                        ..sighting(
+                            verdict,
+                            if is_fresh {
+                                self.now
+                            } else {
+                                Moment::default()
+                            },
+                        )
+                    },
                 ));
             }
             Move::Pass(span) => {
                 let end = self.now + seconds(span);
-                while let Some(deadline) = self.machine.next_deadline().filter(|deadline| *deadline <= end) {
+                while let Some(deadline) = self
+                    .machine
+                    .next_deadline()
+                    .filter(|deadline| *deadline <= end)
+                {
                     self.now = deadline;
                     self.send(Event::Tick);
                 }
@@ -153,7 +207,11 @@ impl Trial {
     }
 
     fn is_listening(&self) -> bool {
-        let mut since_watch = self.entries.iter().rev().take_while(|entry| !matches!(entry.effect, Effect::Watch(_)));
+        let mut since_watch = self
+            .entries
+            .iter()
+            .rev()
+            .take_while(|entry| !matches!(entry.effect, Effect::Watch(_)));
         !since_watch.any(|entry| matches!(entry.effect, Effect::Finalize(_)))
     }
 
@@ -164,10 +222,18 @@ impl Trial {
 
     fn note(&mut self, effects: Vec<Effect>) {
         for effect in effects {
-            self.entries.push(Entry { at: self.now, effect: effect.clone(), seen: self.seen.clone(), is_superseded: self.is_superseded });
+            self.entries.push(Entry {
+                at: self.now,
+                effect: effect.clone(),
+                seen: self.seen.clone(),
+                is_superseded: self.is_superseded,
+            });
             match effect {
                 Effect::Watch(_) | Effect::Mark(_) => {
-                    (self.is_watching, self.seen) = (matches!(effect, Effect::Watch(_)), vec![None; self.seen.len()])
+                    (self.is_watching, self.seen) = (
+                        matches!(effect, Effect::Watch(_)),
+                        vec![None; self.seen.len()],
+                    )
                 }
                 Effect::Finish(_) => self.open = None,
                 _ => {}
@@ -177,24 +243,43 @@ impl Trial {
     }
 
     fn outcome(&self) -> Option<Outcome> {
-        self.entries.last().and_then(|entry| if let Effect::Finish(ending) = &entry.effect { Some(ending.outcome) } else { None })
+        self.entries.last().and_then(|entry| {
+            if let Effect::Finish(ending) = &entry.effect {
+                Some(ending.outcome)
+            } else {
+                None
+            }
+        })
     }
 
     /// The last leg's writes and waits, if it ended with every target seen ready.
     fn verified_leg(&self) -> Option<Vec<Effect>> {
-        let start = self.entries.iter().rposition(|entry| matches!(entry.effect, Effect::Mark(_)))?;
-        let leg = self.entries[start..].iter().filter(|entry| answer(&entry.effect).is_some() || matches!(entry.effect, Effect::Watch(_)));
+        let start = self
+            .entries
+            .iter()
+            .rposition(|entry| matches!(entry.effect, Effect::Mark(_)))?;
+        let leg = self.entries[start..].iter().filter(|entry| {
+            answer(&entry.effect).is_some() || matches!(entry.effect, Effect::Watch(_))
+        });
         let last = leg.clone().next_back()?;
-        last.seen.iter().all(|seen| *seen == Some(Verdict::Ready)).then(|| leg.map(|entry| entry.effect.clone()).collect())
+        last.seen
+            .iter()
+            .all(|seen| *seen == Some(Verdict::Ready))
+            .then(|| leg.map(|entry| entry.effect.clone()).collect())
     }
 }
 
 fn whole_leg(rules: &Rules, leg: Leg) -> Option<Vec<Effect>> {
     Some(
-        [Some(Effect::Mark(leg)), rules.applies.then_some(Effect::Apply(leg)), Some(Effect::Watch(leg)), Some(Effect::Finalize(leg))]
-            .into_iter()
-            .flatten()
-            .collect(),
+        [
+            Some(Effect::Mark(leg)),
+            rules.applies.then_some(Effect::Apply(leg)),
+            Some(Effect::Watch(leg)),
+            Some(Effect::Finalize(leg)),
+        ]
+        .into_iter()
+        .flatten()
+        .collect(),
     )
 }
 
@@ -264,14 +349,26 @@ fn the_random_runs_reach_every_ending() {
     use proptest::strategy::ValueTree;
     let mut runner = proptest::test_runner::TestRunner::new(crate::seeded(1));
     let outcome = |_| {
-        let (rules, moves) = (any_rules(), any_moves()).new_tree(&mut runner).unwrap().current();
+        let (rules, moves) = (any_rules(), any_moves())
+            .new_tree(&mut runner)
+            .unwrap()
+            .current();
         Trial::run(&rules, &moves, false).outcome()
     };
     let reached: std::collections::BTreeSet<_> = (0..2000).filter_map(outcome).collect();
-    let never: Vec<_> = Outcome::ALL.into_iter().filter(|outcome| !reached.contains(outcome)).collect();
+    let never: Vec<_> = Outcome::ALL
+        .into_iter()
+        .filter(|outcome| !reached.contains(outcome))
+        .collect();
     assert_eq!(
         never,
-        [Outcome::Skipped, Outcome::Succeeded, Outcome::Paused, Outcome::Invalid, Outcome::Refused],
+        [
+            Outcome::Skipped,
+            Outcome::Succeeded,
+            Outcome::Paused,
+            Outcome::Invalid,
+            Outcome::Refused
+        ],
         "only the pipeline, the guards and tasks give these"
     );
 }

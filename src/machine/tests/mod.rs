@@ -42,7 +42,13 @@ fn sighting(verdict: Verdict, confirmed: Moment) -> Sighting {
         Verdict::Blind | Verdict::Unknown => Some(Cause::ClusterUnreachable),
         _ => Some(Cause::NotReady),
     };
-    Sighting { verdict, cause, message: String::new(), confirmed, crashes: 0 }
+    Sighting {
+        verdict,
+        cause,
+        message: String::new(),
+        confirmed,
+        crashes: 0,
+    }
 }
 
 /// The answer of a driver for which everything works.
@@ -67,7 +73,12 @@ struct Sim {
 impl Sim {
     fn new(rules: Rules) -> Self {
         let (machine, effects) = Machine::start(rules.clone(), Moment::default());
-        let mut sim = Self { machine, now: Moment::default(), effects: Vec::new(), targets: vec![Verdict::Waiting; rules.targets] };
+        let mut sim = Self {
+            machine,
+            now: Moment::default(),
+            effects: Vec::new(),
+            targets: vec![Verdict::Waiting; rules.targets],
+        };
         sim.carry_out(effects);
         sim
     }
@@ -77,9 +88,12 @@ impl Sim {
         for effect in effects {
             match answer(&effect) {
                 Some(event) => _ = self.send(event),
-                None if effect == Effect::Confirm => {
-                    self.targets.clone().into_iter().enumerate().for_each(|(target, verdict)| _ = self.see_one(target, verdict))
-                }
+                None if effect == Effect::Confirm => self
+                    .targets
+                    .clone()
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(target, verdict)| _ = self.see_one(target, verdict)),
                 None => {}
             }
         }
@@ -92,7 +106,11 @@ impl Sim {
     }
 
     fn see_one(&mut self, target: usize, verdict: Verdict) -> &mut Self {
-        self.targets[target] = if verdict == Verdict::Failed { Verdict::Waiting } else { verdict };
+        self.targets[target] = if verdict == Verdict::Failed {
+            Verdict::Waiting
+        } else {
+            verdict
+        };
         self.send(Event::Seen(target, sighting(verdict, self.now)))
     }
 
@@ -102,7 +120,11 @@ impl Sim {
 
     fn pass(&mut self, span: u64) -> &mut Self {
         let end = self.now + seconds(span);
-        while let Some(deadline) = self.machine.next_deadline().filter(|deadline| *deadline <= end) {
+        while let Some(deadline) = self
+            .machine
+            .next_deadline()
+            .filter(|deadline| *deadline <= end)
+        {
             self.now = deadline;
             self.send(Event::Tick);
         }
@@ -111,15 +133,27 @@ impl Sim {
     }
 
     fn marks(&self) -> Vec<Leg> {
-        self.effects.iter().filter_map(|effect| if let Effect::Mark(leg) = effect { Some(*leg) } else { None }).collect()
+        self.effects
+            .iter()
+            .filter_map(|effect| {
+                if let Effect::Mark(leg) = effect {
+                    Some(*leg)
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     /// The outcome and the cause, or `running`.
     fn state(&self) -> String {
         match self.effects.last() {
-            Some(Effect::Finish(Ending { outcome, trouble, .. })) => {
-                trouble.as_ref().and_then(|trouble| trouble.cause).map_or(outcome.to_string(), |cause| format!("{outcome}/{cause}"))
-            }
+            Some(Effect::Finish(Ending {
+                outcome, trouble, ..
+            })) => trouble
+                .as_ref()
+                .and_then(|trouble| trouble.cause)
+                .map_or(outcome.to_string(), |cause| format!("{outcome}/{cause}")),
             _ => "running".to_owned(),
         }
     }

@@ -35,7 +35,9 @@ pub struct Status {
 impl Rollout {
     fn current<'a>(&self, around: &Surroundings<'a>) -> Option<&'a ReplicaSet> {
         let hash = Some(self.status.current_pod_hash.as_str());
-        around.replica_sets_of(&self.metadata.uid).find(|set| set.metadata.label("rollouts-pod-template-hash") == hash)
+        around
+            .replica_sets_of(&self.metadata.uid)
+            .find(|set| set.metadata.label("rollouts-pod-template-hash") == hash)
     }
 }
 
@@ -46,18 +48,33 @@ impl Rules for Rollout {
 
     /// With a `workloadRef` the selector is in that other workload, but every pod of a Rollout has this label.
     fn selector(&self) -> Option<Selector> {
-        let any_rollout = || serde_json::from_value(serde_json::json!({"matchExpressions": [{"key": "rollouts-pod-template-hash"}]})).ok();
+        let any_rollout = || {
+            serde_json::from_value(
+                serde_json::json!({"matchExpressions": [{"key": "rollouts-pod-template-hash"}]}),
+            )
+            .ok()
+        };
         self.spec.selector.clone().or_else(any_rollout)
     }
 
     /// With a `workloadRef` it has no template of its own.
     fn template<'a>(&'a self, around: &Surroundings<'a>) -> Option<&'a Template> {
-        Some(&self.spec.template).filter(|own| !own.images.is_empty()).or_else(|| Some(self.current(around)?.template()))
+        Some(&self.spec.template)
+            .filter(|own| !own.images.is_empty())
+            .or_else(|| Some(self.current(around)?.template()))
     }
 
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
-        let Self { metadata, spec, status } = self;
-        let mut reading = Reading::of_controller(metadata, status.observed_generation.parse().unwrap_or(0), spec.replicas.unwrap_or(1));
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
+        let mut reading = Reading::of_controller(
+            metadata,
+            status.observed_generation.parse().unwrap_or(0),
+            spec.replicas.unwrap_or(1),
+        );
         let says = format!("it is {}: {}", status.phase, status.message);
         if status.phase != "Healthy" || status.stable_hash != status.current_pod_hash {
             reading.wait_for(says.trim_end_matches([':', ' ']));
@@ -65,8 +82,14 @@ impl Rules for Rollout {
         let current = self.current(around);
         sort_pods(&mut reading, around, &metadata.uid, current);
         match status.phase.as_str() {
-            "Degraded" => reading.obstruct(Cause::ResourceFailed, says, Patience::IfLeftOver(Duration::ZERO)),
-            "Paused" if spec.paused => reading.obstruct(Cause::WorkloadPaused, says, Patience::FailAfter),
+            "Degraded" => reading.obstruct(
+                Cause::ResourceFailed,
+                says,
+                Patience::IfLeftOver(Duration::ZERO),
+            ),
+            "Paused" if spec.paused => {
+                reading.obstruct(Cause::WorkloadPaused, says, Patience::FailAfter)
+            }
             // A pause between canary steps is part of the plan.
             "Paused" => reading.obstruct(Cause::WorkloadPaused, says, Patience::Unlimited),
             _ => {}

@@ -23,15 +23,25 @@ impl Rules for Claim {
         if self.status.phase == "Bound" {
             return Reading::condition("bound", None);
         }
-        let mut reading = Reading { wants_events: true, ..Reading::condition("", Some("it is not bound".to_owned())) };
-        match around.last_event(&self.metadata.uid, &["WaitForFirstConsumer", "ProvisioningFailed"]) {
-            _ if self.status.phase == "Lost" => reading.obstruct(Cause::VolumeError, "it has lost its volume", Patience::None),
+        let mut reading = Reading {
+            wants_events: true,
+            ..Reading::condition("", Some("it is not bound".to_owned()))
+        };
+        match around.last_event(
+            &self.metadata.uid,
+            &["WaitForFirstConsumer", "ProvisioningFailed"],
+        ) {
+            _ if self.status.phase == "Lost" => {
+                reading.obstruct(Cause::VolumeError, "it has lost its volume", Patience::None)
+            }
             Some(event) if event.reason == "ProvisioningFailed" => {
                 reading.obstruct(Cause::VolumeError, &event.message, Patience::Unlimited)
             }
             Some(_) => {
                 reading = Reading::condition("waiting for its first pod", None);
-                reading.notes.push("it is bound only when a pod uses it, so no volume was verified".to_owned());
+                reading.notes.push(
+                    "it is bound only when a pod uses it, so no volume was verified".to_owned(),
+                );
             }
             None => {}
         }

@@ -22,11 +22,22 @@ impl Rules for Definition {
 
     fn read<'a>(&'a self, _: Context<'a, '_>) -> Reading<'a> {
         let conditions = self.status.conditions.as_ref();
-        let is_established = conditions.and_then(|conditions| conditions.when_true("Established")).is_some();
-        let mut reading = Reading::condition("established", (!is_established).then(|| "it is not established yet".to_owned()));
-        if let Some(conflict) = conditions.and_then(|conditions| conditions.when_false("NamesAccepted")) {
+        let is_established = conditions
+            .and_then(|conditions| conditions.when_true("Established"))
+            .is_some();
+        let mut reading = Reading::condition(
+            "established",
+            (!is_established).then(|| "it is not established yet".to_owned()),
+        );
+        if let Some(conflict) =
+            conditions.and_then(|conditions| conditions.when_false("NamesAccepted"))
+        {
             reading.wait_for("its names are not accepted");
-            reading.obstruct(Cause::ResourceFailed, format!("its names are not accepted: {}", conflict.explanation()), Patience::None);
+            reading.obstruct(
+                Cause::ResourceFailed,
+                format!("its names are not accepted: {}", conflict.explanation()),
+                Patience::None,
+            );
         }
         reading
     }

@@ -47,31 +47,52 @@ impl Rules for Deployment {
     controls_pods!();
 
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
-        let Self { metadata, spec, status } = self;
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
         let desired = spec.replicas.unwrap_or(1);
         let mut reading = Reading::of_controller(metadata, status.observed_generation, desired);
         reading.max_unavailable = share_of(&spec.strategy.rolling_update.max_unavailable, desired);
 
         // Not by the revision annotation: it still names the old ReplicaSet while paused, and under Recreate.
-        let copies = around.replica_sets_of(&metadata.uid).filter(|set| set.template().fingerprint == spec.template.fingerprint);
-        let current = copies.min_by_key(|set| (set.metadata.creation_timestamp, &set.metadata.name));
+        let copies = around
+            .replica_sets_of(&metadata.uid)
+            .filter(|set| set.template().fingerprint == spec.template.fingerprint);
+        let current =
+            copies.min_by_key(|set| (set.metadata.creation_timestamp, &set.metadata.name));
         let is_held_back = current.is_none_or(|set| set.replicas() < desired);
         sort_pods(&mut reading, around, &metadata.uid, current);
         reading.available = reading.available.min(status.available_replicas);
 
         if spec.paused && (is_held_back || !reading.old.is_empty()) {
-            reading.obstruct(Cause::WorkloadPaused, "it is paused, so its new template does not roll out", Patience::FailAfter);
+            reading.obstruct(
+                Cause::WorkloadPaused,
+                "it is paused, so its new template does not roll out",
+                Patience::FailAfter,
+            );
         }
         let progress = status.conditions.when_false("Progressing");
         match (current, progress) {
             (Some(set), Some(stop))
-                if stop.reason == "ProgressDeadlineExceeded" && stop.message.contains(&format!("\"{}\"", set.metadata.name)) =>
+                if stop.reason == "ProgressDeadlineExceeded"
+                    && stop.message.contains(&format!("\"{}\"", set.metadata.name)) =>
             {
                 let deadline = Duration::from_secs(spec.progress_deadline_seconds);
-                let detail = format!("it made no progress within its progress deadline ({})", format_duration(deadline));
-                reading.obstruct(Cause::ProgressDeadline, detail, Patience::IfLeftOver(deadline));
+                let detail = format!(
+                    "it made no progress within its progress deadline ({})",
+                    format_duration(deadline)
+                );
+                reading.obstruct(
+                    Cause::ProgressDeadline,
+                    detail,
+                    Patience::IfLeftOver(deadline),
+                );
             }
-            (None, Some(stop)) if stop.reason == "ReplicaSetCreateError" => reading.reject(&stop.message),
+            (None, Some(stop)) if stop.reason == "ReplicaSetCreateError" => {
+                reading.reject(&stop.message)
+            }
             _ => {}
         }
         if let Some(set) = current {

@@ -27,15 +27,44 @@ impl Rules for Job {
     controls_pods!();
 
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
-        let Self { metadata, spec, status } = self;
-        let progress = format!("{}/{} completed", status.succeeded, spec.completions.unwrap_or(1));
-        let mut reading = Reading::condition("completed", status.conditions.when_true("Complete").is_none().then_some(progress));
-        around.pods_of(&metadata.uid).for_each(|pod| reading.add(pod, true));
+        let Self {
+            metadata,
+            spec,
+            status,
+        } = self;
+        let progress = format!(
+            "{}/{} completed",
+            status.succeeded,
+            spec.completions.unwrap_or(1)
+        );
+        let mut reading = Reading::condition(
+            "completed",
+            status
+                .conditions
+                .when_true("Complete")
+                .is_none()
+                .then_some(progress),
+        );
+        around
+            .pods_of(&metadata.uid)
+            .for_each(|pod| reading.add(pod, true));
         // FailureTarget comes first, while the pods and their logs are still there.
-        if let Some(failure) = status.conditions.when_true("Failed").or(status.conditions.when_true("FailureTarget")) {
-            reading.obstruct(Cause::JobFailed, format!("it failed: {}", failure.explanation()), Patience::None);
+        if let Some(failure) = status
+            .conditions
+            .when_true("Failed")
+            .or(status.conditions.when_true("FailureTarget"))
+        {
+            reading.obstruct(
+                Cause::JobFailed,
+                format!("it failed: {}", failure.explanation()),
+                Patience::None,
+            );
         } else if spec.suspend {
-            reading.obstruct(Cause::WorkloadPaused, "it is suspended", Patience::FailAfter);
+            reading.obstruct(
+                Cause::WorkloadPaused,
+                "it is suspended",
+                Patience::FailAfter,
+            );
         } else if reading.pending.is_some() {
             reading.reject_by_events(metadata, around, 1);
         }

@@ -48,7 +48,9 @@ pub struct Workload {
 
 impl Workload {
     pub fn parse(resource: &Resource, json: &str) -> serde_json::Result<Self> {
-        fn read<T: Rules + DeserializeOwned + 'static>(json: &str) -> serde_json::Result<Box<dyn Rules>> {
+        fn read<T: Rules + DeserializeOwned + 'static>(
+            json: &str,
+        ) -> serde_json::Result<Box<dyn Rules>> {
             Ok(Box::new(serde_json::from_str::<T>(json)?))
         }
         let rules = match resource.kind {
@@ -65,7 +67,10 @@ impl Workload {
             Kind::ArgoRollout => read::<argo_rollout::Rollout>(json),
             Kind::Custom => read::<custom::Custom>(json),
         }?;
-        Ok(Self { kind: resource.kind, rules })
+        Ok(Self {
+            kind: resource.kind,
+            rules,
+        })
     }
 
     pub fn kind(&self) -> Kind {
@@ -77,7 +82,10 @@ impl Workload {
     }
 
     pub(super) fn kind_runs_pods(&self) -> bool {
-        !matches!(self.kind, Kind::Service | Kind::Claim | Kind::Definition | Kind::Custom)
+        !matches!(
+            self.kind,
+            Kind::Service | Kind::Claim | Kind::Definition | Kind::Custom
+        )
     }
 
     pub(super) fn read<'a>(&'a self, context: Context<'a, '_>) -> Reading<'a> {
@@ -96,8 +104,14 @@ impl Workload {
     pub(super) fn sources(&self, cover: &str) -> Vec<Source> {
         let cover = || cover.to_owned();
         match self.kind {
-            Kind::Deployment | Kind::ArgoRollout => vec![Source::Pods(cover()), Source::ReplicaSets(cover())],
-            Kind::DaemonSet => vec![Source::Pods(cover()), Source::Revisions(cover()), Source::Nodes],
+            Kind::Deployment | Kind::ArgoRollout => {
+                vec![Source::Pods(cover()), Source::ReplicaSets(cover())]
+            }
+            Kind::DaemonSet => vec![
+                Source::Pods(cover()),
+                Source::Revisions(cover()),
+                Source::Nodes,
+            ],
             Kind::Service => vec![Source::Slices(cover())],
             _ => vec![Source::Pods(cover())],
         }
@@ -111,7 +125,10 @@ macro_rules! controls_pods {
             &self.metadata
         }
 
-        fn template<'a>(&'a self, _: &$crate::verdict::shelf::Surroundings<'a>) -> Option<&'a Template> {
+        fn template<'a>(
+            &'a self,
+            _: &$crate::verdict::shelf::Surroundings<'a>,
+        ) -> Option<&'a Template> {
             Some(&self.spec.template)
         }
 

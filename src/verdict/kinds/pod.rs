@@ -16,7 +16,10 @@ pub struct BarePod {
 
 impl From<Pod> for BarePod {
     fn from(pod: Pod) -> Self {
-        Self { template: pod.as_template(), pod }
+        Self {
+            template: pod.as_template(),
+            pod,
+        }
     }
 }
 
@@ -30,23 +33,55 @@ impl Rules for BarePod {
     }
 
     fn read<'a>(&'a self, _: Context<'a, '_>) -> Reading<'a> {
-        let Pod { metadata, spec, status } = &self.pod;
+        let Pod {
+            metadata,
+            spec,
+            status,
+        } = &self.pod;
         let mut reading = match spec.restart_policy.as_str() {
             // A pod's image can be changed in place, and then it is still ready with the old one.
-            "Always" => Reading { available: 1, ..Reading::of_controller(metadata, status.observed_generation.unwrap_or(i64::MAX), 1) },
-            _ => Reading::condition("succeeded", (status.phase != "Succeeded").then(|| format!("it is {}", status.phase))),
+            "Always" => Reading {
+                available: 1,
+                ..Reading::of_controller(
+                    metadata,
+                    status.observed_generation.unwrap_or(i64::MAX),
+                    1,
+                )
+            },
+            _ => Reading::condition(
+                "succeeded",
+                (status.phase != "Succeeded").then(|| format!("it is {}", status.phase)),
+            ),
         };
         reading.add(&self.pod, true);
         // Only after such a change: a node may report an image under another of its tags.
         let lags = |container: &Running<'_>| {
-            let tags = container.spec.image.tag().zip(container.status.image.tag()).filter(|_| container.status.image.name() != "sha256");
-            container.status.state.running.is_some() && tags.is_some_and(|(wanted, found)| wanted != found)
+            let tags = container
+                .spec
+                .image
+                .tag()
+                .zip(container.status.image.tag())
+                .filter(|_| container.status.image.name() != "sha256");
+            container.status.state.running.is_some()
+                && tags.is_some_and(|(wanted, found)| wanted != found)
         };
-        if let Some(container) = self.pod.containers().find(lags).filter(|_| metadata.generation > 1) {
-            reading.wait_for(format!("container {} still runs {}", container.spec.name, container.status.image));
+        if let Some(container) = self
+            .pod
+            .containers()
+            .find(lags)
+            .filter(|_| metadata.generation > 1)
+        {
+            reading.wait_for(format!(
+                "container {} still runs {}",
+                container.spec.name, container.status.image
+            ));
         }
         if status.phase == "Failed" {
-            let why = if status.reason.is_empty() { String::new() } else { format!(": {}: {}", status.reason, status.message) };
+            let why = if status.reason.is_empty() {
+                String::new()
+            } else {
+                format!(": {}: {}", status.reason, status.message)
+            };
             reading.obstruct(Cause::JobFailed, format!("it failed{why}"), Patience::None);
         }
         reading

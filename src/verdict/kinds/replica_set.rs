@@ -33,7 +33,11 @@ impl ReplicaSet {
     }
 
     pub(super) fn report_rejection(&self, reading: &mut Reading<'_>) {
-        let failure = self.status.conditions.when_true("ReplicaFailure").filter(|failure| failure.reason == "FailedCreate");
+        let failure = self
+            .status
+            .conditions
+            .when_true("ReplicaFailure")
+            .filter(|failure| failure.reason == "FailedCreate");
         if let Some(failure) = failure.filter(|_| reading.ours.len() < self.replicas() as usize) {
             reading.reject(&failure.message);
         }
@@ -41,11 +45,18 @@ impl ReplicaSet {
 }
 
 /// Sorts the pods of a workload that rolls out through ReplicaSets.
-pub(super) fn sort_pods<'a>(reading: &mut Reading<'a>, around: &Surroundings<'a>, owner: &str, current: Option<&'a ReplicaSet>) {
+pub(super) fn sort_pods<'a>(
+    reading: &mut Reading<'a>,
+    around: &Surroundings<'a>,
+    owner: &str,
+    current: Option<&'a ReplicaSet>,
+) {
     let mut old_is_wanted = false;
     for set in around.replica_sets_of(owner) {
         let is_current = current.is_some_and(|current| current.metadata.uid == set.metadata.uid);
-        around.pods_of(&set.metadata.uid).for_each(|pod| reading.add(pod, is_current));
+        around
+            .pods_of(&set.metadata.uid)
+            .for_each(|pod| reading.add(pod, is_current));
         reading.related.push(&set.metadata.uid);
         old_is_wanted |= !is_current && set.replicas() > 0;
     }
@@ -62,8 +73,14 @@ impl Rules for ReplicaSet {
     controls_pods!();
 
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
-        let mut reading = Reading::of_controller(&self.metadata, self.status.observed_generation, self.replicas());
-        around.pods_of(&self.metadata.uid).for_each(|pod| reading.add(pod, runs_version_of(pod, &self.spec.template)));
+        let mut reading = Reading::of_controller(
+            &self.metadata,
+            self.status.observed_generation,
+            self.replicas(),
+        );
+        around
+            .pods_of(&self.metadata.uid)
+            .for_each(|pod| reading.add(pod, runs_version_of(pod, &self.spec.template)));
         reading.available = self.status.available_replicas;
         reading.needs_deletion("a ReplicaSet does not replace pods when its template changes");
         self.report_rejection(&mut reading);

@@ -22,16 +22,26 @@ impl Rules for Service {
     }
 
     fn selector(&self) -> Option<Selector> {
-        Some(Selector { match_labels: [(SERVICE_NAME.to_owned(), self.metadata.name.clone())].into(), ..Selector::default() })
+        Some(Selector {
+            match_labels: [(SERVICE_NAME.to_owned(), self.metadata.name.clone())].into(),
+            ..Selector::default()
+        })
     }
 
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
         if self.spec.kind == "ExternalName" {
             return Reading::condition("it is an alias in DNS", None);
         }
-        let endpoints = around.slices_of(&self.metadata.name).flat_map(|slice| slice.endpoints.iter().flatten());
-        let ready = endpoints.filter(|endpoint| endpoint.conditions.ready != Some(false)).count();
-        let mut reading = Reading::condition(count(ready, "ready endpoint"), (ready == 0).then(|| "it has no ready endpoint".to_owned()));
+        let endpoints = around
+            .slices_of(&self.metadata.name)
+            .flat_map(|slice| slice.endpoints.iter().flatten());
+        let ready = endpoints
+            .filter(|endpoint| endpoint.conditions.ready != Some(false))
+            .count();
+        let mut reading = Reading::condition(
+            count(ready, "ready endpoint"),
+            (ready == 0).then(|| "it has no ready endpoint".to_owned()),
+        );
         reading.related.push(&self.metadata.name);
         if self.spec.kind == "LoadBalancer" && self.status["loadBalancer"]["ingress"][0].is_null() {
             reading.wait_for("its load balancer has no address");

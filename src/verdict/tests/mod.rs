@@ -10,7 +10,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Assignment, Change, Clock, Source, Tracker};
-use crate::model::{Commit, Criteria, Kind, Moment, Resource, StatusRules, TargetView, Version, Want};
+use crate::model::{
+    Commit, Criteria, Kind, Moment, Resource, StatusRules, TargetView, Version, Want,
+};
 
 const NEW: &str = "bbbbbbb2";
 const OLD: &str = "aaaaaaa1";
@@ -27,7 +29,10 @@ struct Scene {
 }
 
 fn want(commit: &str) -> Want {
-    Want { version: Commit::parse(commit).map(Version::of), ..Want::default() }
+    Want {
+        version: Commit::parse(commit).map(Version::of),
+        ..Want::default()
+    }
 }
 
 fn seconds(seconds: u64) -> Moment {
@@ -36,16 +41,30 @@ fn seconds(seconds: u64) -> Moment {
 
 impl Scene {
     fn recorded(name: &str, workload: &str) -> Self {
-        let text = std::fs::read_to_string(format!("{}/tests/fixtures/recorded/{name}.jsonl", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        Self::of(text.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), workload)
+        let text = std::fs::read_to_string(format!(
+            "{}/tests/fixtures/recorded/{name}.jsonl",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap();
+        Self::of(
+            text.lines()
+                .map(|line| serde_json::from_str(line).unwrap())
+                .collect(),
+            workload,
+        )
     }
 
     fn of(objects: Vec<Value>, workload: &str) -> Self {
         let (kind, name) = workload.split_once('/').unwrap();
-        let resource = Resource::known(kind).unwrap_or_else(|| Resource::new(Kind::Custom, "example.com", "v1", kind));
-        let starts = objects
-            .iter()
-            .filter_map(|object| object.pointer("/status/containerStatuses/0/state/running/startedAt")?.as_str()?.parse().ok());
+        let resource = Resource::known(kind)
+            .unwrap_or_else(|| Resource::new(Kind::Custom, "example.com", "v1", kind));
+        let starts = objects.iter().filter_map(|object| {
+            object
+                .pointer("/status/containerStatuses/0/state/running/startedAt")?
+                .as_str()?
+                .parse()
+                .ok()
+        });
         let assignment = Assignment {
             context: "lab".into(),
             namespace: "shop".into(),
@@ -88,7 +107,11 @@ impl Scene {
 
     /// Sets a value, by JSON pointer, on the objects that pass the test.
     fn set(&mut self, which: impl Fn(&Value) -> bool, pointer: &str, value: Value) -> &mut Self {
-        let chosen: Vec<&mut Value> = self.objects.iter_mut().filter(|object| which(object)).collect();
+        let chosen: Vec<&mut Value> = self
+            .objects
+            .iter_mut()
+            .filter(|object| which(object))
+            .collect();
         assert!(!chosen.is_empty(), "no object to set {pointer} on");
         for object in chosen {
             let step = |parent, key: &str| match key.parse::<usize>() {
@@ -101,7 +124,11 @@ impl Scene {
     }
 
     fn find(&self, which: impl Fn(&Value) -> bool) -> Value {
-        self.objects.iter().find(|object| which(object)).unwrap().clone()
+        self.objects
+            .iter()
+            .find(|object| which(object))
+            .unwrap()
+            .clone()
     }
 
     /// Judges after a fresh read.
@@ -111,22 +138,53 @@ impl Scene {
 
     /// The verdict, and its cause if it has one.
     fn judge(&mut self, now: u64, confirmed: u64) -> String {
-        let tracker = self.tracker.get_or_insert_with(|| Tracker::new(self.assignment.clone(), seconds(0)));
+        let tracker = self
+            .tracker
+            .get_or_insert_with(|| Tracker::new(self.assignment.clone(), seconds(0)));
         // Workloads first, and then the sources that they turn out to need.
         for _ in 0..2 {
             for source in tracker.sources(seconds(now)).clone() {
                 let is_listed = |object: &&Value| {
                     object["kind"].as_str().unwrap().to_lowercase() == source.resource().singular
-                        && source.name().is_none_or(|name| object["metadata"]["name"] == name)
+                        && source
+                            .name()
+                            .is_none_or(|name| object["metadata"]["name"] == name)
                 };
-                let listed = self.objects.iter().filter(is_listed).map(|object| source.parse(&object.to_string()).unwrap()).collect();
-                let is_denied = self.denied.iter().any(|denied| std::mem::discriminant(denied) == std::mem::discriminant(&source));
-                tracker.absorb(&source, if is_denied { Change::Denied } else { Change::Listed(listed) });
+                let listed = self
+                    .objects
+                    .iter()
+                    .filter(is_listed)
+                    .map(|object| source.parse(&object.to_string()).unwrap())
+                    .collect();
+                let is_denied = self.denied.iter().any(|denied| {
+                    std::mem::discriminant(denied) == std::mem::discriminant(&source)
+                });
+                tracker.absorb(
+                    &source,
+                    if is_denied {
+                        Change::Denied
+                    } else {
+                        Change::Listed(listed)
+                    },
+                );
             }
         }
         let cluster = self.start + Duration::from_secs(now);
-        self.view = tracker.judge(Clock { now: seconds(now), confirmed: seconds(confirmed), cluster }).unwrap();
-        [Some(self.view.verdict.code()), self.view.cause.map(|cause| cause.code())].into_iter().flatten().collect::<Vec<_>>().join("/")
+        self.view = tracker
+            .judge(Clock {
+                now: seconds(now),
+                confirmed: seconds(confirmed),
+                cluster,
+            })
+            .unwrap();
+        [
+            Some(self.view.verdict.code()),
+            self.view.cause.map(|cause| cause.code()),
+        ]
+        .into_iter()
+        .flatten()
+        .collect::<Vec<_>>()
+        .join("/")
     }
 
     #[track_caller]
@@ -141,8 +199,12 @@ fn is(kind: &'static str) -> impl Fn(&Value) -> bool {
 }
 
 fn runs(object: &Value, tag: &str) -> bool {
-    let image = object.pointer("/spec/containers/0/image").or(object.pointer("/spec/template/spec/containers/0/image"));
-    image.and_then(Value::as_str).is_some_and(|image| image.ends_with(tag))
+    let image = object
+        .pointer("/spec/containers/0/image")
+        .or(object.pointer("/spec/template/spec/containers/0/image"));
+    image
+        .and_then(Value::as_str)
+        .is_some_and(|image| image.ends_with(tag))
 }
 
 fn is_pod_of(object: &Value, tag: &str) -> bool {

@@ -24,15 +24,24 @@ impl Shop {
     fn with_image(replicas: u32, defaults: &str) -> Self {
         let space = Space::new();
         let project = Project::with(&space.pipeline(&format!("auto_rollback: true, {defaults}")));
-        let first = if replicas > 0 { space.release_of(&project, "healthy") } else { project.commit() };
-        space.apply(&with(space.web(&first), &[("/spec/replicas", json!(replicas))]));
+        let first = if replicas > 0 {
+            space.release_of(&project, "healthy")
+        } else {
+            project.commit()
+        };
+        space.apply(&with(
+            space.web(&first),
+            &[("/spec/replicas", json!(replicas))],
+        ));
         Self::deployed(space, project, first)
     }
 
     /// A release that runs no pod: a ConfigMap, a task and a Deployment.
     fn with_manifests() -> Self {
         let space = Space::new();
-        let pipeline = space.pipeline("auto_rollback: true, manifests: [k8s/]").replace("apply: image", "apply: manifests");
+        let pipeline = space
+            .pipeline("auto_rollback: true, manifests: [k8s/]")
+            .replace("apply: image", "apply: manifests");
         let project = Project::with(&pipeline.replace(", workloads: [deployment/web]", ""));
         put(&project, "settings", &settings("settings"));
         put(&project, "migrate", &task(0, "true"));
@@ -42,13 +51,20 @@ impl Shop {
     }
 
     fn deployed(space: Space, project: Project, first: String) -> Self {
-        let shop = Self { space, project, proxy: ApiProxy::start(), first };
+        let shop = Self {
+            space,
+            project,
+            proxy: ApiProxy::start(),
+            first,
+        };
         shop.mfd("deploy").run().ends(0, "deployed");
         shop
     }
 
     fn mfd(&self, line: &str) -> Mfd {
-        self.project.mfd(line).env("KUBECONFIG", self.proxy.kubeconfig())
+        self.project
+            .mfd(line)
+            .env("KUBECONFIG", self.proxy.kubeconfig())
     }
 
     /// The commit on the template of deployment/web.
@@ -66,7 +82,12 @@ impl Shop {
 }
 
 fn applied_in(space: &Space) -> String {
-    space.kubectl("get deploy/web -o jsonpath={.spec.template.spec.containers[0].image}").rsplit(':').next().unwrap().to_owned()
+    space
+        .kubectl("get deploy/web -o jsonpath={.spec.template.spec.containers[0].image}")
+        .rsplit(':')
+        .next()
+        .unwrap()
+        .to_owned()
 }
 
 fn put(project: &Project, name: &str, object: &Value) {

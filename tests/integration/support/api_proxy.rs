@@ -65,7 +65,10 @@ pub struct ApiProxy {
 impl ApiProxy {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let proxy = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         let state = proxy.state.clone();
         spawn(move || {
             for client in listener.incoming().flatten() {
@@ -77,12 +80,18 @@ impl ApiProxy {
     }
 
     pub fn kubeconfig(&self) -> String {
-        self.reroute(&kubeconfig(&[("lab", self.port)], &json!({"token": admin_token()})))
+        self.reroute(&kubeconfig(
+            &[("lab", self.port)],
+            &json!({"token": admin_token()}),
+        ))
     }
 
     /// The proxy speaks plain HTTP.
     pub fn reroute(&self, kubeconfig: &str) -> String {
-        kubeconfig.replace(&format!("https://127.0.0.1:{}\"", self.port), &format!("http://127.0.0.1:{}\"", self.port))
+        kubeconfig.replace(
+            &format!("https://127.0.0.1:{}\"", self.port),
+            &format!("http://127.0.0.1:{}\"", self.port),
+        )
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -102,7 +111,10 @@ impl ApiProxy {
     }
 
     pub fn drop_watches(&self) {
-        self.state().watches.drain(..).for_each(|client| drop(client.shutdown(Shutdown::Both)));
+        self.state()
+            .watches
+            .drain(..)
+            .for_each(|client| drop(client.shutdown(Shutdown::Both)));
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -113,8 +125,17 @@ impl ApiProxy {
 /// The request, and its bytes as they go on to the API server.
 fn receive(client: &TcpStream) -> io::Result<(Request, Vec<u8>)> {
     let mut reader = BufReader::new(client);
-    let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let header = |name: &str| head.iter().find_map(|line| line.strip_prefix(name)).unwrap_or_default();
+    let head: Vec<String> = reader
+        .by_ref()
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let header = |name: &str| {
+        head.iter()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap_or_default()
+    };
     let mut body = vec![0; header("content-length: ").parse().unwrap_or(0)];
     reader.read_exact(&mut body)?;
     let first = head.first().ok_or(io::ErrorKind::UnexpectedEof)?;
@@ -124,16 +145,38 @@ fn receive(client: &TcpStream) -> io::Result<(Request, Vec<u8>)> {
         false if first.contains("dryRun") => "rehearse",
         false => "write",
     };
-    let line = first.trim_end_matches(" HTTP/1.1").split('?').next().unwrap().to_owned();
-    let request = Request { verb, line, token: header("authorization: Bearer ").to_owned(), at: Instant::now(), fault: None, status: None };
-    Ok((request, [format!("{}\r\nconnection: close\r\n\r\n", head.join("\r\n")).into_bytes(), body].concat()))
+    let line = first
+        .trim_end_matches(" HTTP/1.1")
+        .split('?')
+        .next()
+        .unwrap()
+        .to_owned();
+    let request = Request {
+        verb,
+        line,
+        token: header("authorization: Bearer ").to_owned(),
+        at: Instant::now(),
+        fault: None,
+        status: None,
+    };
+    Ok((
+        request,
+        [
+            format!("{}\r\nconnection: close\r\n\r\n", head.join("\r\n")).into_bytes(),
+            body,
+        ]
+        .concat(),
+    ))
 }
 
 fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let (mut request, bytes) = receive(&client)?;
     let witness = {
         let state = &mut *state.lock().unwrap();
-        request.fault = state.rule.as_mut().and_then(|rule| rule(&request, &state.requests));
+        request.fault = state
+            .rule
+            .as_mut()
+            .and_then(|rule| rule(&request, &state.requests));
         state.requests.push(request.clone());
         if request.verb == "watch" && request.fault.is_none() {
             state.watches.push(client.try_clone()?);
@@ -142,17 +185,49 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     };
     let status = |code: u16, message: &str| json!({"kind": "Status", "status": "Failure", "code": code, "message": message});
     let answer = |code: u16, headers: &str, body: String| {
-        write!(&client, "HTTP/1.1 {code} Spoilt\r\nconnection: close\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
+        write!(
+            &client,
+            "HTTP/1.1 {code} Spoilt\r\nconnection: close\r\n{headers}content-length: {}\r\n\r\n{body}",
+            body.len()
+        )
     };
     match request.fault {
         Some(Fault::Reset) => return reset(client),
         Some(Fault::Silence) => return client.read(&mut [0]).map(drop),
-        Some(Fault::Status(code)) => return answer(code, "", status(code, "the proxy says no").to_string()),
-        Some(Fault::Throttle(seconds)) => return answer(429, &format!("retry-after: {seconds}\r\n"), "Too many requests".to_owned()),
-        Some(Fault::Denial) => return answer(403, "", status(403, r#"it is forbidden: User "ci" cannot do that"#).to_string()),
+        Some(Fault::Status(code)) => {
+            return answer(code, "", status(code, "the proxy says no").to_string());
+        }
+        Some(Fault::Throttle(seconds)) => {
+            return answer(
+                429,
+                &format!("retry-after: {seconds}\r\n"),
+                "Too many requests".to_owned(),
+            );
+        }
+        Some(Fault::Denial) => {
+            return answer(
+                403,
+                "",
+                status(403, r#"it is forbidden: User "ci" cannot do that"#).to_string(),
+            );
+        }
         Some(Fault::Page(code)) => return answer(code, "", "<html>no backend</html>".to_owned()),
-        Some(Fault::Expired) => return answer(200, "", format!("{}\n", json!({"type": "ERROR", "object": status(410, "too old")}))),
-        Some(Fault::CutShort) => return write!(client, "HTTP/1.1 200 OK\r\ncontent-length: 1000\r\n\r\n{{\"kind\":"),
+        Some(Fault::Expired) => {
+            return answer(
+                200,
+                "",
+                format!(
+                    "{}\n",
+                    json!({"type": "ERROR", "object": status(410, "too old")})
+                ),
+            );
+        }
+        Some(Fault::CutShort) => {
+            return write!(
+                client,
+                "HTTP/1.1 200 OK\r\ncontent-length: 1000\r\n\r\n{{\"kind\":"
+            );
+        }
         Some(Fault::LoseReply) | None => {}
     }
     let mut server = connect()?;
@@ -160,7 +235,13 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut start = [0; "HTTP/1.1 200".len()];
     server.read_exact(&mut start)?;
     let code = String::from_utf8_lossy(&start[9..]).parse().unwrap();
-    if let Some(logged) = state.lock().unwrap().requests.iter_mut().find(|logged| logged.at == request.at) {
+    if let Some(logged) = state
+        .lock()
+        .unwrap()
+        .requests
+        .iter_mut()
+        .find(|logged| logged.at == request.at)
+    {
         logged.status = Some(code);
     }
     if let Some(witness) = witness.filter(|_| request.verb == "write" && code < 300) {
@@ -180,12 +261,24 @@ fn reset(client: TcpStream) -> io::Result<()> {
 fn connect() -> io::Result<impl Read + Write> {
     static CONFIG: LazyLock<Arc<rustls::ClientConfig>> = LazyLock::new(|| {
         let mut roots = rustls::RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_file(lab_file("ca.crt")).unwrap()).unwrap();
-        let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        Arc::new(builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth())
+        roots
+            .add(CertificateDer::from_pem_file(lab_file("ca.crt")).unwrap())
+            .unwrap();
+        let builder = rustls::ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        Arc::new(
+            builder
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(roots)
+                .with_no_client_auth(),
+        )
     });
-    let (tls, socket) =
-        (rustls::ClientConnection::new(CONFIG.clone(), "127.0.0.1".try_into().unwrap()), TcpStream::connect("127.0.0.1:6443")?);
+    let (tls, socket) = (
+        rustls::ClientConnection::new(CONFIG.clone(), "127.0.0.1".try_into().unwrap()),
+        TcpStream::connect("127.0.0.1:6443")?,
+    );
     socket.set_nodelay(true)?;
     Ok(rustls::StreamOwned::new(tls.unwrap(), socket))
 }

@@ -20,13 +20,24 @@ impl Mfd {
     pub fn new(folder: &Path, line: &str) -> Self {
         let files = TempDir::new().unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_mfd"));
-        command.args(line.split_whitespace()).current_dir(folder).env_clear().env("HOME", files.path()).env("USER", "tester");
-        command.envs(
-            ["PATH", "KUBECONFIG"].into_iter().filter_map(|name| {
-                Some((name, std::env::var_os(name).filter(|_| name == "PATH" || std::env::var_os("MFD_LAB").is_some())?))
-            }),
-        );
-        for (variable, file) in [("GITHUB_OUTPUT", "output"), ("GITHUB_STEP_SUMMARY", "summary"), ("GITHUB_STATE", "state")] {
+        command
+            .args(line.split_whitespace())
+            .current_dir(folder)
+            .env_clear()
+            .env("HOME", files.path())
+            .env("USER", "tester");
+        command.envs(["PATH", "KUBECONFIG"].into_iter().filter_map(|name| {
+            Some((
+                name,
+                std::env::var_os(name)
+                    .filter(|_| name == "PATH" || std::env::var_os("MFD_LAB").is_some())?,
+            ))
+        }));
+        for (variable, file) in [
+            ("GITHUB_OUTPUT", "output"),
+            ("GITHUB_STEP_SUMMARY", "summary"),
+            ("GITHUB_STATE", "state"),
+        ] {
             command.env(variable, files.path().join(file));
         }
         Self { command, files }
@@ -53,7 +64,9 @@ impl Mfd {
 
     /// Hands over the main step's state, as the runner does.
     pub fn after(self, main: &Run) -> Self {
-        main.state.iter().fold(self, |post, (name, value)| post.env(&format!("STATE_{name}"), value))
+        main.state.iter().fold(self, |post, (name, value)| {
+            post.env(&format!("STATE_{name}"), value)
+        })
     }
 
     pub fn spawn(mut self) -> Running {
@@ -65,7 +78,10 @@ impl Mfd {
             .stderr(file("stderr"))
             .spawn()
             .unwrap();
-        Running { child, files: self.files }
+        Running {
+            child,
+            files: self.files,
+        }
     }
 
     pub fn run(self) -> Run {
@@ -90,7 +106,11 @@ impl Running {
     #[track_caller]
     pub fn until_it_says(mut self, text: &str) -> Self {
         until(text, || self.log().contains(text) || self.has_ended());
-        assert!(self.log().contains(text), "it ended without saying `{text}`:\n{}", self.log());
+        assert!(
+            self.log().contains(text),
+            "it ended without saying `{text}`:\n{}",
+            self.log()
+        );
         self
     }
 
@@ -99,17 +119,27 @@ impl Running {
     }
 
     pub fn signal(self, name: &str) -> Self {
-        output_of(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.child.id())]), "");
+        output_of(
+            Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.child.id())]),
+            "",
+        );
         self
     }
 
     pub fn finish(mut self) -> Run {
         until("mfd's exit", || self.has_ended());
         let entries = |name| {
-            self.read(name).lines().filter_map(|line| line.split_once('=')).map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+            self.read(name)
+                .lines()
+                .filter_map(|line| line.split_once('='))
+                .map(|(key, value)| (key.to_owned(), value.to_owned()))
+                .collect()
         };
         let (outputs, state): (BTreeMap<String, String>, _) = (entries("output"), entries("state"));
-        let result = outputs.get("result").map(|json| serde_json::from_str(json).unwrap()).unwrap_or_default();
+        let result = outputs
+            .get("result")
+            .map(|json| serde_json::from_str(json).unwrap())
+            .unwrap_or_default();
         Run {
             code: self.child.wait().unwrap().code(),
             stdout: self.read("stdout"),
@@ -145,7 +175,11 @@ pub struct Run {
 impl Run {
     /// `outcome`, or `outcome/cause`.
     pub fn verdict(&self) -> String {
-        [&self.result["outcome"], &self.result["cause"]].iter().filter_map(|part| part.as_str()).collect::<Vec<_>>().join("/")
+        [&self.result["outcome"], &self.result["cause"]]
+            .iter()
+            .filter_map(|part| part.as_str())
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     #[track_caller]
@@ -169,8 +203,15 @@ impl Run {
     /// Neither in the log nor in any report. The runner hides what it is told to mask.
     #[track_caller]
     pub fn never_says(self, text: &str) -> Self {
-        let log: String = self.log.lines().filter(|line| !line.starts_with("::add-mask::")).collect();
-        assert!(!format!("{log}{}{:?}{:?}", self.summary, self.outputs, self.state).contains(text), "`{text}` is in the output");
+        let log: String = self
+            .log
+            .lines()
+            .filter(|line| !line.starts_with("::add-mask::"))
+            .collect();
+        assert!(
+            !format!("{log}{}{:?}{:?}", self.summary, self.outputs, self.state).contains(text),
+            "`{text}` is in the output"
+        );
         self
     }
 
@@ -179,13 +220,24 @@ impl Run {
     }
 
     pub fn step_outcomes(&self) -> Vec<&str> {
-        self.result["steps"].as_array().unwrap().iter().map(|step| step["outcome"].as_str().unwrap()).collect()
+        self.result["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|step| step["outcome"].as_str().unwrap())
+            .collect()
     }
 
     /// The arguments of the command that the report suggests for a purpose.
     pub fn suggestion(&self, purpose: &str) -> String {
-        let mut all = self.result["steps"].as_array().unwrap().iter().flat_map(|step| step["next"].as_array().unwrap());
-        let command = all.find(|next| next["purpose"] == purpose).unwrap()["command"].as_str().unwrap();
+        let mut all = self.result["steps"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|step| step["next"].as_array().unwrap());
+        let command = all.find(|next| next["purpose"] == purpose).unwrap()["command"]
+            .as_str()
+            .unwrap();
         command.split_once(' ').unwrap().1.to_owned()
     }
 }

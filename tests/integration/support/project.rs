@@ -17,9 +17,16 @@ pub struct Project {
 impl Project {
     pub fn new() -> Self {
         let root = TempDir::new().unwrap();
-        let project = Self { folder: root.path().join("shop"), remote: root.path().join("shop.git"), root };
+        let project = Self {
+            folder: root.path().join("shop"),
+            remote: root.path().join("shop.git"),
+            root,
+        };
         std::fs::create_dir(&project.folder).unwrap();
-        project.git(&format!("init -q --bare -b main {}", project.remote.display()));
+        project.git(&format!(
+            "init -q --bare -b main {}",
+            project.remote.display()
+        ));
         project.git("init -q -b main");
         project.git(&format!("remote add origin {}", project.remote.display()));
         project
@@ -42,7 +49,9 @@ impl Project {
         let path = self.folder.join(path);
         // By another process: a program that this one holds open for writing cannot be run while a sibling test forks.
         output_of(
-            Command::new("sh").args(["-c", r#"mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0""#]).arg(&path),
+            Command::new("sh")
+                .args(["-c", r#"mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0""#])
+                .arg(&path),
             &format!("#!/bin/sh\n{script}\n"),
         );
         path
@@ -50,8 +59,20 @@ impl Project {
 
     pub fn git(&self, line: &str) -> String {
         let mut command = Command::new("git");
-        command.args(["-c", "user.name=Test Author", "-c", "user.email=author@example.com"]).args(line.split_whitespace());
-        output_of(command.current_dir(&self.folder).env("HOME", self.root.path()), "")
+        command
+            .args([
+                "-c",
+                "user.name=Test Author",
+                "-c",
+                "user.email=author@example.com",
+            ])
+            .args(line.split_whitespace());
+        output_of(
+            command
+                .current_dir(&self.folder)
+                .env("HOME", self.root.path()),
+            "",
+        )
     }
 
     pub fn on_remote(&self, line: &str) -> String {
@@ -59,7 +80,10 @@ impl Project {
     }
 
     pub fn commit_locally(&self) -> String {
-        self.git(&format!("commit -q --allow-empty -m change-{}", fastrand::u32(..)));
+        self.git(&format!(
+            "commit -q --allow-empty -m change-{}",
+            fastrand::u32(..)
+        ));
         self.git("rev-parse HEAD")
     }
 
@@ -70,15 +94,28 @@ impl Project {
     }
 
     pub fn refs(&self, prefix: &str) -> Vec<String> {
-        self.on_remote("for-each-ref --format=%(refname)").lines().filter(|name| name.starts_with(prefix)).map(str::to_owned).collect()
+        self.on_remote("for-each-ref --format=%(refname)")
+            .lines()
+            .filter(|name| name.starts_with(prefix))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The commits of a group's tags of one kind, oldest first.
     pub fn tagged(&self, group: &str, kind: &str) -> Vec<String> {
         let listing = self.on_remote("for-each-ref --format=%(refname)=%(objectname) refs/tags");
-        let of_group = |name: &str| [format!("{group}-2"), format!("{group}+")].iter().any(|part| name.contains(part));
-        let tags = listing.lines().filter_map(|line| line.split_once('=')).filter(|(name, _)| of_group(name) && name.ends_with(kind));
-        let mut tags: Vec<_> = tags.map(|(name, commit)| (name.rsplit('-').nth(1).unwrap(), commit.to_owned())).collect();
+        let of_group = |name: &str| {
+            [format!("{group}-2"), format!("{group}+")]
+                .iter()
+                .any(|part| name.contains(part))
+        };
+        let tags = listing
+            .lines()
+            .filter_map(|line| line.split_once('='))
+            .filter(|(name, _)| of_group(name) && name.ends_with(kind));
+        let mut tags: Vec<_> = tags
+            .map(|(name, commit)| (name.rsplit('-').nth(1).unwrap(), commit.to_owned()))
+            .collect();
         tags.sort();
         tags.into_iter().map(|(_, commit)| commit).collect()
     }
@@ -89,7 +126,10 @@ impl Project {
 
     /// Makes the remote refuse the refs that match a shell pattern.
     pub fn refuse(&self, pattern: &str) {
-        self.write_program("../shop.git/hooks/update", &format!("case $1 in {pattern}) echo not allowed here; exit 1;; esac"));
+        self.write_program(
+            "../shop.git/hooks/update",
+            &format!("case $1 in {pattern}) echo not allowed here; exit 1;; esac"),
+        );
     }
 
     pub fn mfd(&self, line: &str) -> Mfd {
@@ -112,6 +152,9 @@ impl Project {
             ("GITHUB_SHA", commit),
             ("INPUT_GITHUB-TOKEN", TOKEN),
         ];
-        variables.iter().fold(self.mfd(line), |mfd, (name, value)| mfd.env(name, value)).env("GITHUB_WORKSPACE", &self.folder)
+        variables
+            .iter()
+            .fold(self.mfd(line), |mfd, (name, value)| mfd.env(name, value))
+            .env("GITHUB_WORKSPACE", &self.folder)
     }
 }

@@ -21,13 +21,31 @@ pub struct Proxy {
 impl Proxy {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
+        let proxy = Self {
+            port: listener.local_addr().unwrap().port(),
+            state: Arc::default(),
+        };
         let state = proxy.state.clone();
         spawn(move || {
-            for client in listener.incoming().flatten().filter(|_| !state.is_down.load(SeqCst)) {
-                let (server, is_silent) = (TcpStream::connect("127.0.0.1:6443").unwrap(), Arc::new(AtomicBool::new(false)));
-                state.connections.lock().unwrap().push((client.try_clone().unwrap(), is_silent.clone()));
-                pump(client.try_clone().unwrap(), server.try_clone().unwrap(), is_silent.clone());
+            for client in listener
+                .incoming()
+                .flatten()
+                .filter(|_| !state.is_down.load(SeqCst))
+            {
+                let (server, is_silent) = (
+                    TcpStream::connect("127.0.0.1:6443").unwrap(),
+                    Arc::new(AtomicBool::new(false)),
+                );
+                state
+                    .connections
+                    .lock()
+                    .unwrap()
+                    .push((client.try_clone().unwrap(), is_silent.clone()));
+                pump(
+                    client.try_clone().unwrap(),
+                    server.try_clone().unwrap(),
+                    is_silent.clone(),
+                );
                 pump(server, client, is_silent);
             }
         });
@@ -36,7 +54,12 @@ impl Proxy {
 
     pub fn go_down(&self) {
         self.state.is_down.store(true, SeqCst);
-        self.state.connections.lock().unwrap().drain(..).for_each(|(client, _)| drop(client.shutdown(Shutdown::Both)));
+        self.state
+            .connections
+            .lock()
+            .unwrap()
+            .drain(..)
+            .for_each(|(client, _)| drop(client.shutdown(Shutdown::Both)));
     }
 
     pub fn come_back(&self) {
@@ -45,7 +68,12 @@ impl Proxy {
 
     /// The open connections stay open, and carry nothing.
     pub fn go_silent(&self) {
-        self.state.connections.lock().unwrap().iter().for_each(|(_, is_silent)| is_silent.store(true, SeqCst));
+        self.state
+            .connections
+            .lock()
+            .unwrap()
+            .iter()
+            .for_each(|(_, is_silent)| is_silent.store(true, SeqCst));
     }
 }
 

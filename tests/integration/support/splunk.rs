@@ -27,7 +27,10 @@ impl FakeSplunk {
     pub fn start() -> Self {
         let state = Arc::new(Mutex::new(State::default()));
         let shared = state.clone();
-        Self { server: Server::start(move |request| answer(&shared.lock().unwrap(), &request)), state }
+        Self {
+            server: Server::start(move |request| answer(&shared.lock().unwrap(), &request)),
+            state,
+        }
     }
 
     pub fn change(&self, change: impl FnOnce(&mut State)) {
@@ -36,23 +39,53 @@ impl FakeSplunk {
 }
 
 fn answer(state: &State, request: &Request) -> Response {
-    let message = |status, level, text: &str| Response::json(status, json!({"messages": [{"type": level, "text": text}], "results": []}));
+    let message = |status, level, text: &str| {
+        Response::json(
+            status,
+            json!({"messages": [{"type": level, "text": text}], "results": []}),
+        )
+    };
     let param = |name| request.param(name).unwrap_or_default();
     let search = param("search");
-    let is_known = request.path == "/services/search/jobs" || (request.path == "/services/search/v2/jobs" && !state.lacks_v2);
+    let is_known = request.path == "/services/search/jobs"
+        || (request.path == "/services/search/v2/jobs" && !state.lacks_v2);
     match () {
-        () if state.is_down => message(503, "FATAL", "Search not executed: the maximum number of concurrent searches has been reached"),
-        () if request.header("authorization") != BASIC => message(401, "WARN", "call not properly authenticated"),
+        () if state.is_down => message(
+            503,
+            "FATAL",
+            "Search not executed: the maximum number of concurrent searches has been reached",
+        ),
+        () if request.header("authorization") != BASIC => {
+            message(401, "WARN", "call not properly authenticated")
+        }
         () if !is_known || request.method != "POST" => message(404, "ERROR", "Not Found"),
         () if param("output_mode") != "json" => Response::text(200, "<results preview='0'/>"),
         () if param("exec_mode") != "oneshot" => Response::json(201, json!({"sid": "1.1"})),
-        () if !search.starts_with("search ") && !search.starts_with('|') => message(400, "FATAL", "Unknown search command."),
-        () if search.contains("| stast") => message(400, "FATAL", "Unknown search command 'stast'."),
-        () if search.contains("| lookup") => message(200, "ERROR", "The lookup table does not exist."),
+        () if !search.starts_with("search ") && !search.starts_with('|') => {
+            message(400, "FATAL", "Unknown search command.")
+        }
+        () if search.contains("| stast") => {
+            message(400, "FATAL", "Unknown search command 'stast'.")
+        }
+        () if search.contains("| lookup") => {
+            message(200, "ERROR", "The lookup table does not exist.")
+        }
         () => {
-            assert!(param("earliest_time").starts_with('-'), "a search over all time");
-            let most = request.param("count").map_or(100, |count| count.parse().unwrap());
-            let events = vec![json!({"_raw": "ERROR", "host": "web"}); if most == 0 { state.errors } else { state.errors.min(most) }];
+            assert!(
+                param("earliest_time").starts_with('-'),
+                "a search over all time"
+            );
+            let most = request
+                .param("count")
+                .map_or(100, |count| count.parse().unwrap());
+            let events = vec![
+                json!({"_raw": "ERROR", "host": "web"});
+                if most == 0 {
+                    state.errors
+                } else {
+                    state.errors.min(most)
+                }
+            ];
             let results: Vec<Value> = match search.rsplit("| ").next().unwrap() {
                 "stats count by host" => vec![json!({"host": "web", "count": state.errors.to_string()})],
                 "stats count by status" => vec![json!({"status": "500", "count": state.errors.to_string()})],

@@ -43,24 +43,44 @@ pub struct Access {
 
 impl Access {
     pub fn install_app(&mut self, id: u64, public_key_pem: &str, token_lifetime: Duration) {
-        let key = DecodingKey::from_rsa_pem(public_key_pem.as_bytes()).expect("an RSA public key in PEM");
-        self.app = Some(App { id, key, token_lifetime });
+        let key =
+            DecodingKey::from_rsa_pem(public_key_pem.as_bytes()).expect("an RSA public key in PEM");
+        self.app = Some(App {
+            id,
+            key,
+            token_lifetime,
+        });
     }
 
     pub fn add_team_member(&mut self, org: &str, team: &str, user: &str, state: &str) {
-        self.teams.entry(format!("{org}/{team}").to_lowercase()).or_default().insert(user.to_lowercase(), state.to_owned());
+        self.teams
+            .entry(format!("{org}/{team}").to_lowercase())
+            .or_default()
+            .insert(user.to_lowercase(), state.to_owned());
     }
 
     pub fn authorize(&self, request: &Request, call: &Call) -> Result<Caller, Refusal> {
-        let (token, (group, _)) = (traffic::token(request), call.operation.split_once('/').unwrap_or_default());
-        let caller = if group == "apps" { self.verify_jwt(token)? } else { self.identify(token)? };
-        let repository = format!("{}/{}", call.argument("owner"), call.argument("repo")).to_lowercase();
-        if !["/", "acme/shop"].contains(&repository.as_str()) || (group == "teams" && caller == Caller::Workflow) {
+        let (token, (group, _)) = (
+            traffic::token(request),
+            call.operation.split_once('/').unwrap_or_default(),
+        );
+        let caller = if group == "apps" {
+            self.verify_jwt(token)?
+        } else {
+            self.identify(token)?
+        };
+        let repository =
+            format!("{}/{}", call.argument("owner"), call.argument("repo")).to_lowercase();
+        if !["/", "acme/shop"].contains(&repository.as_str())
+            || (group == "teams" && caller == Caller::Workflow)
+        {
             return Err(Refusal::not_found());
         }
         let permission = match group {
             _ if request.method == "GET" || caller == Caller::App => return Ok(caller),
-            "checks" if caller == Caller::Person => return Err(Refusal::new(403, "You must authenticate via a GitHub App.")),
+            "checks" if caller == Caller::Person => {
+                return Err(Refusal::new(403, "You must authenticate via a GitHub App."));
+            }
             "checks" => "checks",
             "git" => "contents",
             _ => "deployments",
@@ -68,7 +88,11 @@ impl Access {
         if !self.denied.iter().any(|denied| denied == permission) {
             return Ok(caller);
         }
-        let accepted = if call.operation.ends_with("-ref") { REF_PERMISSIONS.to_owned() } else { format!("{permission}=write") };
+        let accepted = if call.operation.ends_with("-ref") {
+            REF_PERMISSIONS.to_owned()
+        } else {
+            format!("{permission}=write")
+        };
         Err(not_accessible(caller, &accepted))
     }
 
@@ -76,7 +100,13 @@ impl Access {
         match token {
             TOKEN => Ok(Caller::Workflow),
             PERSONAL_TOKEN => Ok(Caller::Person),
-            _ if self.minted.get(token).is_some_and(|expiry| Timestamp::now() < *expiry) => Ok(Caller::Installation),
+            _ if self
+                .minted
+                .get(token)
+                .is_some_and(|expiry| Timestamp::now() < *expiry) =>
+            {
+                Ok(Caller::Installation)
+            }
             _ => Err(Refusal::new(401, "Bad credentials")),
         }
     }
@@ -86,12 +116,19 @@ impl Access {
         let app = self.app.as_ref().ok_or_else(undecodable)?;
         let mut validation = Validation::new(Algorithm::RS256);
         validation.leeway = 0;
-        let claims = jsonwebtoken::decode::<Value>(jwt, &app.key, &validation).map_err(|_| undecodable())?.claims;
-        if claims["iss"].as_u64().or_else(|| claims["iss"].as_str()?.parse().ok()) != Some(app.id) {
+        let claims = jsonwebtoken::decode::<Value>(jwt, &app.key, &validation)
+            .map_err(|_| undecodable())?
+            .claims;
+        if claims["iss"]
+            .as_u64()
+            .or_else(|| claims["iss"].as_str()?.parse().ok())
+            != Some(app.id)
+        {
             return Err(undecodable());
         }
         let now = Timestamp::now().as_second();
-        let is_at_most = |claim: &str, latest| claims[claim].as_i64().is_some_and(|time| time <= latest);
+        let is_at_most =
+            |claim: &str, latest| claims[claim].as_i64().is_some_and(|time| time <= latest);
         if !is_at_most("iat", now) || !is_at_most("exp", now + LONGEST_JWT_SECONDS) {
             let message = "'Issued at' claim ('iat') must be in the past, and 'Expiration time' claim ('exp') at most 10 minutes away";
             return Err(Refusal::new(401, message).breach(message));
@@ -101,29 +138,52 @@ impl Access {
 
     pub fn installation(&self) -> Answer {
         let app = self.app.as_ref().ok_or_else(Refusal::not_found)?;
-        Ok(Response::json(200, json!({"id": INSTALLATION, "app_id": app.id, "account": {"login": "acme"}, "permissions": permissions()})))
+        Ok(Response::json(
+            200,
+            json!({"id": INSTALLATION, "app_id": app.id, "account": {"login": "acme"}, "permissions": permissions()}),
+        ))
     }
 
     pub fn mint_token(&mut self, call: &Call) -> Answer {
-        let app =
-            self.app.as_ref().filter(|_| call.argument("installation_id").parse() == Ok(INSTALLATION)).ok_or_else(Refusal::not_found)?;
-        let (token, expiry) = (format!("ghs_fakeInstallationToken{:04}", self.minted.len() + 1), Timestamp::now() + app.token_lifetime);
+        let app = self
+            .app
+            .as_ref()
+            .filter(|_| call.argument("installation_id").parse() == Ok(INSTALLATION))
+            .ok_or_else(Refusal::not_found)?;
+        let (token, expiry) = (
+            format!("ghs_fakeInstallationToken{:04}", self.minted.len() + 1),
+            Timestamp::now() + app.token_lifetime,
+        );
         self.minted.insert(token.clone(), expiry);
-        Ok(Response::json(201, json!({"token": token, "expires_at": format_time(expiry), "permissions": permissions()})))
+        Ok(Response::json(
+            201,
+            json!({"token": token, "expires_at": format_time(expiry), "permissions": permissions()}),
+        ))
     }
 
     fn members(&self, call: &Call) -> Result<&BTreeMap<String, String>, Refusal> {
-        self.teams.get(&format!("{}/{}", call.argument("org"), call.argument("team_slug")).to_lowercase()).ok_or_else(Refusal::not_found)
+        self.teams
+            .get(&format!("{}/{}", call.argument("org"), call.argument("team_slug")).to_lowercase())
+            .ok_or_else(Refusal::not_found)
     }
 
     pub fn team(&self, call: &Call) -> Answer {
         let slug = call.argument("team_slug");
-        Ok(Response::json(200, json!({"id": 1, "name": slug, "slug": slug, "members_count": self.members(call)?.len()})))
+        Ok(Response::json(
+            200,
+            json!({"id": 1, "name": slug, "slug": slug, "members_count": self.members(call)?.len()}),
+        ))
     }
 
     pub fn membership(&self, call: &Call) -> Answer {
-        let state = self.members(call)?.get(&call.argument("username").to_lowercase()).ok_or_else(Refusal::not_found)?;
-        Ok(Response::json(200, json!({"role": "member", "state": state})))
+        let state = self
+            .members(call)?
+            .get(&call.argument("username").to_lowercase())
+            .ok_or_else(Refusal::not_found)?;
+        Ok(Response::json(
+            200,
+            json!({"role": "member", "state": state}),
+        ))
     }
 }
 
@@ -132,8 +192,13 @@ fn permissions() -> Value {
 }
 
 fn not_accessible(caller: Caller, accepted: &str) -> Refusal {
-    let by = if caller == Caller::Person { "personal access token" } else { "integration" };
-    Refusal::new(403, &format!("Resource not accessible by {by}")).header("x-accepted-github-permissions", accepted)
+    let by = if caller == Caller::Person {
+        "personal access token"
+    } else {
+        "integration"
+    };
+    Refusal::new(403, &format!("Resource not accessible by {by}"))
+        .header("x-accepted-github-permissions", accepted)
 }
 
 pub fn needs_workflows_permission() -> Refusal {

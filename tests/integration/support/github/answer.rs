@@ -16,7 +16,10 @@ pub struct Refusal {
 impl Refusal {
     pub fn new(status: u16, message: &str) -> Self {
         let body = json!({"message": message, "documentation_url": "https://docs.github.com/rest", "status": status.to_string()});
-        Self { response: Response::json(status, body), breach: None }
+        Self {
+            response: Response::json(status, body),
+            breach: None,
+        }
     }
 
     pub fn not_found() -> Self {
@@ -28,16 +31,28 @@ impl Refusal {
     }
 
     pub fn breach(self, reason: &str) -> Self {
-        Self { breach: Some(reason.to_owned()), ..self }
+        Self {
+            breach: Some(reason.to_owned()),
+            ..self
+        }
     }
 
     pub fn header(self, name: &str, value: impl ToString) -> Self {
-        Self { response: self.response.header(name, value), ..self }
+        Self {
+            response: self.response.header(name, value),
+            ..self
+        }
     }
 }
 
 pub fn at_most(limit: usize, length: usize, field: &str) -> Result<(), Refusal> {
-    if length > limit { Err(Refusal::invalid(&format!("{field} is too long: {length}, where the maximum is {limit}."))) } else { Ok(()) }
+    if length > limit {
+        Err(Refusal::invalid(&format!(
+            "{field} is too long: {length}, where the maximum is {limit}."
+        )))
+    } else {
+        Ok(())
+    }
 }
 
 /// Empty for an absent field.
@@ -58,7 +73,13 @@ pub fn push(list: &mut Value, items: impl IntoIterator<Item = Value>) {
 
 /// A copy that leaves out what only tests may see.
 pub fn without(fields: &[&str], value: &Value) -> Value {
-    value.as_object().into_iter().flatten().filter(|(key, _)| !fields.contains(&key.as_str())).map(|(k, v)| (k, v.clone())).collect()
+    value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| !fields.contains(&key.as_str()))
+        .map(|(k, v)| (k, v.clone()))
+        .collect()
 }
 
 pub fn format_time(time: Timestamp) -> String {

@@ -44,16 +44,31 @@ impl Checks {
     }
 
     pub fn get(&mut self, call: &Call) -> Answer {
-        Ok(Response::json(200, public(call.find("check_run_id", &mut self.runs)?)))
+        Ok(Response::json(
+            200,
+            public(call.find("check_run_id", &mut self.runs)?),
+        ))
     }
 
     pub fn list(&self, git: &Git, call: &Call) -> Answer {
         let commit = commits::require(git, call.argument("ref"))?;
         // By default GitHub shows only the latest run of each name.
-        let (shows_all, mut names) = (call.query("filter").as_deref() == Some("all"), BTreeSet::new());
-        let runs = self.runs.iter().rev().filter(|run| run["head_sha"] == commit && (shows_all || names.insert(text(&run["name"]))));
-        let runs: Vec<_> = runs.filter(|run| call.selects("check_name", &run["name"]) && call.selects("status", &run["status"])).collect();
-        Ok(Response::json(200, json!({"total_count": runs.len(), "check_runs": call.page(runs.into_iter().map(public).collect())})))
+        let (shows_all, mut names) = (
+            call.query("filter").as_deref() == Some("all"),
+            BTreeSet::new(),
+        );
+        let runs = self.runs.iter().rev().filter(|run| {
+            run["head_sha"] == commit && (shows_all || names.insert(text(&run["name"])))
+        });
+        let runs: Vec<_> = runs
+            .filter(|run| {
+                call.selects("check_name", &run["name"]) && call.selects("status", &run["status"])
+            })
+            .collect();
+        Ok(Response::json(
+            200,
+            json!({"total_count": runs.len(), "check_runs": call.page(runs.into_iter().map(public).collect())}),
+        ))
     }
 }
 
@@ -68,7 +83,10 @@ fn annotations(output: &Value) -> impl Iterator<Item = &Value> {
 fn apply(run: &mut Value, changes: &Value) {
     merge(run, &without(&["output"], changes));
     if changes["conclusion"].is_string() {
-        merge(run, &json!({"status": "completed", "completed_at": changes["completed_at"].as_str().map_or_else(now, str::to_owned)}));
+        merge(
+            run,
+            &json!({"status": "completed", "completed_at": changes["completed_at"].as_str().map_or_else(now, str::to_owned)}),
+        );
     }
     if let Some(output) = changes.get("output") {
         merge(&mut run["output"], &without(&["annotations"], output));
@@ -80,25 +98,44 @@ fn apply(run: &mut Value, changes: &Value) {
 
 /// What the description's schemas leave out, or count in characters where GitHub counts bytes.
 fn check_limits(body: &Value) -> Result<(), Refusal> {
-    if (body["status"] == "completed" || body["completed_at"].is_string()) && body["conclusion"].is_null() {
+    if (body["status"] == "completed" || body["completed_at"].is_string())
+        && body["conclusion"].is_null()
+    {
         return Err(Refusal::invalid("\"conclusion\" wasn't supplied."));
     }
-    let Some(output) = body.get("output") else { return Ok(()) };
+    let Some(output) = body.get("output") else {
+        return Ok(());
+    };
     if output["title"].is_null() {
         return Err(Refusal::invalid("\"title\" wasn't supplied."));
     }
-    at_most(TITLE_CHARACTERS, text(&output["title"]).chars().count(), "title")?;
+    at_most(
+        TITLE_CHARACTERS,
+        text(&output["title"]).chars().count(),
+        "title",
+    )?;
     for field in ["summary", "text"] {
         at_most(TEXT_BYTES, text(&output[field]).len(), field)?;
     }
     for annotation in annotations(output) {
-        at_most(TITLE_CHARACTERS, text(&annotation["title"]).chars().count(), "An annotation's title")?;
+        at_most(
+            TITLE_CHARACTERS,
+            text(&annotation["title"]).chars().count(),
+            "An annotation's title",
+        )?;
         for field in ["message", "raw_details"] {
-            at_most(TEXT_BYTES, text(&annotation[field]).len(), &format!("An annotation's {field}"))?;
+            at_most(
+                TEXT_BYTES,
+                text(&annotation[field]).len(),
+                &format!("An annotation's {field}"),
+            )?;
         }
-        let has_columns = annotation["start_column"].is_number() || annotation["end_column"].is_number();
+        let has_columns =
+            annotation["start_column"].is_number() || annotation["end_column"].is_number();
         if has_columns && annotation["start_line"] != annotation["end_line"] {
-            return Err(Refusal::invalid("An annotation may have columns only within one line."));
+            return Err(Refusal::invalid(
+                "An annotation may have columns only within one line.",
+            ));
         }
     }
     Ok(())

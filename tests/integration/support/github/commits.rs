@@ -14,24 +14,49 @@ const UNPAGED_COMMITS: usize = 250;
 pub fn whole_id(value: &Value) -> Result<&str, Refusal> {
     let id = text(value);
     let is_whole = id.len() == 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_whole.then_some(id).ok_or_else(|| Refusal::invalid(&format!("{value} must be exactly 40 characters and contain only [0-9a-f].")))
+    is_whole.then_some(id).ok_or_else(|| {
+        Refusal::invalid(&format!(
+            "{value} must be exactly 40 characters and contain only [0-9a-f]."
+        ))
+    })
 }
 
 pub fn require(git: &Git, revision: &str) -> Result<String, Refusal> {
-    git.commit(revision).ok_or_else(|| Refusal::new(422, &format!("No commit found for SHA: {revision}")))
+    git.commit(revision)
+        .ok_or_else(|| Refusal::new(422, &format!("No commit found for SHA: {revision}")))
 }
 
 pub fn get(git: &Git, call: &Call) -> Answer {
-    Ok(Response::json(200, describe(git, &require(git, call.argument("ref"))?)))
+    Ok(Response::json(
+        200,
+        describe(git, &require(git, call.argument("ref"))?),
+    ))
 }
 
 pub fn compare(git: &Git, call: &Call) -> Answer {
-    let side = |name| git.commit(call.argument(name)).ok_or_else(Refusal::not_found);
+    let side = |name| {
+        git.commit(call.argument(name))
+            .ok_or_else(Refusal::not_found)
+    };
     let (base, head) = (side("base")?, side("head")?);
-    let unrelated = || Refusal::new(404, &format!("No common ancestor between {} and {}.", call.argument("base"), call.argument("head")));
-    let merge_base = git.run(&["merge-base", &base, &head]).ok_or_else(unrelated)?;
+    let unrelated = || {
+        Refusal::new(
+            404,
+            &format!(
+                "No common ancestor between {} and {}.",
+                call.argument("base"),
+                call.argument("head")
+            ),
+        )
+    };
+    let merge_base = git
+        .run(&["merge-base", &base, &head])
+        .ok_or_else(unrelated)?;
     let mut commits = log(git, "--reverse", &format!("{base}..{head}"));
-    let (ahead, behind) = (commits.len(), log(git, "--reverse", &format!("{head}..{base}")).len());
+    let (ahead, behind) = (
+        commits.len(),
+        log(git, "--reverse", &format!("{head}..{base}")).len(),
+    );
     let status = match (ahead, behind) {
         (0, 0) => "identical",
         (_, 0) => "ahead",
@@ -39,7 +64,11 @@ pub fn compare(git: &Git, call: &Call) -> Answer {
         _ => "diverged",
     };
     let is_paged = call.query("page").or(call.query("per_page")).is_some();
-    let commits = if is_paged { call.page(commits) } else { commits.split_off(ahead.saturating_sub(UNPAGED_COMMITS)) };
+    let commits = if is_paged {
+        call.page(commits)
+    } else {
+        commits.split_off(ahead.saturating_sub(UNPAGED_COMMITS))
+    };
     let comparison = json!({
         "status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead, "commits": commits,
         "base_commit": {"sha": base}, "merge_base_commit": {"sha": merge_base},
@@ -48,10 +77,19 @@ pub fn compare(git: &Git, call: &Call) -> Answer {
 }
 
 pub fn list_folder(git: &Git, call: &Call) -> Answer {
-    let (revision, folder) = (call.query("ref").unwrap_or(DEFAULT_BRANCH.to_owned()), call.argument("path"));
-    let commit = git.commit(&revision).ok_or_else(|| Refusal::new(404, &format!("No commit found for the ref {revision}")))?;
-    let tree = git.resolve(&format!("{commit}:{folder}")).ok_or_else(Refusal::not_found)?;
-    let listing = git.run(&["ls-tree", "-z", &tree]).expect("a folder: the fake does not serve files");
+    let (revision, folder) = (
+        call.query("ref").unwrap_or(DEFAULT_BRANCH.to_owned()),
+        call.argument("path"),
+    );
+    let commit = git
+        .commit(&revision)
+        .ok_or_else(|| Refusal::new(404, &format!("No commit found for the ref {revision}")))?;
+    let tree = git
+        .resolve(&format!("{commit}:{folder}"))
+        .ok_or_else(Refusal::not_found)?;
+    let listing = git
+        .run(&["ls-tree", "-z", &tree])
+        .expect("a folder: the fake does not serve files");
     let entries = listing.split_terminator('\0').map(|entry| {
         let row: Vec<_> = entry.splitn(4, [' ', '\t']).collect();
         let (kind, id, name) = (if row[1] == "tree" { "dir" } else { "file" }, row[2], row[3]);
@@ -66,7 +104,17 @@ fn describe(git: &Git, commit: &str) -> Value {
 
 fn log(git: &Git, option: &str, range: &str) -> Vec<Value> {
     let format = "--format=%H%n%P%n%an%n%ae%n%ad%n%B";
-    let log = git.run(&["log", "-z", format, "--date=format-local:%Y-%m-%dT%H:%M:%SZ", option, range, "--"]).expect("known commits");
+    let log = git
+        .run(&[
+            "log",
+            "-z",
+            format,
+            "--date=format-local:%Y-%m-%dT%H:%M:%SZ",
+            option,
+            range,
+            "--",
+        ])
+        .expect("known commits");
     let commits = log.split_terminator('\0').map(|entry| {
         let lines: Vec<_> = entry.splitn(6, '\n').collect();
         let parents: Vec<_> = lines[1].split_whitespace().map(|parent| json!({"sha": parent})).collect();

@@ -23,16 +23,32 @@ impl Deployments {
         let Call { body, .. } = call;
         check_description(body)?;
         let revision = text(&body["ref"]);
-        let commit = git.commit(revision).ok_or_else(|| Refusal::new(422, &format!("No ref found for: {revision}")))?;
+        let commit = git
+            .commit(revision)
+            .ok_or_else(|| Refusal::new(422, &format!("No ref found for: {revision}")))?;
         if body["auto_merge"] != false && !git.is_ancestor(DEFAULT_BRANCH, &commit) {
-            let merged = Refusal::new(202, &format!("Auto-merged main into {revision} on deployment."));
-            return Err(merged.breach("auto_merge was left on, so GitHub would merge and make no deployment"));
+            let merged = Refusal::new(
+                202,
+                &format!("Auto-merged main into {revision} on deployment."),
+            );
+            return Err(merged
+                .breach("auto_merge was left on, so GitHub would merge and make no deployment"));
         }
-        let failed = || Refusal::new(409, &format!("Conflict: Commit status checks failed for {revision}."));
+        let failed = || {
+            Refusal::new(
+                409,
+                &format!("Conflict: Commit status checks failed for {revision}."),
+            )
+        };
         // The default is every check, and that of the calling job is still running.
-        let required = body["required_contexts"].as_array().ok_or_else(|| failed().breach("required_contexts was left out"))?;
-        let has_passed =
-            |name| check_runs.iter().any(|run| run["head_sha"] == commit && run["name"] == name && run["conclusion"] == "success");
+        let required = body["required_contexts"]
+            .as_array()
+            .ok_or_else(|| failed().breach("required_contexts was left out"))?;
+        let has_passed = |name| {
+            check_runs.iter().any(|run| {
+                run["head_sha"] == commit && run["name"] == name && run["conclusion"] == "success"
+            })
+        };
         if !required.iter().map(text).all(has_passed) {
             return Err(failed());
         }
@@ -41,15 +57,34 @@ impl Deployments {
             "id": self.next_id(), "sha": commit, "task": "deploy", "payload": {}, "description": null, "created_at": now(), "statuses": [],
             "environment": environment, "production_environment": environment == "production", "transient_environment": false,
         });
-        merge(&mut deployment, &without(&["auto_merge", "required_contexts"], body));
+        merge(
+            &mut deployment,
+            &without(&["auto_merge", "required_contexts"], body),
+        );
         let response = Response::json(201, public(&deployment));
         self.all.push(deployment);
         Ok(response)
     }
 
     pub fn list(&self, call: &Call) -> Answer {
-        let is_selected = |found: &&Value| ["sha", "ref", "task", "environment"].iter().all(|field| call.selects(field, &found[field]));
-        Ok(Response::json(200, json!(call.page(self.all.iter().rev().filter(is_selected).map(public).collect()))))
+        let is_selected = |found: &&Value| {
+            ["sha", "ref", "task", "environment"]
+                .iter()
+                .all(|field| call.selects(field, &found[field]))
+        };
+        Ok(Response::json(
+            200,
+            json!(
+                call.page(
+                    self.all
+                        .iter()
+                        .rev()
+                        .filter(is_selected)
+                        .map(public)
+                        .collect()
+                )
+            ),
+        ))
     }
 
     pub fn add_status(&mut self, call: &Call) -> Answer {
@@ -69,9 +104,17 @@ impl Deployments {
 
     fn retire_before(&mut self, successor: &Value) {
         let inactive = self.new_status("inactive");
-        for earlier in self.all.iter_mut().take_while(|earlier| earlier["id"] != successor["id"]) {
-            let is_active = earlier["statuses"].as_array().and_then(|all| all.last()).is_some_and(|last| last["state"] == "success");
-            let is_exempt = earlier["production_environment"] == true || earlier["transient_environment"] == true;
+        for earlier in self
+            .all
+            .iter_mut()
+            .take_while(|earlier| earlier["id"] != successor["id"])
+        {
+            let is_active = earlier["statuses"]
+                .as_array()
+                .and_then(|all| all.last())
+                .is_some_and(|last| last["state"] == "success");
+            let is_exempt = earlier["production_environment"] == true
+                || earlier["transient_environment"] == true;
             if is_active && !is_exempt && earlier["environment"] == successor["environment"] {
                 push(&mut earlier["statuses"], [inactive.clone()]);
             }
@@ -93,5 +136,9 @@ fn public(deployment: &Value) -> Value {
 }
 
 fn check_description(body: &Value) -> Result<(), Refusal> {
-    at_most(DESCRIPTION_CHARACTERS, text(&body["description"]).chars().count(), "description")
+    at_most(
+        DESCRIPTION_CHARACTERS,
+        text(&body["description"]).chars().count(),
+        "description",
+    )
 }

@@ -12,11 +12,28 @@ impl Git {
         let mut command = Command::new("git");
         command.arg("--git-dir").arg(&self.0).args(arguments);
         // The developer's settings and language must not matter.
-        command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path))).env("GIT_CONFIG_NOSYSTEM", "1").env("TZ", "UTC");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("git is installed");
-        child.stdin.take().expect("a pipe").write_all(input.as_bytes()).ok();
+        command
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .env("TZ", "UTC");
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .expect("git is installed");
+        child
+            .stdin
+            .take()
+            .expect("a pipe")
+            .write_all(input.as_bytes())
+            .ok();
         let output = child.wait_with_output().expect("git ends");
-        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+        output
+            .status
+            .success()
+            .then(|| String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     pub fn run(&self, arguments: &[&str]) -> Option<String> {
@@ -24,7 +41,13 @@ impl Git {
     }
 
     pub fn resolve(&self, revision: &str) -> Option<String> {
-        self.run(&["rev-parse", "--verify", "--quiet", "--end-of-options", revision])
+        self.run(&[
+            "rev-parse",
+            "--verify",
+            "--quiet",
+            "--end-of-options",
+            revision,
+        ])
     }
 
     pub fn commit(&self, revision: &str) -> Option<String> {
@@ -36,6 +59,7 @@ impl Git {
     }
 
     pub fn is_ancestor(&self, ancestor: &str, descendant: &str) -> bool {
-        self.run(&["merge-base", "--is-ancestor", ancestor, descendant]).is_some()
+        self.run(&["merge-base", "--is-ancestor", ancestor, descendant])
+            .is_some()
     }
 }

@@ -51,7 +51,10 @@ impl FakeGitHub {
     pub fn start(bare_repo: &Path) -> Self {
         let service = Arc::new(Service::new(bare_repo));
         let serving = service.clone();
-        Self { server: Server::start(move |request| serving.handle(&request)), service }
+        Self {
+            server: Server::start(move |request| serving.handle(&request)),
+            service,
+        }
     }
 
     pub fn api_url(&self) -> String {
@@ -79,13 +82,22 @@ impl FakeGitHub {
 
     /// Takes write access away from every token.
     pub fn deny(&self, permission: &str) {
-        assert!(["checks", "deployments", "contents"].contains(&permission), "no such permission: {permission}");
-        lock(&self.service.state).access.denied.push(permission.to_owned());
+        assert!(
+            ["checks", "deployments", "contents"].contains(&permission),
+            "no such permission: {permission}"
+        );
+        lock(&self.service.state)
+            .access
+            .denied
+            .push(permission.to_owned());
     }
 
     /// Acts as a ruleset on the refs whose full names start with `prefix`.
     pub fn refuse_refs(&self, prefix: &str) {
-        lock(&self.service.state).refs.refused_prefixes.push(prefix.to_owned());
+        lock(&self.service.state)
+            .refs
+            .refused_prefixes
+            .push(prefix.to_owned());
     }
 
     /// Only for tests with one client at a time: separate processes cannot space their writes.
@@ -95,13 +107,20 @@ impl FakeGitHub {
 
     /// Faults that match the same request are used up in the order given.
     pub fn inject(&self, method: &str, path_contains: &str, times: usize, fault: Fault) {
-        let injection = traffic::Injection { method: method.to_owned(), path_contains: path_contains.to_owned(), times, fault };
+        let injection = traffic::Injection {
+            method: method.to_owned(),
+            path_contains: path_contains.to_owned(),
+            times,
+            fault,
+        };
         lock(&self.service.traffic).injections.push(injection);
     }
 
     /// The App has every permission, `workflows` and `members` included.
     pub fn install_app(&self, id: u64, public_key_pem: &str, token_lifetime: Duration) {
-        lock(&self.service.state).access.install_app(id, public_key_pem, token_lifetime);
+        lock(&self.service.state)
+            .access
+            .install_app(id, public_key_pem, token_lifetime);
     }
 
     pub fn tokens_minted(&self) -> usize {
@@ -110,14 +129,19 @@ impl FakeGitHub {
 
     /// A team exists once it has a member. `state` is "active" or "pending".
     pub fn add_team_member(&self, org: &str, team: &str, user: &str, state: &str) {
-        lock(&self.service.state).access.add_team_member(org, team, user, state);
+        lock(&self.service.state)
+            .access
+            .add_team_member(org, team, user, state);
     }
 }
 
 impl Drop for FakeGitHub {
     fn drop(&mut self) {
         let breaches = lock(&self.service.traffic).breaches.join("\n");
-        assert!(breaches.is_empty() || std::thread::panicking(), "GitHub's rules were broken:\n{breaches}");
+        assert!(
+            breaches.is_empty() || std::thread::panicking(),
+            "GitHub's rules were broken:\n{breaches}"
+        );
     }
 }
 

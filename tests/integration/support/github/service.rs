@@ -32,22 +32,33 @@ pub struct State {
 
 impl Service {
     pub fn new(bare_repo: &Path) -> Self {
-        Self { git: Git(bare_repo.to_owned()), state: Mutex::default(), traffic: Mutex::default() }
+        Self {
+            git: Git(bare_repo.to_owned()),
+            state: Mutex::default(),
+            traffic: Mutex::default(),
+        }
     }
 
     pub fn handle(&self, request: &Request) -> Response {
-        let response = self.answer(request).unwrap_or_else(|refusal| self.refuse(request, refusal));
+        let response = self
+            .answer(request)
+            .unwrap_or_else(|refusal| self.refuse(request, refusal));
         lock(&self.traffic).record(request, response)
     }
 
     fn refuse(&self, request: &Request, Refusal { response, breach }: Refusal) -> Response {
-        lock(&self.traffic).breaches.extend(breach.map(|breach| format!("{}: {breach}", traffic::label(request))));
+        lock(&self.traffic)
+            .breaches
+            .extend(breach.map(|breach| format!("{}: {breach}", traffic::label(request))));
         response
     }
 
     fn answer(&self, request: &Request) -> Answer {
         if request.header("user-agent").is_empty() {
-            return Err(Refusal::new(403, "Request forbidden by administrative rules.").breach("no User-Agent"));
+            return Err(
+                Refusal::new(403, "Request forbidden by administrative rules.")
+                    .breach("no User-Agent"),
+            );
         }
         let call = Call::parse(request)?;
         let fault = lock(&self.traffic).admit(request)?;
@@ -55,17 +66,33 @@ impl Service {
             None => {}
             Some(Fault::Delay(delay)) => std::thread::sleep(delay),
             Some(Fault::Status(status)) => return Err(injected(status)),
-            Some(Fault::RateLimit { retry_after }) => return Err(traffic::secondary_limit(retry_after)),
+            Some(Fault::RateLimit { retry_after }) => {
+                return Err(traffic::secondary_limit(retry_after));
+            }
             Some(Fault::LoseReply) => {
-                let breach = self.carry_out(request, &call).err().and_then(|refusal| refusal.breach);
-                return Err(Refusal { breach, ..injected(502) });
+                let breach = self
+                    .carry_out(request, &call)
+                    .err()
+                    .and_then(|refusal| refusal.breach);
+                return Err(Refusal {
+                    breach,
+                    ..injected(502)
+                });
             }
         }
         Ok(revalidate(request, self.carry_out(request, &call)?))
     }
 
     fn carry_out(&self, request: &Request, call: &Call) -> Answer {
-        let (git, State { access, checks, deployments, refs }) = (&self.git, &mut *lock(&self.state));
+        let (
+            git,
+            State {
+                access,
+                checks,
+                deployments,
+                refs,
+            },
+        ) = (&self.git, &mut *lock(&self.state));
         let caller = access.authorize(request, call)?;
         let may_write_workflows = caller != Caller::Workflow;
         match call.operation {
@@ -96,7 +123,9 @@ impl Service {
 }
 
 fn injected(status: u16) -> Refusal {
-    let reason = axum::http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+    let reason = axum::http::StatusCode::from_u16(status)
+        .ok()
+        .and_then(|status| status.canonical_reason());
     Refusal::new(status, reason.unwrap_or("Server Error"))
 }
 
@@ -108,5 +137,10 @@ fn revalidate(request: &Request, response: Response) -> Response {
     let mut hasher = DefaultHasher::new();
     (&response.body, traffic::token(request)).hash(&mut hasher);
     let tag = format!("W/\"{:016x}\"", hasher.finish());
-    if request.header("if-none-match") == tag { Response::text(304, "") } else { response }.header("etag", tag)
+    if request.header("if-none-match") == tag {
+        Response::text(304, "")
+    } else {
+        response
+    }
+    .header("etag", tag)
 }

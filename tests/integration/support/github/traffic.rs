@@ -47,8 +47,12 @@ impl Traffic {
         if request.method != "GET" && !request.path.ends_with("/access_tokens") {
             client.count_write(request.method == "POST", self.expects_spaced_writes)?;
         }
-        let applies = |it: &&mut Injection| it.times > 0 && it.method == request.method && request.path.contains(&it.path_contains);
-        let Some(injection) = self.injections.iter_mut().find(applies) else { return Ok(None) };
+        let applies = |it: &&mut Injection| {
+            it.times > 0 && it.method == request.method && request.path.contains(&it.path_contains)
+        };
+        let Some(injection) = self.injections.iter_mut().find(applies) else {
+            return Ok(None);
+        };
         injection.times -= 1;
         if let Fault::RateLimit { retry_after } = injection.fault {
             client.limited = Some((Instant::now(), Duration::from_secs(retry_after)));
@@ -61,26 +65,51 @@ impl Traffic {
         self.answered.push((label(request), response.status));
         response
             .header("x-ratelimit-limit", HOURLY_QUOTA)
-            .header("x-ratelimit-remaining", HOURLY_QUOTA.saturating_sub(self.quota_used()).max(1))
-            .header("x-ratelimit-reset", (jiff::Timestamp::now().as_second() / 3600 + 1) * 3600)
+            .header(
+                "x-ratelimit-remaining",
+                HOURLY_QUOTA.saturating_sub(self.quota_used()).max(1),
+            )
+            .header(
+                "x-ratelimit-reset",
+                (jiff::Timestamp::now().as_second() / 3600 + 1) * 3600,
+            )
     }
 
     pub fn quota_used(&self) -> usize {
-        self.answered.iter().filter(|(_, status)| *status != 304).count()
+        self.answered
+            .iter()
+            .filter(|(_, status)| *status != 304)
+            .count()
     }
 }
 
 impl Client {
     fn check_retry_after(&self) -> Result<(), Refusal> {
-        let Some((elapsed, length)) = self.limited.map(|(start, length)| (start.elapsed(), length)) else { return Ok(()) };
-        let Some(left) = length.checked_sub(elapsed) else { return Ok(()) };
+        let Some((elapsed, length)) = self
+            .limited
+            .map(|(start, length)| (start.elapsed(), length))
+        else {
+            return Ok(());
+        };
+        let Some(left) = length.checked_sub(elapsed) else {
+            return Ok(());
+        };
         let refusal = secondary_limit(left.as_secs() + 1);
-        Err(if elapsed < IN_FLIGHT { refusal } else { refusal.breach(&format!("sent {left:?} before Retry-After had passed")) })
+        Err(if elapsed < IN_FLIGHT {
+            refusal
+        } else {
+            refusal.breach(&format!("sent {left:?} before Retry-After had passed"))
+        })
     }
 
     fn count_write(&mut self, is_creation: bool, expects_spacing: bool) -> Result<(), Refusal> {
         let now = Instant::now();
-        if let Some(gap) = self.last_write.replace(now).map(|last| now - last).filter(|gap| expects_spacing && *gap < WRITE_GAP) {
+        if let Some(gap) = self
+            .last_write
+            .replace(now)
+            .map(|last| now - last)
+            .filter(|gap| expects_spacing && *gap < WRITE_GAP)
+        {
             return Err(secondary_limit(1).breach(&format!("only {gap:?} after the last write")));
         }
         if !is_creation {
@@ -88,7 +117,9 @@ impl Client {
         }
         self.creations.retain(|at| now - *at < MINUTE);
         if self.creations.len() >= CREATIONS_PER_MINUTE {
-            return Err(secondary_limit(MINUTE.as_secs()).breach(&format!("more than {CREATIONS_PER_MINUTE} creations in a minute")));
+            return Err(secondary_limit(MINUTE.as_secs()).breach(&format!(
+                "more than {CREATIONS_PER_MINUTE} creations in a minute"
+            )));
         }
         self.creations.push(now);
         Ok(())
@@ -96,15 +127,28 @@ impl Client {
 }
 
 pub fn secondary_limit(retry_after: u64) -> Refusal {
-    let message = "You have exceeded a secondary rate limit. Please wait a few minutes before you try again.";
+    let message =
+        "You have exceeded a secondary rate limit. Please wait a few minutes before you try again.";
     Refusal::new(403, message).header("retry-after", retry_after)
 }
 
 pub fn token(request: &Request) -> &str {
-    let known = |(scheme, _): &(&str, &str)| ["bearer", "token"].contains(&scheme.to_lowercase().as_str());
-    request.header("authorization").split_once(' ').filter(known).map_or("", |(_, token)| token)
+    let known =
+        |(scheme, _): &(&str, &str)| ["bearer", "token"].contains(&scheme.to_lowercase().as_str());
+    request
+        .header("authorization")
+        .split_once(' ')
+        .filter(known)
+        .map_or("", |(_, token)| token)
 }
 
 pub fn label(request: &Request) -> String {
-    format!("{} {}", request.method, request.path.strip_prefix(BASE_PATH).unwrap_or(&request.path))
+    format!(
+        "{} {}",
+        request.method,
+        request
+            .path
+            .strip_prefix(BASE_PATH)
+            .unwrap_or(&request.path)
+    )
 }

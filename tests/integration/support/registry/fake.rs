@@ -24,7 +24,9 @@ impl FakeRegistry {
         let store = Arc::new(Mutex::new(Store::new()));
         let shared = store.clone();
         Self {
-            server: Server::start(move |request| meddle(&request).unwrap_or_else(|| answer(&mut shared.lock().unwrap(), &request))),
+            server: Server::start(move |request| {
+                meddle(&request).unwrap_or_else(|| answer(&mut shared.lock().unwrap(), &request))
+            }),
             store,
         }
     }
@@ -33,8 +35,13 @@ impl FakeRegistry {
     pub fn stocked(meddle: impl Fn(&Request) -> Option<Response> + Send + Sync + 'static) -> Self {
         let registry = Self::empty(meddle);
         let manifest = json!({"mediaType": MANIFEST, "config": descriptor("config", "{}"), "layers": [descriptor("layer", Self::LAYER)]});
-        let blobs = ["{}", Self::LAYER].map(|blob| (format!("blobs/{}", digest(blob)), blob.to_owned()));
-        registry.store.lock().unwrap().extend(blobs.into_iter().chain([("manifests/v1".to_owned(), manifest.to_string())]));
+        let blobs =
+            ["{}", Self::LAYER].map(|blob| (format!("blobs/{}", digest(blob)), blob.to_owned()));
+        registry.store.lock().unwrap().extend(
+            blobs
+                .into_iter()
+                .chain([("manifests/v1".to_owned(), manifest.to_string())]),
+        );
         registry
     }
 
@@ -52,11 +59,19 @@ impl FakeRegistry {
 }
 
 fn answer(store: &mut Store, request: &Request) -> Response {
-    let (path, body) = (request.path.trim_start_matches("/v2/shop/"), String::from_utf8_lossy(&request.body).into_owned());
+    let (path, body) = (
+        request.path.trim_start_matches("/v2/shop/"),
+        String::from_utf8_lossy(&request.body).into_owned(),
+    );
     match request.method.as_str() {
-        "POST" => Response::text(202, "").header("location", "/v2/shop/blobs/uploads/1?state=signed"),
+        "POST" => {
+            Response::text(202, "").header("location", "/v2/shop/blobs/uploads/1?state=signed")
+        }
         "PUT" if path.starts_with("blobs/") => {
-            assert_eq!((request.param("digest"), request.param("state").as_deref()), (Some(digest(&body)), Some("signed")));
+            assert_eq!(
+                (request.param("digest"), request.param("state").as_deref()),
+                (Some(digest(&body)), Some("signed"))
+            );
             store.insert(format!("blobs/{}", digest(&body)), body);
             Response::text(201, "")
         }
@@ -65,6 +80,9 @@ fn answer(store: &mut Store, request: &Request) -> Response {
             store.insert(path.to_owned(), body);
             Response::text(201, "")
         }
-        _ => store.get(path).map_or_else(|| Response::text(404, ""), |content| Response::text(200, content)),
+        _ => store.get(path).map_or_else(
+            || Response::text(404, ""),
+            |content| Response::text(200, content),
+        ),
     }
 }

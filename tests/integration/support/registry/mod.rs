@@ -14,7 +14,13 @@ pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 
 pub fn digest(content: impl AsRef<[u8]>) -> String {
-    format!("sha256:{}", Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    format!(
+        "sha256:{}",
+        Sha256::digest(content)
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect::<String>()
+    )
 }
 
 pub fn descriptor(media_type: &str, content: &str) -> Value {
@@ -23,5 +29,8 @@ pub fn descriptor(media_type: &str, content: &str) -> Value {
 
 pub fn basic() -> String {
     use base64::Engine;
-    format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}")))
+    format!(
+        "Basic {}",
+        base64::prelude::BASE64_STANDARD.encode(format!("{USER}:{PASSWORD}"))
+    )
 }

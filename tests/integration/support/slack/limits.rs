@@ -14,10 +14,15 @@ pub(super) fn retry_after(state: &mut State, method: &str) -> Option<u64> {
     let now = Instant::now();
     match state.limited.remove(method) {
         Some(None) => {
-            state.limited.insert(method.to_owned(), Some(now + Duration::from_secs(RETRY_AFTER)));
+            state.limited.insert(
+                method.to_owned(),
+                Some(now + Duration::from_secs(RETRY_AFTER)),
+            );
             return Some(RETRY_AFTER);
         }
-        Some(Some(end)) if now < end => state.faults.push(format!("{method} came again before its Retry-After")),
+        Some(Some(end)) if now < end => state
+            .faults
+            .push(format!("{method} came again before its Retry-After")),
         _ => {}
     }
     let calls = state.calls.entry(method.to_owned()).or_default();
@@ -38,26 +43,38 @@ pub(super) fn check(text: &str, blocks: Option<&Value>) -> Result<(), &'static s
 }
 
 fn fits(text: &Value, most: usize) -> bool {
-    text.as_str().is_some_and(|text| (1..=most).contains(&text.chars().count()))
+    text.as_str()
+        .is_some_and(|text| (1..=most).contains(&text.chars().count()))
 }
 
 fn all(list: &Value, most: usize, is_valid: impl FnMut(&Value) -> bool) -> bool {
-    list.as_array().is_some_and(|items| (1..=most).contains(&items.len()) && items.iter().all(is_valid))
+    list.as_array()
+        .is_some_and(|items| (1..=most).contains(&items.len()) && items.iter().all(is_valid))
 }
 
 fn is_block(block: &Value) -> bool {
     let mut ids = BTreeSet::new();
     match block["type"].as_str() {
         Some("section") => fits(&block["text"]["text"], 3000),
-        Some("context") => all(&block["elements"], 10, |element| fits(&element["text"], 3000)),
-        Some("actions") => all(&block["elements"], 25, |button| is_button(button) && ids.insert(button["action_id"].to_string())),
+        Some("context") => all(&block["elements"], 10, |element| {
+            fits(&element["text"], 3000)
+        }),
+        Some("actions") => all(&block["elements"], 25, |button| {
+            is_button(button) && ids.insert(button["action_id"].to_string())
+        }),
         _ => false,
     }
 }
 
 fn is_button(button: &Value) -> bool {
     let dialog = [("title", 100), ("text", 300), ("confirm", 30), ("deny", 30)];
-    let has_valid_dialog =
-        button.get("confirm").is_none_or(|confirm| dialog.iter().all(|(part, most)| fits(&confirm[part]["text"], *most)));
-    has_valid_dialog && fits(&button["text"]["text"], 75) && fits(&button["value"], 2000) && fits(&button["action_id"], 255)
+    let has_valid_dialog = button.get("confirm").is_none_or(|confirm| {
+        dialog
+            .iter()
+            .all(|(part, most)| fits(&confirm[part]["text"], *most))
+    });
+    has_valid_dialog
+        && fits(&button["text"]["text"], 75)
+        && fits(&button["value"], 2000)
+        && fits(&button["action_id"], 255)
 }

@@ -22,7 +22,11 @@ pub const AUTHOR: &str = "U00AUTHOR";
 pub const ALICE: &str = "U000ALICE";
 pub const BOB: &str = "U00000BOB";
 const BOT: (&str, &str) = ("U0000MFD0", "B0000MFD0");
-const CHANNELS: [(&str, &str); 3] = [("deploy", "C00DEPLOY"), ("shop", "C0000SHOP"), ("releases", "C0RELEASE")];
+const CHANNELS: [(&str, &str); 3] = [
+    ("deploy", "C00DEPLOY"),
+    ("shop", "C0000SHOP"),
+    ("releases", "C0RELEASE"),
+];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Health {
@@ -73,10 +77,16 @@ impl FakeSlack {
                     std::thread::sleep(PATIENCE);
                     Response::text(504, "Gateway Timeout")
                 }
-                Health::Well | Health::WriteOnly => api::answer(&mut shared.lock().unwrap(), &request, &socket_url),
+                Health::Well | Health::WriteOnly => {
+                    api::answer(&mut shared.lock().unwrap(), &request, &socket_url)
+                }
             }
         });
-        Self { server, sockets, state }
+        Self {
+            server,
+            sockets,
+            state,
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -84,7 +94,8 @@ impl FakeSlack {
     }
 
     pub fn given_to(&self, mfd: Mfd) -> Mfd {
-        mfd.env("SLACK_API_URL", format!("{}/api", self.server.url)).env("SLACK_BOT_TOKEN", BOT_TOKEN)
+        mfd.env("SLACK_API_URL", format!("{}/api", self.server.url))
+            .env("SLACK_BOT_TOKEN", BOT_TOKEN)
     }
 
     pub fn webhook_url(&self) -> String {
@@ -106,8 +117,16 @@ impl FakeSlack {
 
     /// Those that are not replies.
     pub fn messages(&self, channel: &str) -> Vec<Value> {
-        let is_it = |message: &&Value| message["channel"].as_str() == api::channel_id(channel) && message["thread_ts"].is_null();
-        self.state().messages.iter().filter(is_it).cloned().collect()
+        let is_it = |message: &&Value| {
+            message["channel"].as_str() == api::channel_id(channel)
+                && message["thread_ts"].is_null()
+        };
+        self.state()
+            .messages
+            .iter()
+            .filter(is_it)
+            .cloned()
+            .collect()
     }
 
     /// Waits for a message that shows the text.
@@ -115,7 +134,12 @@ impl FakeSlack {
     pub fn showing(&self, text: &str) -> Value {
         let mut found = None;
         until(text, || {
-            found = self.state().messages.iter().find(|message| message["blocks"].to_string().contains(text)).cloned();
+            found = self
+                .state()
+                .messages
+                .iter()
+                .find(|message| message["blocks"].to_string().contains(text))
+                .cloned();
             found.is_some()
         });
         found.unwrap()
@@ -123,8 +147,13 @@ impl FakeSlack {
 
     pub fn thread(&self, message: &Value) -> String {
         let state = self.state();
-        let replies = state.messages.iter().filter(|reply| reply["thread_ts"] == message["ts"]);
-        replies.map(|reply| format!("{}\n", reply["text"].as_str().unwrap())).collect()
+        let replies = state
+            .messages
+            .iter()
+            .filter(|reply| reply["thread_ts"] == message["ts"]);
+        replies
+            .map(|reply| format!("{}\n", reply["text"].as_str().unwrap()))
+            .collect()
     }
 
     #[track_caller]
@@ -147,8 +176,18 @@ impl FakeSlack {
 
     /// Hands the click to one connection, counted from the oldest, and waits for its receipt.
     pub fn click(&self, message: &Value, member: &str, label: &str, connection: usize) {
-        let block = message["blocks"].as_array().unwrap().iter().find(|block| block["type"] == "actions").unwrap();
-        let button = block["elements"].as_array().unwrap().iter().find(|button| button["text"]["text"] == label).unwrap();
+        let block = message["blocks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|block| block["type"] == "actions")
+            .unwrap();
+        let button = block["elements"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|button| button["text"]["text"] == label)
+            .unwrap();
         let payload = json!({
             "type": "block_actions", "user": {"id": member},
             "container": {"type": "message", "channel_id": message["channel"], "message_ts": message["ts"]},
@@ -167,7 +206,14 @@ impl Drop for FakeSlack {
     fn drop(&mut self) {
         let Ok(state) = self.state.lock() else { return };
         // Shown only if the test fails.
-        state.messages.iter().for_each(|message| println!("{message}"));
-        assert!(state.faults.is_empty() || std::thread::panicking(), "Slack would have refused: {:?}", state.faults);
+        state
+            .messages
+            .iter()
+            .for_each(|message| println!("{message}"));
+        assert!(
+            state.faults.is_empty() || std::thread::panicking(),
+            "Slack would have refused: {:?}",
+            state.faults
+        );
     }
 }

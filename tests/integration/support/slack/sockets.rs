@@ -20,15 +20,24 @@ fn send(socket: &mut WebSocket<TcpStream>, envelope: Value) {
 impl Sockets {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let sockets = Self { url: format!("ws://{}/link/?ticket=1", listener.local_addr().unwrap()), open: Arc::default() };
+        let sockets = Self {
+            url: format!("ws://{}/link/?ticket=1", listener.local_addr().unwrap()),
+            open: Arc::default(),
+        };
         let open = Arc::downgrade(&sockets.open);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let Some(open) = open.upgrade() else { return };
                 stream.set_read_timeout(Some(PATIENCE)).unwrap();
-                let Ok(mut socket) = accept(stream) else { continue };
+                let Ok(mut socket) = accept(stream) else {
+                    continue;
+                };
                 let mut open = open.lock().unwrap();
-                if open.len() < 10 && socket.send(Message::text(json!({"type": "hello"}).to_string())).is_ok() {
+                if open.len() < 10
+                    && socket
+                        .send(Message::text(json!({"type": "hello"}).to_string()))
+                        .is_ok()
+                {
                     open.push(socket);
                 }
             }
@@ -41,15 +50,25 @@ impl Sockets {
     }
 
     pub fn deliver(&self, connection: usize, payload: Value) {
-        let (socket, id) = (&mut self.open.lock().unwrap()[connection], fastrand::u64(..).to_string());
-        send(socket, json!({"type": "interactive", "envelope_id": id, "payload": payload}));
-        let receipt: Value = serde_json::from_str(socket.read().unwrap().to_text().unwrap()).unwrap();
+        let (socket, id) = (
+            &mut self.open.lock().unwrap()[connection],
+            fastrand::u64(..).to_string(),
+        );
+        send(
+            socket,
+            json!({"type": "interactive", "envelope_id": id, "payload": payload}),
+        );
+        let receipt: Value =
+            serde_json::from_str(socket.read().unwrap().to_text().unwrap()).unwrap();
         assert_eq!(receipt["envelope_id"], id);
     }
 
     pub fn refresh(&self) {
         for mut socket in self.open.lock().unwrap().drain(..) {
-            send(&mut socket, json!({"type": "disconnect", "reason": "refresh_requested"}));
+            send(
+                &mut socket,
+                json!({"type": "disconnect", "reason": "refresh_requested"}),
+            );
             drop(socket.get_ref().shutdown(Shutdown::Write));
         }
     }
