@@ -1,41 +1,27 @@
 //! mfd answers one question for a CI pipeline: is my commit serving, and if not, why?
 //!
-//! Each group of modules uses only the groups before it. docs/architecture.md has the reasons.
+//! Each folder uses only those before it in this list. docs/architecture.md follows a deploy
+//! through them.
 
-// Words.
-mod model;
+// No I/O and no clock.
+mod domain;
 
-// Decisions: no I/O and no clock.
 mod config;
-mod machine;
-mod mark;
+
+mod render;
+
+mod decide;
+
 mod report;
-mod verdict;
 
-// The outside.
-mod alarm;
-mod cluster;
-mod git;
-mod github;
-mod host;
-mod ldap;
-mod net;
-mod registry;
-mod slack;
-mod telemetry;
+// The outside, and what drives it.
+mod adapters;
 
-// Doing.
-mod apply;
-mod driver;
-mod guard;
-mod job;
-mod pipeline;
-mod session;
-mod task;
+mod engine;
 
-// Entry.
+mod paasta;
+
 mod cli;
-mod commands;
 
 pub use cli::main;
 

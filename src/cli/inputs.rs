@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use clap::{ArgAction, ArgMatches, Command};
 
 use crate::config::yaml::{Node, split_words};
-use crate::model::{Problem, did_you_mean};
+use crate::domain::{Problem, did_you_mean};
 
 const DEFAULT_COMMAND: &str = "deploy";
 /// Lists whose items may hold spaces and commas.

@@ -1,5 +1,6 @@
 //! From flags and action inputs to a command, and from its result to an exit code.
 
+mod commands;
 mod inputs;
 mod setup;
 
@@ -13,9 +14,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use setup::Globals;
 
-use crate::commands::{self, Command, Phase};
-use crate::host::Console;
-use crate::model::Problem;
+use self::commands::{Command, Phase};
+use crate::adapters::runner::Console;
+use crate::domain::Problem;
 
 /// Marks a commit for deployment, waits until Kubernetes really serves it, and rolls back if it does not.
 #[derive(Debug, Parser)]
@@ -45,7 +46,7 @@ pub fn main() -> ExitCode {
             matches,
         ))
     });
-    crate::net::install_crypto();
+    crate::adapters::http::install_crypto();
     let runtime = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

@@ -4,23 +4,24 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, ArgMatches, Args};
 
-use crate::cluster::{Access, Clusters, IdentityFlags};
-use crate::commands::{Command, Phase};
+use crate::adapters::github::{Credential, GitHub, Publisher};
+use crate::adapters::http::{Http, split_credentials};
+use crate::adapters::kubernetes::{Access, Clusters, IdentityFlags};
+use crate::adapters::ldap::Directory;
+use crate::adapters::registry::{Login, Registries};
+use crate::adapters::runner::keyboard::Keyboard;
+use crate::adapters::runner::signals::Signals;
+use crate::adapters::runner::{Console, Journal, Runner, env, random_token};
+use crate::adapters::slack::{self, Slack};
+use crate::adapters::statsd::Metrics;
+use crate::cli::commands::{Command, Phase};
 use crate::config::keys;
-use crate::github::{Credential, GitHub, Publisher};
-use crate::host::keyboard::Keyboard;
-use crate::host::signals::Signals;
-use crate::host::{Console, Journal, Runner, env, random_token};
-use crate::ldap::Directory;
-use crate::model::{Problem, Secret};
-use crate::net::{Http, split_credentials};
-use crate::registry::{Login, Registries};
-use crate::report::advice::Repeated;
-use crate::session::{Session, repository_in};
-use crate::slack::{self, Slack};
-use crate::telemetry::{Audit, Metrics};
+use crate::domain::{Problem, Secret};
+use crate::engine::session::{Session, repository_in};
+use crate::paasta::audit::Audit;
+use crate::report::advice::RepeatedFlags;
 
-/// By their ids. See [`Repeated`].
+/// By their ids. See [`RepeatedFlags`].
 const PROJECT_FLAGS: [&str; 6] = [
     "config",
     "soa_dir",
@@ -265,7 +266,7 @@ impl Globals {
     }
 }
 
-fn repeated(given: &ArgMatches) -> Repeated {
+fn repeated(given: &ArgMatches) -> RepeatedFlags {
     let words = |id: &str| -> Vec<String> {
         let flag = format!("--{}", id.replace("named", "workloads").replace('_', "-"));
         let is_switch = keys::STEP
@@ -291,7 +292,7 @@ fn repeated(given: &ArgMatches) -> Repeated {
     let others = keys::STEP
         .iter()
         .filter(|key| key.is_flag && !TARGET_FLAGS.contains(&key.name));
-    Repeated {
+    RepeatedFlags {
         project: PROJECT_FLAGS.into_iter().flat_map(words).collect(),
         target: TARGET_FLAGS.into_iter().flat_map(words).collect(),
         deploy: others.flat_map(|key| words(key.name)).collect(),

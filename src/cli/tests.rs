@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Cli, inputs};
 use crate::config::keys::{self, Type};
 use crate::config::{DeployFile, Manner, Request, Variables, schema};
-use crate::model::{Cause, Outcome};
+use crate::domain::{Cause, Outcome};
 use crate::report::Report;
 
 fn path(name: impl AsRef<Path>) -> PathBuf {

@@ -6,7 +6,7 @@ use super::keys::{Key, Type, key};
 use super::settings::Settings;
 use super::yaml::Node;
 use super::{Variables, limits};
-use crate::model::{Place, Problem};
+use crate::domain::{Place, Problem};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const WINDOW: Duration = Duration::from_secs(300);
@@ -29,19 +29,19 @@ pub const ROLLBACK_WINDOW_S: Key = key(
     "How long alarms are watched after the rollout.",
 );
 
-pub(super) const QUERY: Key = key(
+pub const QUERY: Key = key(
     "query",
     Type::Text,
     "PromQL, a Splunk search or a SignalFlow program, with variables.",
 );
-pub(super) const QUERY_TYPE: Key = key(
+pub const QUERY_TYPE: Key = key(
     "query_type",
     Type::Choice(&["results", "number"]),
     "For Splunk: judge the number of rows, or the number in them.",
 );
-pub(super) const LOWER_BOUND: Key = key("lower_bound", Type::Number, "A value below this is bad.");
-pub(super) const UPPER_BOUND: Key = key("upper_bound", Type::Number, "A value above this is bad.");
-pub(super) const DRY_RUN: Key = key("dry_run", Type::Boolean, "Only report this alarm.");
+pub const LOWER_BOUND: Key = key("lower_bound", Type::Number, "A value below this is bad.");
+pub const UPPER_BOUND: Key = key("upper_bound", Type::Number, "A value above this is bad.");
+pub const DRY_RUN: Key = key("dry_run", Type::Boolean, "Only report this alarm.");
 
 pub const ALARM: &[Key] = &[
     key("name", Type::Text, "The alarm's name in reports."),
@@ -189,7 +189,7 @@ impl AlarmSpec {
     }
 
     /// With the keys that PaaSTA's files have too. Those that may be given for several alarms come from `shared`.
-    pub(super) fn read<'a>(
+    pub fn read<'a>(
         self,
         node: &'a Node,
         shared: impl Fn(&str) -> Option<&'a Node>,
@@ -229,20 +229,17 @@ impl AlarmSpec {
 }
 
 /// The default of `auto_certify_delay` for a step with these alarms, if it has any.
-pub(super) fn certify_delay(alarms: &[AlarmSpec]) -> Option<Duration> {
+pub fn certify_delay(alarms: &[AlarmSpec]) -> Option<Duration> {
     alarms.iter().map(|alarm| alarm.rollback_window).max()
 }
 
-pub(super) fn whole_span(node: &Node) -> Result<Duration, Problem> {
+pub fn whole_span(node: &Node) -> Result<Duration, Problem> {
     Some(node.duration()?)
         .filter(|span| span.as_secs() > 0)
         .ok_or_else(|| node.is_not("at least a second", "write it as 30 or 5m"))
 }
 
-pub(super) fn read(
-    settings: &Settings<'_>,
-    variables: &Variables,
-) -> Result<Vec<AlarmSpec>, Problem> {
+pub fn read(settings: &Settings<'_>, variables: &Variables) -> Result<Vec<AlarmSpec>, Problem> {
     let mut alarms: Vec<AlarmSpec> = Vec::new();
     for node in settings.node("alarms").map(Node::items).unwrap_or_default() {
         node.within(limits::ALARMS, alarms.len() + 1)?;
@@ -418,7 +415,7 @@ fn login(node: &Node) -> Result<Login, Problem> {
 mod tests {
     use super::super::{DeployFile, Manner, Request, Step};
     use super::*;
-    use crate::model::{Commit, Version};
+    use crate::domain::{Commit, Version};
 
     const ERRORS: &str =
         "name: errors, prometheus: 'http://prom.example', query: up, upper_bound: 1";

@@ -2,20 +2,20 @@
 
 use super::keys::{self, Key, Type};
 use super::yaml::{Node, Value};
-use crate::model::{Problem, clip, did_you_mean};
+use crate::domain::{Problem, clip, did_you_mean};
 
 /// More would only bury the first, and each unknown key costs a search.
-const MOST_ERRORS: usize = 200;
+const MAX_ERRORS: usize = 200;
 
 #[derive(Debug, Default)]
-pub(super) struct Checked {
+pub struct Checked {
     pub errors: Vec<Problem>,
     pub notices: Vec<Problem>,
 }
 
 impl Checked {
     pub fn mapping(&mut self, node: &Node, tables: &[&[Key]]) {
-        if self.errors.len() >= MOST_ERRORS {
+        if self.errors.len() >= MAX_ERRORS {
             return;
         }
         let keys = || tables.iter().copied().flatten();
@@ -25,7 +25,7 @@ impl Checked {
         });
         for entry in entries {
             match keys().find(|key| key.names().any(|name| name == entry.name)) {
-                _ if self.errors.len() >= MOST_ERRORS => return,
+                _ if self.errors.len() >= MAX_ERRORS => return,
                 Some(key) if entry.name != key.name && node.get(key.name).is_some() => {
                     self.errors.push(entry.problem(
                         format!(
@@ -100,7 +100,7 @@ impl Checked {
     }
 
     fn entry(&mut self, entry: &Node) {
-        if self.errors.len() >= MOST_ERRORS {
+        if self.errors.len() >= MAX_ERRORS {
             return;
         } else if let Value::Text(name) = &entry.value {
             let entry = Node {

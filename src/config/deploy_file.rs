@@ -2,15 +2,14 @@ use std::collections::BTreeMap;
 
 use super::check::Checked;
 use super::settings::Settings;
-use super::soa::Soa;
-use super::step::Draft;
+use super::step::StepBuilder;
 use super::targets::Scope;
 use super::yaml::{self, Node};
 use super::{
     Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets,
 };
-use crate::mark::{Group, is_ref_name};
-use crate::model::{Problem, Version, did_you_mean};
+use crate::domain::{Group, Problem, Version, did_you_mean, is_ref_name};
+use crate::paasta::soa::Soa;
 
 /// A deploy.yaml whose keys and values have been checked. The default is no file at all.
 #[derive(Debug, Default)]
@@ -446,7 +445,7 @@ impl DeployFile {
             !request.steps.only.is_empty(),
         );
         let slack = slack::read(&settings, &self.root, &request.authors)?;
-        Draft {
+        StepBuilder {
             group,
             place,
             settings,

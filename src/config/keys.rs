@@ -39,7 +39,7 @@ pub struct Key {
     pub is_flag: bool,
 }
 
-pub(super) const fn key(name: &'static str, kind: Type, help: &'static str) -> Key {
+pub const fn key(name: &'static str, kind: Type, help: &'static str) -> Key {
     Key {
         name,
         kind,
@@ -56,7 +56,7 @@ const fn flag(name: &'static str, kind: Type, help: &'static str) -> Key {
     }
 }
 
-pub(super) const fn inert(name: &'static str) -> Key {
+pub const fn inert(name: &'static str) -> Key {
     key(name, Type::Inert, "A PaaSTA key that mfd does not act on.")
 }
 

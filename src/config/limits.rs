@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::yaml::{Node, Value, split_words};
-use crate::model::Problem;
+use crate::domain::Problem;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limit {
@@ -111,7 +111,7 @@ impl fmt::Display for Limit {
 }
 
 /// About the bytes that a step gets from this node. Steps times contexts times workloads would multiply like an alias bomb.
-pub(super) fn weight(node: &Node) -> usize {
+pub fn weight(node: &Node) -> usize {
     const PER_ITEM: usize = 32;
     match &node.value {
         Value::Null => PER_ITEM,

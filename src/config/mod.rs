@@ -1,21 +1,19 @@
 //! From deploy.yaml and flags to a [`Plan`].
 
-mod alarms;
+pub mod alarms;
 pub mod app;
-mod check;
+pub mod check;
 mod deploy_file;
 pub mod keys;
 pub mod limits;
 pub mod manifests;
-mod paasta_alarms;
 mod plan;
 pub mod schema;
-mod settings;
+pub mod settings;
 mod slack;
-pub mod soa;
+mod source_file;
 mod step;
 mod targets;
-pub mod task;
 mod variables;
 pub mod yaml;
 
@@ -24,8 +22,9 @@ mod tests;
 
 pub use alarms::{AlarmSpec, Bounds, Login, SourceKind};
 pub use deploy_file::{DeployFile, Request, Steps};
-pub use plan::{Apply, Plan, Recovery, Stage, Step};
+pub use plan::{Apply, Plan, Stage, Step};
 pub use settings::Overrides;
+pub use source_file::SourceFile;
 pub use step::Manner;
 pub use targets::{TargetFlags, check_namespace};
 pub use variables::Variables;

@@ -6,11 +6,11 @@ use serde::Serialize;
 use super::app::AppSettings;
 use super::manifests::ManifestSettings;
 use super::slack::SlackSettings;
-use super::soa::Instance;
 use super::yaml::Node;
 use super::{AlarmSpec, Variables};
-use crate::mark::{Group, Stops};
-use crate::model::{Cause, Criteria, Image, Place, Problem, Target, Version, Want};
+use crate::domain::{Criteria, Desired, Group, Image, Place, Problem, Recovery, Target, Version};
+use crate::paasta::soa::Instance;
+use crate::paasta::stops::Stops;
 
 /// The steps that a run will take, with every default, flag and variable resolved.
 #[derive(Debug, Clone)]
@@ -53,36 +53,6 @@ impl Apply {
     /// It applies a whole set of objects, and keeps a record of them.
     pub fn is_release(self) -> bool {
         matches!(self, Self::Manifests | Self::App)
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Recovery {
-    pub auto_rollback: bool,
-    /// Roll back after a crash loop, even without `auto_rollback`.
-    pub on_crash_loop: bool,
-    /// The same, after an alarm.
-    pub on_alarm: bool,
-    pub certify_delay: Duration,
-    pub rollback_delay: Duration,
-    pub abandon_delay: Duration,
-}
-
-impl Recovery {
-    pub fn may_roll_back(self) -> bool {
-        self.auto_rollback || self.on_crash_loop || self.on_alarm
-    }
-
-    pub fn rolls_back_after(self, cause: Option<Cause>) -> bool {
-        match cause {
-            Some(Cause::CrashLoop | Cause::OutOfMemory) => self.auto_rollback || self.on_crash_loop,
-            Some(Cause::Alarm) => self.auto_rollback || self.on_alarm,
-            _ => self.auto_rollback,
-        }
-    }
-
-    pub fn turn_off(&mut self) {
-        (self.auto_rollback, self.on_crash_loop, self.on_alarm) = (false, false, false);
     }
 }
 
@@ -144,10 +114,10 @@ impl Step {
     }
 
     /// The keys of the workloads that have a stop tag on this version.
-    pub fn stopped(&self, stops: &Stops, want: &Want) -> BTreeSet<String> {
+    pub fn stopped(&self, stops: &Stops, desired: &Desired) -> BTreeSet<String> {
         let is_stopped = |instance: &&Instance| {
             !instance.is_cassandra
-                && want
+                && desired
                     .commit()
                     .is_some_and(|commit| stops.is_stopped(&instance.branch(), commit))
         };
@@ -159,7 +129,7 @@ impl Step {
     }
 
     /// What this step deploys for a version: the given image, else its own template's.
-    pub fn want(&self, asked: &Want) -> Result<Want, Problem> {
+    pub fn desired(&self, asked: &Desired) -> Result<Desired, Problem> {
         let rendered = self
             .image
             .as_ref()
@@ -184,7 +154,7 @@ impl Step {
             )
             .at(self.place.as_ref()));
         }
-        Ok(Want {
+        Ok(Desired {
             image,
             exact: asked.exact || self.apply == Apply::Image,
             ..asked.clone()

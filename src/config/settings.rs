@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use super::check::Checked;
 use super::keys;
 use super::yaml::Node;
-use crate::model::Problem;
+use crate::domain::Problem;
 
 /// Step keys that were given as flags or inputs.
 #[derive(Debug, Clone, Default)]
@@ -23,7 +23,7 @@ impl Overrides {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), Problem> {
         let mut checked = Checked::default();
         for (key, node) in keys::STEP
             .iter()
@@ -36,7 +36,7 @@ impl Overrides {
 }
 
 /// A step's keys by precedence: flags, the step, its parallel block, `defaults`.
-pub(super) struct Settings<'a> {
+pub struct Settings<'a> {
     pub overrides: &'a Overrides,
     pub layers: Vec<&'a Node>,
 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::settings::Settings;
 use super::yaml::Node;
-use crate::model::{Problem, is_email, is_member_id};
+use crate::domain::{Problem, is_email, is_member_id};
 
 /// PaaSTA's.
-const USUAL_CHANNEL: &str = "#deploy";
+const DEFAULT_CHANNEL: &str = "#deploy";
 
 #[derive(Debug, Clone)]
 pub struct SlackSettings {
@@ -35,7 +35,7 @@ pub struct Notify {
     pub wait: bool,
 }
 
-pub(super) fn read(
+pub fn read(
     settings: &Settings<'_>,
     root: &Node,
     authors: &[String],
@@ -57,7 +57,9 @@ pub(super) fn read(
         .map(str::to_owned);
     let usual = settings.is_on("slack_notify", false)?;
     Ok(SlackSettings {
-        channel: channels.next().unwrap_or_else(|| USUAL_CHANNEL.to_owned()),
+        channel: channels
+            .next()
+            .unwrap_or_else(|| DEFAULT_CHANNEL.to_owned()),
         more_channels: channels.collect(),
         notify: Notify {
             mark: settings.is_on("notify_after_mark", usual)?,

@@ -6,11 +6,11 @@ use super::app::AppSettings;
 use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::slack::SlackSettings;
-use super::soa::{Instance, Soa};
 use super::yaml::Node;
-use super::{AlarmSpec, Apply, Recovery, Step, Variables, alarms, paasta_alarms};
-use crate::mark::{Group, is_ref_name};
-use crate::model::{Criteria, Place, Problem, Target};
+use super::{AlarmSpec, Apply, Step, Variables, alarms};
+use crate::domain::Recovery;
+use crate::domain::{Criteria, Group, Place, Problem, Target, is_ref_name};
+use crate::paasta::soa::{Instance, Soa};
 
 const BUILD_STEPS: [&str; 5] = [
     "itest",
@@ -33,7 +33,7 @@ pub enum Manner {
     Inspect,
 }
 
-pub(super) struct Draft<'a> {
+pub struct StepBuilder<'a> {
     pub group: Group,
     pub place: Option<Place>,
     pub settings: Settings<'a>,
@@ -48,7 +48,7 @@ pub(super) struct Draft<'a> {
     pub is_asked_for: bool,
 }
 
-pub(super) fn is_build_step(name: &str) -> bool {
+pub fn is_build_step(name: &str) -> bool {
     BUILD_STEPS.contains(&name) || name.starts_with("command-")
 }
 
@@ -68,7 +68,7 @@ fn crash_loop_rule(settings: &Settings<'_>) -> Result<(u32, f64), Problem> {
     ))
 }
 
-impl Draft<'_> {
+impl StepBuilder<'_> {
     pub fn finish(self, targets: Vec<Target>) -> Result<Step, Problem> {
         let Self {
             settings,
@@ -241,7 +241,7 @@ impl Draft<'_> {
             .filter(|(cluster, _)| auto_rollback && clusters.contains(&cluster.as_str()))
             .flat_map(|(_, alarms)| alarms.clone());
         Ok(of_clusters
-            .chain(paasta_alarms::from_alertmanager_keys(
+            .chain(crate::paasta::alarms::from_alertmanager_keys(
                 &self.settings,
                 &soa.service,
                 &clusters,

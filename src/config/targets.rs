@@ -1,6 +1,6 @@
 use super::yaml::{Node, split_words};
 use super::{Variables, limits};
-use crate::model::{Problem, Selection, StatusRule, StatusRules, Target, WorkloadRef};
+use crate::domain::{Problem, Selection, StatusRule, StatusRules, Target, WorkloadRef};
 
 /// A target given on the command line. A context or a namespace alone redirects the step's own targets.
 #[derive(Debug, Clone, Default)]
@@ -14,7 +14,7 @@ pub struct TargetFlags {
 
 /// What a target that names no workloads stands for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Scope {
+pub enum Scope {
     Nothing,
     Applied,
     /// The step has manifests or an app, and this run does not apply them.
@@ -160,7 +160,7 @@ impl TargetFlags {
     }
 }
 
-pub(super) fn read(
+pub fn read(
     list: Option<&Node>,
     flags: &TargetFlags,
     variables: &Variables,

@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::soa::SystemConfig;
 use super::{DeployFile, Manner, Plan, Request, Steps, keys, limits};
-use crate::model::{Commit, Version, Want};
+use crate::domain::{Commit, Desired, Version};
+use crate::paasta::soa::SystemConfig;
 
 const CLEAN: &str = "service: shop
 image: ghcr.io/acme/shop:{sha}
@@ -20,7 +20,7 @@ pipeline:
 ";
 
 fn plan_with(text: impl AsRef<[u8]>, request: &Request) -> Result<Plan, String> {
-    let said = |problem: &crate::model::Problem| format!("{problem} | {}", problem.help);
+    let said = |problem: &crate::domain::Problem| format!("{problem} | {}", problem.help);
     DeployFile::parse("deploy.yaml", text.as_ref())
         .map_err(|problems| said(&problems[0]))?
         .plan(request)
@@ -498,14 +498,14 @@ fn leaving_a_gated_step_out_does_not_open_its_gate() {
 
 #[test]
 fn an_image_that_is_the_same_for_every_commit_is_refused() {
-    let want = Want {
+    let desired = Desired {
         version: Commit::parse("abc1234").map(Version::of),
-        ..Want::default()
+        ..Desired::default()
     };
     let image = |tag| {
         plan(CLEAN.replace("{sha}", tag)).unwrap().stages[0].steps[0]
-            .want(&want)
-            .map(|want| want.image.unwrap().to_string())
+            .desired(&desired)
+            .map(|desired| desired.image.unwrap().to_string())
             .map_err(|problem| problem.message)
     };
     assert_eq!(

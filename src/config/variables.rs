@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use super::limits;
 use super::yaml::Node;
-use crate::model::{Problem, Version, did_you_mean};
+use crate::domain::{Problem, Version, did_you_mean};
 
 const OF_THE_VERSION: [&str; 4] = ["sha", "short_sha", "digest", "image_version"];
 
@@ -77,8 +77,8 @@ impl Variables {
     }
 
     /// Leaves the version's variables to be filled in later.
-    pub(super) fn with_any_version(&self) -> Self {
-        self.with_version(&Version::stand_in())
+    pub fn with_any_version(&self) -> Self {
+        self.with_version(&Version::placeholder())
     }
 
     pub fn render(&self, node: &Node) -> Result<String, Problem> {
@@ -96,14 +96,14 @@ impl Variables {
                 rest = after;
                 continue;
             }
-            let stand_in = (self.lenient && !self.is_misspelt(name))
+            let placeholder = (self.lenient && !self.is_misspelt(name))
                 .then(|| name.to_lowercase().replace('_', "-"));
             text += before;
             text += &self
                 .values
                 .get(name)
                 .cloned()
-                .or(stand_in)
+                .or(placeholder)
                 .ok_or_else(|| self.undefined(name))?;
             rest = after;
             limits::VALUE_BYTES.check(text.len())?;

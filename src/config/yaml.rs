@@ -9,8 +9,8 @@ use serde_saphyr::budget::BudgetBreach;
 use serde_saphyr::{NonFiniteFloatPolicy, Spanned};
 
 use super::limits;
-use crate::model::time::parse_duration;
-use crate::model::{Place, Problem, clip};
+use crate::domain::time::parse_duration;
+use crate::domain::{Place, Problem, clip};
 
 /// What a web page or a word processor puts in place of a space, or between words.
 const NO_BREAK_SPACES: [char; 3] = ['\u{a0}', '\u{2007}', '\u{202f}'];
@@ -98,7 +98,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
         .map_err(|error| syntax_problem(file, &text, &error))?;
     let mut roots = documents
         .into_iter()
-        .map(|raw| build("the file", raw, None, &Source { file, text: &text }));
+        .map(|raw| build("the file", raw, None, &SourceFile { file, text: &text }));
     let root = roots.next().unwrap_or_else(|| Node {
         name: "the file".to_owned(),
         place: Some(Place {
@@ -214,12 +214,12 @@ enum Raw {
     Map(Vec<(Spanned<String>, Spanned<Raw>)>),
 }
 
-struct Source<'a> {
+struct SourceFile<'a> {
     file: &'a str,
     text: &'a str,
 }
 
-fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &Source<'_>) -> Node {
+fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &SourceFile<'_>) -> Node {
     let span = raw.defined.span();
     let value = match raw.value {
         Raw::Null => Value::Null,

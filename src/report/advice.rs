@@ -2,14 +2,14 @@
 
 use super::Suggestion;
 use super::text::shell;
-use crate::model::time::format_duration;
-use crate::model::{Commit, Image, Limit, TargetView, Verdict, Want, WorkloadView};
+use crate::domain::time::format_duration;
+use crate::domain::{Commit, Desired, Image, Limit, TargetView, Verdict, WorkloadView};
 
-const MOST_WORKLOADS: usize = 3;
+const MAX_WORKLOADS: usize = 3;
 
 /// The flags of this run that a command to paste must repeat.
 #[derive(Debug, Default)]
-pub struct Repeated {
+pub struct RepeatedFlags {
     /// Which file and which marks. Every command takes them.
     pub project: Vec<String>,
     /// What a step acts on.
@@ -20,10 +20,10 @@ pub struct Repeated {
 
 /// How to name a step to another run of mfd.
 #[derive(Debug, Clone, Copy)]
-pub struct Again<'a> {
+pub struct CommandBuilder<'a> {
     /// Absent for a wait that has no step.
     pub step: Option<&'a str>,
-    pub flags: &'a Repeated,
+    pub flags: &'a RepeatedFlags,
     /// The step can work out a version's image by itself.
     pub has_image_template: bool,
 }
@@ -53,10 +53,10 @@ pub fn kubectl_in(
     )
 }
 
-fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {
-    let version = want.version.as_ref();
+fn version_flags(desired: &Desired, with_image: bool) -> Vec<&str> {
+    let version = desired.version.as_ref();
     let values = [
-        ("--commit", want.commit().map(Commit::as_str)),
+        ("--commit", desired.commit().map(Commit::as_str)),
         (
             "--image-version",
             version.and_then(|version| version.image_version.as_deref()),
@@ -67,7 +67,8 @@ fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {
         ),
         (
             "--image",
-            want.image
+            desired
+                .image
                 .as_ref()
                 .filter(|_| with_image)
                 .map(Image::as_str),
@@ -80,11 +81,11 @@ fn version_flags(want: &Want, with_image: bool) -> Vec<&str> {
         .collect()
 }
 
-impl Again<'_> {
+impl CommandBuilder<'_> {
     fn mfd(self, purpose: &'static str, words: &[&[&str]]) -> Suggestion {
         let (
             words,
-            Repeated {
+            RepeatedFlags {
                 project,
                 target,
                 deploy,
@@ -103,7 +104,7 @@ impl Again<'_> {
         )
     }
 
-    pub fn wait_longer(self, want: &Want, limit: Option<Limit>) -> Suggestion {
+    pub fn wait_longer(self, desired: &Desired, limit: Option<Limit>) -> Suggestion {
         let longer = limit
             .and_then(Limit::flag)
             .map(|(flag, span)| (format!("--{flag}"), format_duration(span * 2)));
@@ -112,7 +113,7 @@ impl Again<'_> {
             .flat_map(|(flag, value)| [flag.as_str(), value])
             .collect();
         let step: Vec<&str> = self.step.iter().flat_map(|step| ["-l", step]).collect();
-        let current: &[&str] = if want.is_current() {
+        let current: &[&str] = if desired.is_current() {
             &["--current"]
         } else {
             &[]
@@ -126,7 +127,7 @@ impl Again<'_> {
             &[
                 &["wait"],
                 &step,
-                &version_flags(want, true),
+                &version_flags(desired, true),
                 current,
                 &longer,
             ],
@@ -134,7 +135,7 @@ impl Again<'_> {
     }
 
     /// `is_marked`: the version has had a mark, which `mfd rollback` otherwise insists on.
-    pub fn undo(self, good: &Want, is_marked: bool) -> Option<Suggestion> {
+    pub fn undo(self, good: &Desired, is_marked: bool) -> Option<Suggestion> {
         let force: &[&str] = if is_marked || good.version.is_none() {
             &[]
         } else {
@@ -150,21 +151,24 @@ impl Again<'_> {
         ))
     }
 
-    pub fn redo(self, want: &Want) -> Option<Suggestion> {
+    pub fn redo(self, desired: &Desired) -> Option<Suggestion> {
         Some(self.mfd(
             "Undo the rollback",
             &[
                 &["deploy", "--step", self.step?],
-                &version_flags(want, true),
+                &version_flags(desired, true),
                 &["--force"],
             ],
         ))
     }
 
     /// `only`: the steps that are left, if the run had not taken all of the pipeline's.
-    pub fn proceed(self, want: &Want, only: Option<&str>) -> Option<Suggestion> {
+    pub fn proceed(self, desired: &Desired, only: Option<&str>) -> Option<Suggestion> {
         let steps = only.map_or(["--from", self.step?], |only| ["--step", only]);
-        Some(self.mfd("Go on", &[&["deploy"], &steps, &version_flags(want, true)]))
+        Some(self.mfd(
+            "Go on",
+            &[&["deploy"], &steps, &version_flags(desired, true)],
+        ))
     }
 }
 
@@ -189,7 +193,7 @@ fn awaited(targets: &[TargetView]) -> impl Iterator<Item = (&TargetView, &Worklo
 pub fn free(targets: &[TargetView]) -> impl Iterator<Item = Suggestion> {
     awaited(targets)
         .filter(|(_, workload)| !workload.blocking_pods.is_empty())
-        .take(MOST_WORKLOADS)
+        .take(MAX_WORKLOADS)
         .map(|(target, workload)| {
             let pods: Vec<&str> = workload
                 .blocking_pods
@@ -206,7 +210,7 @@ pub fn inspect(targets: &[TargetView]) -> Vec<Suggestion> {
     free(targets)
         .chain(
             awaited(targets)
-                .take(MOST_WORKLOADS)
+                .take(MAX_WORKLOADS)
                 .flat_map(|(target, workload)| inspect_one(target, workload)),
         )
         .collect()

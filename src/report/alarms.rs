@@ -1,7 +1,7 @@
 //! Each alarm's value before and after.
 
 use super::text::{markdown, one_line};
-use crate::model::{AlarmView, Health, Reading};
+use crate::domain::{AlarmView, Health, Reading};
 
 pub const HEADER: [&str; 4] = ["Alarm", "Before", "After", "Healthy is"];
 

@@ -1,10 +1,10 @@
 //! Annotations, as workflow commands and for check runs.
 
 use super::{Report, StepReport, log, text};
-use crate::model::{Outcome, Place, Problem, clip};
+use crate::domain::{Outcome, Place, Problem, clip};
 
 /// The runner cuts a message at this length.
-const MOST_MESSAGE_BYTES: usize = 4096;
+const MAX_MESSAGE_BYTES: usize = 4096;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Level {
@@ -63,7 +63,7 @@ impl Annotation {
         });
         let message = text::command_data(&clip(
             &text::log_lines(&self.message).join("\n"),
-            MOST_MESSAGE_BYTES,
+            MAX_MESSAGE_BYTES,
         ));
         format!(
             "::{name} {}title={}::{message}",

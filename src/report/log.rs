@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{Report, StepReport, Suggestion, alarms, progress, text};
-use crate::model::time::format_duration;
-use crate::model::{Outcome, Problem};
+use crate::domain::time::format_duration;
+use crate::domain::{Outcome, Problem};
 
 pub fn seconds(seconds: f64) -> String {
     format_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())

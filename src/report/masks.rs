@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::text;
-use crate::model::Secret;
+use crate::domain::Secret;
 
 /// Hiding a shorter value would garble every report, and give the value away by its gaps.
 const SHORTEST: usize = 4;

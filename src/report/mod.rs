@@ -16,13 +16,14 @@ mod tests;
 pub use masks::Masks;
 use serde::Serialize;
 
-use crate::model::{
-    AlarmView, Cause, Commit, Evidence, Image, Outcome, Place, Problem, TargetView, Want,
+use crate::domain::{
+    AlarmView, Cause, Changes, Commit, Desired, Evidence, Image, Outcome, Place, Problem,
+    TargetView,
 };
 
 const SCHEMA: u32 = 1;
 /// Outputs reach later steps as environment variables, and Linux caps one of those at 128 KiB.
-const MOST_OUTPUT_BYTES: usize = 100_000;
+const MAX_OUTPUT_BYTES: usize = 100_000;
 
 #[derive(Debug, Clone, Default)]
 pub struct Report {
@@ -94,11 +95,11 @@ pub struct Previous {
     pub image: Option<Image>,
 }
 
-impl From<&Want> for Previous {
-    fn from(want: &Want) -> Self {
+impl From<&Desired> for Previous {
+    fn from(desired: &Desired) -> Self {
         Self {
-            commit: want.commit().cloned(),
-            image: want.image.clone(),
+            commit: desired.commit().cloned(),
+            image: desired.image.clone(),
         }
     }
 }
@@ -108,21 +109,6 @@ impl From<&Want> for Previous {
 pub struct Suggestion {
     pub purpose: &'static str,
     pub command: String,
-}
-
-/// The commits that go out, newest first.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Changes {
-    pub commits: Vec<Change>,
-    pub total: usize,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Change {
-    pub commit: Commit,
-    pub subject: String,
-    pub author: String,
-    pub email: String,
 }
 
 impl StepReport {
@@ -289,7 +275,7 @@ impl Report {
 
     fn json_for_output(&self) -> serde_json::Value {
         let whole = self.json();
-        if whole.to_string().len() <= MOST_OUTPUT_BYTES {
+        if whole.to_string().len() <= MAX_OUTPUT_BYTES {
             return whole;
         }
         let mut brief = self.clone();

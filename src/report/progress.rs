@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Cause, Evidence, TargetView, Verdict, WorkloadView, count, some_of};
+use crate::domain::{Cause, Evidence, TargetView, Verdict, WorkloadView, count, some_of};
 
 /// Beyond this many workloads, a line for each would flood the log.
-const MOST_LISTED: usize = 8;
+const MAX_LISTED: usize = 8;
 
 /// Ready and desired pods. A workload that counts no pods weighs as one.
 pub fn pods(targets: &[TargetView]) -> (u32, u32) {
@@ -95,14 +95,14 @@ pub fn state(workload: &WorkloadView) -> String {
 
 /// The present state as lines, each with the name of what it is about.
 pub fn lines(targets: &[TargetView]) -> Vec<(String, String)> {
-    let is_brief = workloads(targets).count() > MOST_LISTED;
+    let is_brief = workloads(targets).count() > MAX_LISTED;
     let is_notable =
         |workload: &WorkloadView| workload.cause.is_some_and(|cause| cause != Cause::NotReady);
     let is_seen =
         |target: &TargetView| !matches!(target.verdict, Verdict::Blind | Verdict::Unknown);
     let listed = workloads(targets)
         .filter(|(target, workload)| is_seen(target) && (!is_brief || is_notable(workload)))
-        .take(MOST_LISTED);
+        .take(MAX_LISTED);
     let unseen = targets
         .iter()
         .filter(|target| !is_seen(target))
@@ -120,7 +120,7 @@ pub fn fleet(targets: &[TargetView]) -> Option<String> {
         .filter(|(_, workload)| workload.verdict == Verdict::Ready)
         .count();
     let (pods_ready, pods_desired) = pods(targets);
-    (all > MOST_LISTED)
+    (all > MAX_LISTED)
         .then(|| format!("{ready}/{all} workloads and {pods_ready}/{pods_desired} pods ready"))
 }
 

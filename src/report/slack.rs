@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{Report, StepReport, log, progress, text};
-use crate::model::time::format_duration;
-use crate::model::{Ask, Cause, Control, Moment, Outcome, TargetView, clip, some_of};
+use crate::domain::time::format_duration;
+use crate::domain::{Cause, Control, Moment, OperatorCommand, Outcome, TargetView, clip, some_of};
 
 /// A section takes 3,000 characters and a message's text 4,000. The rest is room for markup and mentions.
-pub const MOST_BYTES: usize = 2800;
-const MOST_HEADLINE_BYTES: usize = 600;
+pub const MAX_BYTES: usize = 2800;
+const MAX_HEADLINE_BYTES: usize = 600;
 const BAR_CELLS: u32 = 10;
 /// Tells mfd's buttons from any others of the same app.
 pub const BUTTONS: &str = "mfd_controls";
@@ -24,7 +24,7 @@ pub struct Card {
     pub pods: Option<(u32, u32)>,
     /// What happens when, unless somebody steps in.
     pub countdown: Option<(&'static str, Moment)>,
-    pub offers: Vec<Ask>,
+    pub offers: Vec<OperatorCommand>,
     /// Present once the message is final.
     pub outcome: Option<Outcome>,
     pub run_url: Option<String>,
@@ -50,7 +50,7 @@ impl Card {
 
     /// A message's `text` and `blocks`.
     pub fn render(&self, reach: Reach, now: Moment) -> Value {
-        let headline = escape(&text::one_line(&self.headline), MOST_HEADLINE_BYTES);
+        let headline = escape(&text::one_line(&self.headline), MAX_HEADLINE_BYTES);
         let mut head = format!("{} *{headline}*", emoji(self.outcome));
         if let Some((ready, desired)) = self.pods.filter(|(_, desired)| *desired > 0) {
             let full = (u64::from(ready.min(desired)) * u64::from(BAR_CELLS) / u64::from(desired))
@@ -68,10 +68,10 @@ impl Card {
             );
         }
         let mut blocks = vec![json!({"type": "section", "text": mrkdwn(head)})];
-        blocks
-            .extend((!self.lines.is_empty()).then(
-                || json!({"type": "section", "text": mrkdwn(code(&self.lines, MOST_BYTES))}),
-            ));
+        blocks.extend(
+            (!self.lines.is_empty())
+                .then(|| json!({"type": "section", "text": mrkdwn(code(&self.lines, MAX_BYTES))})),
+        );
         let offers = if reach == Reach::Nowhere {
             &[][..]
         } else {
@@ -87,20 +87,20 @@ impl Card {
         let link = self
             .run_url
             .as_ref()
-            .map(|url| format!("<{}|The run>", escape(url, MOST_HEADLINE_BYTES)));
+            .map(|url| format!("<{}|The run>", escape(url, MAX_HEADLINE_BYTES)));
         let footer: Vec<Value> = hint.into_iter().chain(link).map(mrkdwn).collect();
         blocks.extend((!footer.is_empty()).then(|| json!({"type": "context", "elements": footer})));
         json!({"text": headline, "blocks": blocks})
     }
 
-    fn button(&self, ask: Ask) -> Value {
+    fn button(&self, ask: OperatorCommand) -> Value {
         let plain = |text: &str| json!({"type": "plain_text", "text": text});
         let words = ask.to_string();
         let label = words[..1].to_uppercase() + &words[1..];
         let mut button =
             json!({"type": "button", "action_id": words, "value": words, "text": plain(&label)});
         // A snooze only buys time, and is pressed when there is little left.
-        if ask != Ask::Steer(Control::Snooze) {
+        if ask != OperatorCommand::Steer(Control::Snooze) {
             let about = escape(&text::one_line(&self.headline), 300);
             button["confirm"] = json!({"title": plain(&format!("{label}?")), "text": plain(&about), "confirm": plain(&label), "deny": plain("Leave it")});
         }
@@ -182,7 +182,7 @@ pub fn unhealthy_pods(targets: &[TargetView]) -> Option<String> {
     (!lines.is_empty()).then(|| {
         format!(
             ":warning: Some of the new pods are unhealthy.\n{}",
-            code(&lines, MOST_BYTES)
+            code(&lines, MAX_BYTES)
         )
     })
 }
@@ -207,8 +207,8 @@ mod tests {
             pods: Some((2, 3)),
             countdown: Some(("rolling back", Moment(Duration::from_secs(90)))),
             offers: vec![
-                Ask::Steer(Control::DisableAutoRollback),
-                Ask::Steer(Control::Snooze),
+                OperatorCommand::Steer(Control::DisableAutoRollback),
+                OperatorCommand::Steer(Control::Snooze),
             ],
             outcome: None,
             run_url: Some("https://github.com/acme/shop/actions/runs/42".to_owned()),

@@ -3,13 +3,13 @@
 use super::log::seconds;
 use super::text::{html, markdown, one_line, preformatted};
 use super::{Report, StepReport, Suggestion, alarms, progress};
-use crate::model::{Outcome, TargetView, count, some_of};
+use crate::domain::{Outcome, TargetView, count, some_of};
 
 /// GitHub drops a larger summary whole.
-pub const MOST_SUMMARY_BYTES: usize = 1_000_000;
-pub const MOST_CHECK_BYTES: usize = 60_000;
-const MOST_COMMITS: usize = 20;
-const MOST_ROWS: usize = 30;
+pub const MAX_SUMMARY_BYTES: usize = 1_000_000;
+pub const MAX_CHECK_BYTES: usize = 60_000;
+const MAX_COMMITS: usize = 20;
+const MAX_ROWS: usize = 30;
 
 fn sign(outcome: Outcome) -> &'static str {
     match outcome {
@@ -82,7 +82,7 @@ pub fn job_summary(report: &Report) -> String {
         blocks.extend(step_page(report, step));
     }
     blocks.push(list("Warnings", &report.warnings));
-    fit(blocks, MOST_SUMMARY_BYTES)
+    fit(blocks, MAX_SUMMARY_BYTES)
 }
 
 pub fn problems(report: &Report) -> Vec<String> {
@@ -107,7 +107,7 @@ pub fn step_page(report: &Report, step: &StepReport) -> Vec<String> {
 pub fn live_page(
     targets: &[TargetView],
     warning: Option<&(String, Vec<Suggestion>)>,
-    evidence: &[crate::model::Evidence],
+    evidence: &[crate::domain::Evidence],
 ) -> Vec<String> {
     let mut blocks = Vec::new();
     if let Some((message, suggestions)) = warning {
@@ -226,25 +226,20 @@ fn changes(report: &Report, step: &StepReport) -> String {
         .collect();
     authors.sort_unstable();
     authors.dedup();
-    let rows = step
-        .changes
-        .commits
-        .iter()
-        .take(MOST_COMMITS)
-        .map(|change| {
-            let (commit, short) = (&change.commit, change.commit.short());
-            let link = report
-                .repository_url
-                .as_ref()
-                .map_or(format!("`{short}`"), |url| {
-                    format!("[`{short}`]({url}/commit/{commit})")
-                });
-            vec![
-                link,
-                markdown(&crate::model::clip(&change.subject, 120)),
-                markdown(&change.author),
-            ]
-        });
+    let rows = step.changes.commits.iter().take(MAX_COMMITS).map(|change| {
+        let (commit, short) = (&change.commit, change.commit.short());
+        let link = report
+            .repository_url
+            .as_ref()
+            .map_or(format!("`{short}`"), |url| {
+                format!("[`{short}`]({url}/commit/{commit})")
+            });
+        vec![
+            link,
+            markdown(&crate::domain::clip(&change.subject, 120)),
+            markdown(&change.author),
+        ]
+    });
     let heading = format!(
         "{} by {}",
         count(step.changes.total, "commit"),
@@ -303,7 +298,7 @@ fn workloads_table(targets: &[TargetView]) -> String {
         })
         .collect();
     all.sort_by_key(|(_, workload)| std::cmp::Reverse(workload.verdict));
-    let rows = all.iter().take(MOST_ROWS).map(|(target, workload)| {
+    let rows = all.iter().take(MAX_ROWS).map(|(target, workload)| {
         vec![
             markdown(&workload.name),
             markdown(&target.place()),

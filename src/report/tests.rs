@@ -3,12 +3,11 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::{
-    Change, Changes, Masks, Previous, Report, StepReport, Suggestion, annotation, log, summary,
-    text,
+    Changes, Masks, Previous, Report, StepReport, Suggestion, annotation, log, summary, text,
 };
-use crate::model::{
-    Cause, Commit, Evidence, Finding, LogExcerpt, LogSource, Outcome, Place, Problem, TargetView,
-    Verdict, VersionCount, WorkloadView,
+use crate::domain::{
+    Cause, Change, Commit, Evidence, Finding, LogExcerpt, LogSource, Outcome, Place, Problem,
+    TargetView, Verdict, VersionCount, WorkloadView,
 };
 
 fn commit(digit: &str) -> Commit {

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
+use crate::config::SourceFile;
 use crate::config::keys::{Key, Type, key};
-use crate::config::manifests::Source;
 use crate::config::yaml::{self, Node};
-use crate::model::Problem;
+use crate::domain::Problem;
 
-pub(super) const KEYS: &[Key] = &[
+pub const KEYS: &[Key] = &[
     key(
         "path",
         Type::Text,
@@ -52,7 +52,7 @@ pub struct Healthcheck {
 
 impl Healthcheck {
     /// `None` for an empty mapping.
-    pub(super) fn read(node: &Node) -> Result<Option<Self>, Problem> {
+    pub fn read(node: &Node) -> Result<Option<Self>, Problem> {
         let choice = |key, choices: &[&str], help| match node.get(key) {
             Some(given) if !given.text()?.is_empty() => Some(given.text()?.to_uppercase())
                 .filter(|text| choices.contains(&text.as_str()))
@@ -112,7 +112,7 @@ impl Healthcheck {
         }))
     }
 
-    pub(super) fn probe(&self, port: u16) -> Value {
+    pub fn probe(&self, port: u16) -> Value {
         let headers: Vec<Value> = self
             .headers
             .iter()
@@ -132,7 +132,7 @@ pub struct TsuruYaml {
 }
 
 impl TsuruYaml {
-    pub fn parse(source: &Source) -> Result<Self, Problem> {
+    pub fn parse(source: &SourceFile) -> Result<Self, Problem> {
         let root = yaml::parse(&source.file, source.text.as_bytes())?;
         let check = root.get("healthcheck");
         let is_read =

@@ -1,29 +1,22 @@
-//! `apply: app`: from a description of an app to its objects.
+//! `apply: app`: what deploy.yaml, a Procfile and tsuru.yaml say about an app.
 
-mod budget;
 mod healthcheck;
-mod objects;
 mod procfile;
-
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeMap;
 
-pub use budget::{gives_way, is_taken_over};
 pub use healthcheck::{Healthcheck, TsuruYaml};
-pub use objects::{App, PullSecret};
 pub use procfile::{Command, Process, read_procfile};
 
 use super::Variables;
 use super::keys::{Key, Type, key};
 use super::settings::Settings;
 use super::yaml::Node;
-use crate::model::{Place, Problem, did_you_mean};
+use crate::domain::{Place, Problem, did_you_mean};
 
-pub(super) const HEALTHCHECK: &[Key] = healthcheck::KEYS;
+pub const HEALTHCHECK: &[Key] = healthcheck::KEYS;
 
-pub(super) const VOLUME: &[Key] = &[
+pub const VOLUME: &[Key] = &[
     key("path", Type::Text, "Where it is mounted."),
     key("claim", Type::Text, "A PersistentVolumeClaim."),
     key("secret", Type::Text, "A Secret."),
@@ -36,7 +29,7 @@ pub const PROCFILE: &[&str] = &["Procfile"];
 pub const TSURU_YAML: &[&str] = &["tsuru.yaml", "tsuru.yml"];
 
 /// The container runtime refuses less.
-const LEAST_MEMORY: u64 = 6 << 20;
+const MIN_MEMORY: u64 = 6 << 20;
 
 /// What deploy.yaml says about an app. The rest comes from its files and its image.
 #[derive(Debug, Clone, Default)]
@@ -48,34 +41,34 @@ pub struct AppSettings {
     pub healthcheck: Option<Option<Healthcheck>>,
     pub port: Option<u16>,
     pub pull_secret: PullSecret,
-    replicas: PerProcess<u32>,
-    memory: PerProcess<u64>,
-    overcommit: f64,
+    pub replicas: PerProcess<u32>,
+    pub memory: PerProcess<u64>,
+    pub overcommit: f64,
     /// Their variables are filled in once the version is known.
-    env: Vec<Node>,
+    pub env: Vec<Node>,
     /// The field of an `envFrom` entry, and the object's name.
-    env_from: Vec<(&'static str, String)>,
-    volumes: Vec<Volume>,
-    run_as_user: Option<u32>,
-    node_selector: BTreeMap<String, String>,
-    margin: Option<f64>,
-    eviction_policy: String,
+    pub env_from: Vec<(&'static str, String)>,
+    pub volumes: Vec<Volume>,
+    pub run_as_user: Option<u32>,
+    pub node_selector: BTreeMap<String, String>,
+    pub margin: Option<f64>,
+    pub eviction_policy: String,
     /// How long a new pod may take to pass its health check.
-    startup_seconds: u64,
+    pub startup_seconds: u64,
 }
 
 #[derive(Debug, Clone)]
-struct Volume {
-    path: String,
+pub struct Volume {
+    pub path: String,
     /// The key that names its source, and the name. With none, it is an empty folder.
-    source: Option<(&'static str, String)>,
-    sub_path: Option<String>,
-    read_only: bool,
+    pub source: Option<(&'static str, String)>,
+    pub sub_path: Option<String>,
+    pub read_only: bool,
 }
 
 /// One value for all processes, or one for each that is named.
 #[derive(Debug, Clone, Default)]
-struct PerProcess<T> {
+pub struct PerProcess<T> {
     all: Option<T>,
     named: Vec<(Node, T)>,
 }
@@ -101,7 +94,7 @@ impl<T: Copy> PerProcess<T> {
         })
     }
 
-    fn of(&self, process: &Process) -> Option<T> {
+    pub fn of(&self, process: &Process) -> Option<T> {
         self.named
             .iter()
             .find(|(node, _)| procfile::normal_name(&node.name) == process.name)
@@ -109,7 +102,7 @@ impl<T: Copy> PerProcess<T> {
             .or(self.all)
     }
 
-    fn check(&self, processes: &[Process]) -> Result<(), Problem> {
+    pub fn check(&self, processes: &[Process]) -> Result<(), Problem> {
         let names = || processes.iter().map(|process| process.name.as_str());
         match self
             .named
@@ -127,9 +120,9 @@ impl<T: Copy> PerProcess<T> {
 
 impl AppSettings {
     /// tsuru's limit on the time from running to healthy.
-    pub(super) const HEALTHCHECK_SECONDS: u64 = 120;
+    pub const HEALTHCHECK_SECONDS: u64 = 120;
 
-    pub(super) fn read(
+    pub fn read(
         settings: &Settings<'_>,
         variables: &Variables,
         place: Option<&Place>,
@@ -198,7 +191,7 @@ impl AppSettings {
     /// Its budgets allow no eviction at all.
     pub fn blocks_drains(&self) -> bool {
         self.margin
-            .is_some_and(|margin| budget::unavailable_percent(margin) == 0)
+            .is_some_and(|margin| unavailable_percent(margin) == 0)
     }
 }
 
@@ -210,7 +203,7 @@ fn port(node: &Node) -> Result<u16, Problem> {
         .ok_or_else(|| node.is_not("from 1 to 65535", "write it as 8080"))
 }
 
-fn env_value(entry: &Node, variables: &Variables) -> Result<String, Problem> {
+pub fn env_value(entry: &Node, variables: &Variables) -> Result<String, Problem> {
     if entry.name == "PORT" {
         return Err(entry.problem("PORT is set by mfd", "set the step's `port` instead"));
     }
@@ -298,11 +291,24 @@ fn bytes(node: &Node) -> Result<u64, Problem> {
     });
     let amount = amount
         .map(|amount| amount as u64)
-        .filter(|amount| (LEAST_MEMORY..1 << 50).contains(amount));
+        .filter(|amount| (MIN_MEMORY..1 << 50).contains(amount));
     amount.ok_or_else(|| {
         node.is_not(
             "an amount of memory, 6Mi or more",
             "write it as 512Mi or 1.5Gi",
         )
     })
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum PullSecret {
+    /// Made from the credentials that mfd has for the image's registry, if it has any.
+    #[default]
+    FromLogin,
+    Named(String),
+    None,
+}
+
+pub fn unavailable_percent(margin: f64) -> u32 {
+    ((1.0 - margin) * 100.0).round() as u32
 }

@@ -1,10 +1,10 @@
 //! An app's processes, from a Procfile or from the key `processes`.
 
-use crate::config::manifests::Source;
+use crate::config::SourceFile;
 use crate::config::yaml::{Node, Value};
-use crate::model::{Place, Problem, clip};
+use crate::domain::{Place, Problem, clip};
 
-const MOST_PROCESSES: usize = 100;
+const MAX_PROCESSES: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Process {
@@ -22,11 +22,11 @@ pub enum Command {
 }
 
 /// A Procfile allows more in a name than Kubernetes does.
-pub(super) fn normal_name(name: &str) -> String {
+pub fn normal_name(name: &str) -> String {
     name.to_lowercase().replace('_', "-")
 }
 
-pub fn read_procfile(source: &Source) -> Result<Vec<Process>, Problem> {
+pub fn read_procfile(source: &SourceFile) -> Result<Vec<Process>, Problem> {
     let lines = source
         .text
         .lines()
@@ -55,7 +55,7 @@ pub fn read_procfile(source: &Source) -> Result<Vec<Process>, Problem> {
 }
 
 /// Commands get no variables of mfd's: `${PORT}` is the shell's.
-pub(super) fn read_key(node: &Node) -> Result<Vec<Process>, Problem> {
+pub fn read_key(node: &Node) -> Result<Vec<Process>, Problem> {
     let process = |entry: &Node| {
         let command = match &entry.value {
             Value::List(words) if !words.is_empty() => Command::Words(
@@ -92,9 +92,9 @@ fn checked(processes: Vec<Process>, place: Option<&Place>) -> Result<Vec<Process
             "add one, such as `web: ./server`",
         )
         .at(place));
-    } else if processes.len() > MOST_PROCESSES {
+    } else if processes.len() > MAX_PROCESSES {
         return Err(Problem::invalid(
-            format!("the app has more than {MOST_PROCESSES} processes"),
+            format!("the app has more than {MAX_PROCESSES} processes"),
             "split it into several apps",
         )
         .at(place));
@@ -121,7 +121,7 @@ fn checked(processes: Vec<Process>, place: Option<&Place>) -> Result<Vec<Process
 
 impl Process {
     /// By the Procfile's convention, this one runs once before each release.
-    pub(super) fn is_release(&self) -> bool {
+    pub fn is_release(&self) -> bool {
         self.name == "release"
     }
 }

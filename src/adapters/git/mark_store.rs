@@ -1,0 +1,397 @@
+//! One group's marks on a remote. Marking is a compare-and-swap built on refs that can only be created:
+//! whoever creates the claim named after the newest mark may make the next one.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use backon::Retryable;
+use jiff::Timestamp;
+
+use super::{Entry, Fault, Remote};
+use crate::adapters::http::retries;
+use crate::adapters::runner::Console;
+use crate::decide::history::{History, MarkState};
+use crate::domain::{
+    Claim, Commit, Group, Hold, Image, Mark, Outcome, Problem, Record, Stamp, Version, decode,
+    encode,
+};
+
+/// Each lost round is another run's mark, so this bounds how many runs can race.
+const MAX_ROUNDS: usize = 100;
+const WRITE_RETRIES: usize = 4;
+
+pub struct MarkStore {
+    pub remote: Rc<dyn Remote>,
+    pub group: Group,
+    console: Console,
+    /// The remote refuses `refs/mfd/`.
+    is_plain: Cell<bool>,
+    /// Claims never change, so each is read once.
+    claims: RefCell<BTreeMap<Stamp, Option<Claim>>>,
+}
+
+pub struct MarkRequest<'a> {
+    pub version: &'a Version,
+    /// Its `mark` is filled in for each attempt.
+    pub claim: Claim,
+    pub clock: &'a dyn Fn() -> Timestamp,
+    /// Told of each claim, and the mark that it is for, before it is made.
+    pub announce: &'a dyn Fn(&str, &Mark) -> Result<(), Problem>,
+    /// Old claims may have been pruned, so winning one proves nothing by itself.
+    pub claims_are_pruned: bool,
+}
+
+impl MarkStore {
+    pub fn new(remote: Rc<dyn Remote>, group: Group, console: Console) -> Self {
+        Self {
+            remote,
+            group,
+            console,
+            is_plain: Cell::new(false),
+            claims: RefCell::default(),
+        }
+    }
+
+    /// Another group's ledger on the same remote.
+    pub fn for_group(&self, group: Group) -> Self {
+        Self::new(self.remote.clone(), group, self.console.clone())
+    }
+
+    async fn listing(&self, prefixes: &[String]) -> Result<History, Problem> {
+        let refs =
+            self.remote.list(prefixes).await.map_err(|fault| {
+                fault.problem(format!("list the marks on {}", self.remote.name()))
+            })?;
+        Ok(History::read(&self.group, &refs))
+    }
+
+    /// Marks and rollback tags alone.
+    pub async fn tags(&self) -> Result<History, Problem> {
+        self.listing(&[self.group.tags_prefix()]).await
+    }
+
+    pub async fn history(&self) -> Result<History, Problem> {
+        self.listing(&[self.group.tags_prefix(), self.group.records_prefix()])
+            .await
+    }
+
+    /// Reads the claims of the newest `depth` marks: of all of them, or only where a mark's standing depends on it.
+    pub async fn read_claims(
+        &self,
+        history: &mut History,
+        depth: usize,
+        all: bool,
+    ) -> Result<(), Problem> {
+        let is_open = |mark: &&Mark| {
+            all || (history.standing(mark, Timestamp::MIN) == MarkState::Unverified
+                && !history.has(Record::Ended, mark))
+        };
+        let wanted = history
+            .marks
+            .iter()
+            .take(depth)
+            .filter(is_open)
+            .filter_map(|mark| history.claim_before(mark))
+            .cloned()
+            .collect();
+        self.read_these_claims(history, wanted).await
+    }
+
+    pub async fn image_of(&self, version: &Version) -> Result<Option<Image>, Problem> {
+        let mut history = self.history().await?;
+        let claim = history
+            .best_mark_of(version)
+            .and_then(|mark| history.claim_before(mark))
+            .cloned();
+        self.read_these_claims(&mut history, Vec::from_iter(claim))
+            .await?;
+        Ok(history.image_of(version).cloned())
+    }
+
+    async fn read_these_claims(
+        &self,
+        history: &mut History,
+        wanted: Vec<Stamp>,
+    ) -> Result<(), Problem> {
+        for stamp in wanted {
+            if !self.claims.borrow().contains_key(&stamp) {
+                let entry = self
+                    .read(&self.group.record_ref(Record::Claim, &stamp))
+                    .await?;
+                self.claims
+                    .borrow_mut()
+                    .insert(stamp, entry.and_then(|entry| decode(&entry.note?)));
+            }
+        }
+        history.claims = self.claims.borrow().clone();
+        Ok(())
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Entry>, Problem> {
+        self.remote
+            .read(name)
+            .await
+            .map_err(|fault| fault.problem(format!("read {name} on {}", self.remote.name())))
+    }
+
+    /// Creates a ref unless it exists, and returns what it holds. A failure is believed only after reading back.
+    async fn put(&self, name: &str, entry: &Entry) -> Result<Entry, Fault> {
+        let attempt = || async {
+            let Err(fault) = self.remote.create(name, entry).await else {
+                return Ok(entry.clone());
+            };
+            match self.remote.read(name).await {
+                Ok(Some(found)) => Ok(found),
+                _ => Err(fault),
+            }
+        };
+        attempt
+            .retry(retries(WRITE_RETRIES))
+            .when(Fault::is_unclear)
+            .await
+    }
+
+    async fn put_tag(&self, mark: &Mark) -> Result<bool, Fault> {
+        let found = self
+            .put(
+                &mark.ref_name(),
+                &Entry {
+                    commit: mark.version.commit.clone(),
+                    note: None,
+                },
+            )
+            .await?;
+        Ok(found.commit == mark.version.commit)
+    }
+
+    fn push_problem(&self, fault: Fault, name: &str) -> Problem {
+        fault.problem(format!("push {name} to {}", self.remote.name()))
+    }
+
+    fn mark_problem(&self, fault: Fault, name: &str) -> Problem {
+        let help = "the write may have arrived all the same: check the way to the remote, then run again, which completes it";
+        let is_unclear = fault.is_unclear();
+        let problem = self.push_problem(fault, name);
+        if is_unclear {
+            Problem {
+                help: help.to_owned(),
+                ..problem
+            }
+        } else {
+            problem
+        }
+    }
+
+    /// `vet` sees the listing that the mark will follow, and can refuse.
+    pub async fn mark(
+        &self,
+        request: &MarkRequest<'_>,
+        vet: impl AsyncFn(&History) -> Result<(), Problem>,
+    ) -> Result<Mark, Problem> {
+        for _ in 0..MAX_ROUNDS {
+            let history = self.history().await?;
+            vet(&history).await?;
+            let (newest, last) = (history.newest(), history.last_stamp());
+            // A listing is not one instant, so a record with no tag may also be of a mark that was made meanwhile.
+            if last != newest.map(|mark| &mark.stamp) && self.tags().await?.newest() != newest {
+                continue;
+            }
+            let stamp = Stamp::next((request.clock)(), last).ok_or_else(|| {
+                let tag = newest.map_or("", |mark| &mark.tag);
+                Problem::new(
+                    Outcome::MarkFailed,
+                    format!("no mark can follow {tag}, whose time is not a real one"),
+                    "delete that tag",
+                )
+            })?;
+            let mark = self.group.deploy_tag(request.version, stamp);
+            if self.try_to_mark(request, &mark, &history).await? {
+                return Ok(mark);
+            }
+        }
+        Err(Problem::new(
+            Outcome::MarkFailed,
+            format!(
+                "other runs marked {} first, {MAX_ROUNDS} times over",
+                self.group.name
+            ),
+            "run again when they are done",
+        ))
+    }
+
+    async fn try_to_mark(
+        &self,
+        request: &MarkRequest<'_>,
+        mark: &Mark,
+        history: &History,
+    ) -> Result<bool, Problem> {
+        let claim_ref = self.group.record_ref(
+            Record::Claim,
+            history.last_stamp().unwrap_or(&Stamp::origin()),
+        );
+        let claim = Claim {
+            mark: mark.tag.clone(),
+            ..request.claim.clone()
+        };
+        (request.announce)(&claim_ref, mark)?;
+        let refusal = match self
+            .put(
+                &claim_ref,
+                &Entry {
+                    commit: mark.version.commit.clone(),
+                    note: Some(encode(&claim)),
+                },
+            )
+            .await
+        {
+            Ok(found) if found.note.as_deref().and_then(decode).as_ref() == Some(&claim) => None,
+            Ok(found) => return self.complete(&claim_ref, &found).await.map(|_| false),
+            Err(Fault::Refused { message, .. }) => Some(message),
+            Err(fault) => return Err(self.mark_problem(fault, &claim_ref)),
+        };
+        if request.claims_are_pruned && refusal.is_none() {
+            let now_newest = self.tags().await?.marks.into_iter().next();
+            if now_newest.as_ref() != history.newest()
+                && self.read(&mark.ref_name()).await?.is_none()
+            {
+                drop(self.remote.delete(&claim_ref).await);
+                return Ok(false);
+            }
+        }
+        let is_made = self.put_tag(mark).await;
+        match (&is_made, refusal) {
+            // Left in place, the claim would have the next run make the mark that was just refused.
+            (Err(Fault::Refused { .. }), None) => drop(self.remote.delete(&claim_ref).await),
+            (Ok(true), Some(refusal)) => {
+                self.is_plain.set(true);
+                let remote = self.remote.name();
+                self.console.warn(format!(
+                    "{remote} refuses refs/mfd/, so its marks are plain tags: runs that race are not kept in order\n{refusal}"
+                ));
+            }
+            _ => {}
+        }
+        is_made.map_err(|fault| self.mark_problem(fault, &mark.tag))
+    }
+
+    /// Makes the mark that a claim is for, in case its run has died.
+    async fn complete(&self, claim_ref: &str, found: &Entry) -> Result<Mark, Problem> {
+        let named = found
+            .note
+            .as_deref()
+            .and_then(decode::<Claim>)
+            .map(|claim| format!("refs/tags/{}", claim.mark));
+        let mark = History::read(&self.group, named.iter().map(|name| (name, &found.commit)))
+            .marks
+            .pop()
+            .ok_or_else(|| {
+                Problem::new(
+                    Outcome::MarkFailed,
+                    format!("{claim_ref} is not a claim that this mfd can read"),
+                    "upgrade mfd, or delete that ref",
+                )
+            })?;
+        self.put_tag(&mark)
+            .await
+            .map_err(|fault| self.push_problem(fault, &mark.tag))?;
+        Ok(mark)
+    }
+
+    /// Whether an announced mark became this run's. One that was claimed and not made is made now.
+    pub async fn recover(&self, claim_ref: &str, mark: &Mark, run: &str) -> Result<bool, Problem> {
+        let Some(found) = self.read(claim_ref).await? else {
+            return Ok(self
+                .read(&mark.ref_name())
+                .await?
+                .is_some_and(|tag| tag.commit == mark.version.commit));
+        };
+        let is_ours = found
+            .note
+            .as_deref()
+            .and_then(decode::<Claim>)
+            .is_some_and(|claim| claim.run == run && claim.mark == mark.tag);
+        Ok(is_ours && self.complete(claim_ref, &found).await? == *mark)
+    }
+
+    pub async fn record(&self, record: Record, mark: &Mark) -> Result<(), Problem> {
+        if self.is_plain.get() {
+            return Ok(());
+        }
+        let name = self.group.record_ref(record, &mark.stamp);
+        self.put(
+            &name,
+            &Entry {
+                commit: mark.version.commit.clone(),
+                note: None,
+            },
+        )
+        .await
+        .map(drop)
+        .map_err(|fault| self.push_problem(fault, &name))
+    }
+
+    pub async fn tag_rolled_back(&self, bad: &Version, stamp: Stamp) -> Result<(), Problem> {
+        let tag = self.group.rollback_tag(bad, stamp);
+        self.put_tag(&tag)
+            .await
+            .map(drop)
+            .map_err(|fault| self.push_problem(fault, &tag.tag))
+    }
+
+    /// A slower run may move the ref after a newer one did, so each run checks its move against the marks.
+    pub async fn move_follower(&self, name: &str, mark: &Mark) -> Result<(), Problem> {
+        let mut commit = mark.version.commit.clone();
+        for _ in 0..MAX_ROUNDS {
+            let force = || self.remote.force(name, &commit);
+            force
+                .retry(retries(WRITE_RETRIES))
+                .when(Fault::is_unclear)
+                .await
+                .map_err(|fault| self.push_problem(fault, name))?;
+            match self.tags().await?.newest() {
+                Some(newest) if newest.version.commit != commit => {
+                    commit = newest.version.commit.clone()
+                }
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` also for a hold whose note cannot be read.
+    pub async fn hold(&self) -> Result<Option<Hold>, Problem> {
+        Ok(self
+            .read(&self.group.hold_ref())
+            .await?
+            .and_then(|entry| decode(&entry.note?)))
+    }
+
+    /// Returns the hold that stands, which is an earlier one if there was one.
+    pub async fn put_hold(&self, commit: &Commit, hold: &Hold) -> Result<Option<Hold>, Problem> {
+        let name = self.group.hold_ref();
+        let found = self
+            .put(
+                &name,
+                &Entry {
+                    commit: commit.clone(),
+                    note: Some(encode(hold)),
+                },
+            )
+            .await;
+        Ok(found
+            .map_err(|fault| self.push_problem(fault, &name))?
+            .note
+            .as_deref()
+            .and_then(decode))
+    }
+
+    pub async fn delete(&self, name: &str) -> Result<(), Problem> {
+        let delete = || self.remote.delete(name);
+        delete
+            .retry(retries(WRITE_RETRIES))
+            .when(Fault::is_unclear)
+            .await
+            .map_err(|fault| fault.problem(format!("delete {name} on {}", self.remote.name())))
+    }
+}

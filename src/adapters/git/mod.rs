@@ -1,0 +1,98 @@
+//! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
+
+mod child;
+mod listing;
+mod mark_store;
+mod program;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+pub use mark_store::{MarkRequest, MarkStore};
+pub use program::{GitProgram, head_of_checkout, url_of_remote};
+
+use crate::domain::{Changes, Commit, Outcome, Problem};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Fault {
+    /// The remote said no, and would again.
+    Refused { message: String, help: String },
+    /// A write may or may not have happened.
+    Unclear(String),
+}
+
+impl Fault {
+    pub fn is_unclear(&self) -> bool {
+        matches!(self, Self::Unclear(_))
+    }
+
+    pub fn problem(self, doing: impl std::fmt::Display) -> Problem {
+        let (message, help) = match self {
+            Self::Refused { message, help } => (message, help),
+            Self::Unclear(message) => (
+                message,
+                "check the way to the remote, then run again".to_owned(),
+            ),
+        };
+        Problem::new(
+            Outcome::MarkFailed,
+            format!("cannot {doing}: {message}"),
+            help,
+        )
+    }
+}
+
+/// What a ref points at, with the message of the tag object in between.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entry {
+    pub commit: Commit,
+    pub note: Option<String>,
+}
+
+/// Where a commit stands in relation to a base.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    Same,
+    Ahead,
+    Behind,
+    Diverged,
+}
+
+/// Reads are retried by the implementation. Writes are tried once: only the caller knows how to read them back.
+#[async_trait(?Send)]
+pub trait Remote {
+    /// For messages. It holds no credential.
+    fn name(&self) -> String;
+
+    /// The refs that start with one of the prefixes. Those under `refs/tags/` are peeled to their commits.
+    async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault>;
+
+    async fn read(&self, name: &str) -> Result<Option<Entry>, Fault>;
+
+    /// Fails if the ref exists.
+    async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault>;
+
+    async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault>;
+
+    /// Succeeds if the ref does not exist.
+    async fn delete(&self, name: &str) -> Result<(), Fault>;
+
+    /// The whole id, if the remote has exactly one such commit.
+    async fn resolve(&self, commit: &Commit) -> Result<Option<Commit>, Fault>;
+
+    /// With the commits that `head` has and `base` has not.
+    async fn compare(&self, base: &Commit, head: &Commit) -> Result<(Relation, Changes), Fault>;
+
+    /// Why these credentials would not be allowed to tag the commit, if that can be foreseen.
+    async fn foresee_refusal(&self, _commit: &Commit) -> Option<String> {
+        None
+    }
+
+    /// Whether requests count against a quota.
+    fn is_metered(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,428 @@
+//! Any remote, through the git program and a scratch repository. The user's checkout is never written to.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use backon::Retryable;
+use tempfile::{NamedTempFile, TempDir};
+use tokio::process::Command;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::child::run;
+use super::{Entry, Fault, Relation, Remote, listing};
+use crate::adapters::http::{retries, split_credentials};
+use crate::adapters::runner::Console;
+use crate::domain::{Change, Changes, Commit};
+
+const RETRIES: usize = 4;
+const DEADLINE: Duration = Duration::from_secs(30);
+/// A remote that cannot filter sends its whole history.
+const FETCH_DEADLINE: Duration = Duration::from_secs(600);
+/// The settings of a checkout that say how to reach its remotes.
+const ACCESS_SETTINGS: &str = r"^(http\.|credential\.|url\.|core\.sshcommand$)";
+
+pub struct GitProgram {
+    url: String,
+    console: Console,
+    scratch: OnceCell<Scratch>,
+    /// Two fetches into one repository would fight over its locks.
+    fetching: Mutex<()>,
+    has_branches: Cell<bool>,
+    /// The remote can be asked for the refs with a prefix, for all that is known.
+    takes_prefixes: Cell<bool>,
+    /// Commits that have come from the remote.
+    present: RefCell<BTreeSet<Commit>>,
+}
+
+struct Scratch {
+    folder: TempDir,
+    settings: Vec<(String, String)>,
+}
+
+async fn in_checkout(args: &[&str]) -> Option<String> {
+    let mut command = Command::new("git");
+    // In an action's container, the checkout belongs to another user.
+    command.args(
+        crate::adapters::runner::env("GITHUB_WORKSPACE")
+            .iter()
+            .flat_map(|folder| ["-c".to_owned(), format!("safe.directory={folder}")]),
+    );
+    command.args(args);
+    Some(run(command, "", DEADLINE).await.ok()?.trim_end().to_owned())
+}
+
+pub async fn head_of_checkout() -> Option<Commit> {
+    Commit::parse(&in_checkout(&["rev-parse", "--verify", "--quiet", "HEAD"]).await?)
+}
+
+pub async fn url_of_remote(name: &str) -> Option<String> {
+    in_checkout(&["remote", "get-url", "--", name]).await
+}
+
+impl GitProgram {
+    pub fn new(url: &str, console: Console) -> Self {
+        if let (_, Some(secret)) = split_credentials(url) {
+            console.mask(&secret);
+        }
+        Self {
+            url: url.to_owned(),
+            console,
+            scratch: OnceCell::new(),
+            fetching: Mutex::default(),
+            has_branches: Cell::new(false),
+            takes_prefixes: Cell::new(true),
+            present: RefCell::default(),
+        }
+    }
+
+    async fn make_scratch(&self) -> Result<Scratch, Fault> {
+        let folder = TempDir::with_prefix("mfd-git-").map_err(|error| Fault::Refused {
+            message: error.to_string(),
+            help: "point TMPDIR at a writable folder".to_owned(),
+        })?;
+        let inherited = in_checkout(&[
+            "config",
+            "--local",
+            "--includes",
+            "--null",
+            "--get-regexp",
+            ACCESS_SETTINGS,
+        ])
+        .await
+        .unwrap_or_default();
+        let inherited = inherited
+            .split('\0')
+            .filter_map(|setting| setting.split_once('\n'));
+        // Through the environment, a credential in the URL stays off the command line and off the disk.
+        let own = [
+            ("remote.origin.url", self.url.as_str()),
+            ("remote.origin.promisor", "true"),
+            ("remote.origin.partialclonefilter", "tree:0"),
+            ("gc.auto", "0"),
+            ("maintenance.auto", "false"),
+            ("core.hooksPath", "/dev/null"),
+            ("push.followTags", "false"),
+            ("push.gpgSign", "false"),
+        ];
+        let settings = inherited
+            .chain(own)
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect();
+        let scratch = Scratch { folder, settings };
+        run(
+            scratch.command(&["init", "--quiet", "--bare", "--template="]),
+            "",
+            DEADLINE,
+        )
+        .await?;
+        Ok(scratch)
+    }
+
+    async fn git(&self, args: &[&str], input: &str) -> Result<String, Fault> {
+        self.console.debug(format!("git {}", args.join(" ")));
+        let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
+        run(
+            scratch.command(args),
+            input,
+            if args[0] == "fetch" {
+                FETCH_DEADLINE
+            } else {
+                DEADLINE
+            },
+        )
+        .await
+    }
+
+    /// `ls-remote` has the remote send every ref, and filters them here. Only `fetch` passes its prefixes on, so this is a
+    /// fetch that excludes all that it lists, and downloads nothing. `None` if the remote's answer was no such listing.
+    async fn list_at_the_remote(
+        &self,
+        prefixes: &[String],
+    ) -> Result<Option<BTreeMap<String, Commit>>, Fault> {
+        let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
+        let Ok(trace) = NamedTempFile::new_in(&scratch.folder) else {
+            return Ok(None);
+        };
+        self.console
+            .debug(format!("git fetch, to list {}", prefixes.join(" ")));
+        let mut command = scratch.command(&[
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            "--no-prune",
+            "--no-write-fetch-head",
+            "origin",
+            "^refs/*",
+        ]);
+        command
+            .args(prefixes.iter().map(|prefix| format!("{prefix}*:{prefix}*")))
+            .env("GIT_TRACE_PACKET", trace.path());
+        run(command, "", DEADLINE).await?;
+        Ok(std::fs::read(&trace)
+            .ok()
+            .and_then(|bytes| listing::in_trace(&String::from_utf8_lossy(&bytes), prefixes)))
+    }
+
+    async fn list_once(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        if self.takes_prefixes.get() {
+            match self.list_at_the_remote(prefixes).await? {
+                Some(refs) => return Ok(refs),
+                None => self.takes_prefixes.set(false),
+            }
+        }
+        let patterns: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
+        let args: Vec<&str> = ["ls-remote", "origin"]
+            .into_iter()
+            .chain(patterns.iter().map(String::as_str))
+            .collect();
+        Ok(listing::of_ls_remote(&self.git(&args, "").await?))
+    }
+
+    /// `false` if the remote has no such thing.
+    async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
+        let _alone = self.fetching.lock().await;
+        let attempt = || async {
+            // Its progress tells a long fetch from one that hangs.
+            match self
+                .git(
+                    &[
+                        "fetch",
+                        "--progress",
+                        "--no-tags",
+                        "--no-write-fetch-head",
+                        "--filter=tree:0",
+                        "origin",
+                        refspec,
+                    ],
+                    "",
+                )
+                .await
+            {
+                Err(Fault::Unclear(message))
+                    if [
+                        "couldn't find remote ref",
+                        "not our ref",
+                        "unadvertised object",
+                    ]
+                    .iter()
+                    .any(|phrase| message.contains(phrase)) =>
+                {
+                    Ok(false)
+                }
+                other => other.map(|_| true),
+            }
+        };
+        attempt
+            .retry(retries(RETRIES))
+            .when(Fault::is_unclear)
+            .await
+    }
+
+    async fn local(&self, revision: &str) -> Option<Commit> {
+        Commit::parse(
+            self.git(
+                &[
+                    "rev-parse",
+                    "--verify",
+                    "--quiet",
+                    &format!("{revision}^{{commit}}"),
+                ],
+                "",
+            )
+            .await
+            .ok()?
+            .trim(),
+        )
+    }
+
+    async fn require(&self, commit: &Commit) -> Result<(), Fault> {
+        let missing = || Fault::Refused {
+            message: format!("it has no commit {commit}"),
+            help: "push the commit first".to_owned(),
+        };
+        self.resolve(commit).await?.map(drop).ok_or_else(missing)
+    }
+
+    async fn push(&self, options: &[&str]) -> Result<(), Fault> {
+        self.git(
+            &[&["push", "--porcelain", "--no-verify", "origin"], options].concat(),
+            "",
+        )
+        .await
+        .map(drop)
+    }
+}
+
+impl Scratch {
+    fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        command.args(args).env("GIT_DIR", self.folder.path());
+        for inherited in [
+            "GIT_WORK_TREE",
+            "GIT_INDEX_FILE",
+            "GIT_OBJECT_DIRECTORY",
+            "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+            "GIT_COMMON_DIR",
+        ] {
+            command.env_remove(inherited);
+        }
+        let given = crate::adapters::runner::env("GIT_CONFIG_COUNT")
+            .and_then(|count| count.parse::<u16>().ok())
+            .map_or(0, usize::from);
+        for (index, (key, value)) in (given..).zip(&self.settings) {
+            command
+                .env(format!("GIT_CONFIG_KEY_{index}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        command.env(
+            "GIT_CONFIG_COUNT",
+            (given + self.settings.len()).to_string(),
+        );
+        command
+    }
+}
+
+#[async_trait(?Send)]
+impl Remote for GitProgram {
+    fn name(&self) -> String {
+        split_credentials(&self.url).0
+    }
+
+    async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        (|| self.list_once(prefixes))
+            .retry(retries(RETRIES))
+            .when(Fault::is_unclear)
+            .await
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
+        if !self.fetch(&format!("+{name}:{name}")).await? {
+            return Ok(None);
+        }
+        let Some(commit) = self.local(name).await else {
+            return Ok(None);
+        };
+        let described = self
+            .git(
+                &["for-each-ref", "--format=%(objecttype) %(contents)", name],
+                "",
+            )
+            .await?;
+        Ok(Some(Entry {
+            commit,
+            note: described
+                .strip_prefix("tag ")
+                .map(|note| note.trim().to_owned()),
+        }))
+    }
+
+    async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault> {
+        self.require(&entry.commit).await?;
+        let object = match &entry.note {
+            None => entry.commit.to_string(),
+            Some(note) => {
+                let now = jiff::Timestamp::now().as_second();
+                let tag = format!(
+                    "object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n{note}\n",
+                    entry.commit
+                );
+                self.git(&["mktag"], &tag).await?.trim().to_owned()
+            }
+        };
+        // An empty lease means that the ref must not exist.
+        self.push(&[
+            &format!("--force-with-lease={name}:"),
+            &format!("{object}:{name}"),
+        ])
+        .await
+    }
+
+    async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault> {
+        self.require(commit).await?;
+        self.push(&[&format!("+{commit}:{name}")]).await
+    }
+
+    async fn delete(&self, name: &str) -> Result<(), Fault> {
+        self.push(&[&format!(":{name}")]).await
+    }
+
+    async fn resolve(&self, commit: &Commit) -> Result<Option<Commit>, Fault> {
+        if self.present.borrow().contains(commit) {
+            return Ok(Some(commit.clone()));
+        }
+        // With the branches at hand, a push knows that the remote has the commit, and sends no objects.
+        if !self.has_branches.get() {
+            self.fetch("+refs/heads/*:refs/heads/*").await?;
+            self.has_branches.set(true);
+        }
+        if commit.is_whole()
+            && !self
+                .fetch(&format!("+{commit}:refs/fetched/{commit}"))
+                .await?
+        {
+            return Ok(None);
+        }
+        let whole = self
+            .local(commit.as_str())
+            .await
+            .filter(|whole| whole.agrees_with(commit));
+        self.present.borrow_mut().extend(whole.clone());
+        Ok(whole)
+    }
+
+    async fn compare(&self, base: &Commit, head: &Commit) -> Result<(Relation, Changes), Fault> {
+        self.require(base).await?;
+        self.require(head).await?;
+        let counts = self
+            .git(
+                &[
+                    "rev-list",
+                    "--count",
+                    "--left-right",
+                    &format!("{base}...{head}"),
+                ],
+                "",
+            )
+            .await?;
+        let counts: Vec<usize> = counts
+            .split_whitespace()
+            .filter_map(|count| count.parse().ok())
+            .collect();
+        let (relation, total) = match counts[..] {
+            [0, 0] => (Relation::Same, 0),
+            [0, ahead] => (Relation::Ahead, ahead),
+            [_, 0] => (Relation::Behind, 0),
+            [_, ahead] => (Relation::Diverged, ahead),
+            _ => return Err(Fault::Unclear("git did not count the commits".to_owned())),
+        };
+        let log = self
+            .git(
+                &[
+                    "rev-list",
+                    "--max-count=100",
+                    "--format=%H%x00%an%x00%ae%x00%s",
+                    &format!("{base}..{head}"),
+                ],
+                "",
+            )
+            .await?;
+        let change = |line: &str| match line.split('\0').collect::<Vec<_>>()[..] {
+            [id, author, email, subject] => Some(Change {
+                commit: Commit::parse(id)?,
+                subject: subject.into(),
+                author: author.into(),
+                email: email.into(),
+            }),
+            _ => None,
+        };
+        Ok((
+            relation,
+            Changes {
+                commits: log.lines().filter_map(change).collect(),
+                total,
+            },
+        ))
+    }
+}

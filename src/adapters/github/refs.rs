@@ -1,0 +1,284 @@
+//! A GitHub repository as a remote. It needs no checkout and no git.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{GitHub, Reply, Urgency};
+use crate::adapters::git::{Entry, Fault, Relation, Remote};
+use crate::adapters::http::encode;
+use crate::domain::{Change, Changes, Commit};
+
+const READ: &str = "contents: read";
+const WRITE: &str = "contents: write";
+
+pub struct Repository {
+    pub github: Arc<GitHub>,
+    /// `owner/name`
+    pub name: String,
+}
+
+#[derive(Deserialize)]
+struct Ref {
+    #[serde(rename = "ref")]
+    name: String,
+    object: Object,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    sha: Commit,
+    #[serde(rename = "type")]
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct Tag {
+    sha: Commit,
+    message: String,
+    object: Object,
+}
+
+/// A ref's name as the API's paths take it.
+fn path_of(name: &str) -> String {
+    name.trim_start_matches("refs/")
+        .split('/')
+        .map(encode)
+        .collect::<Vec<_>>()
+        .join("/")
+}
+
+impl Repository {
+    async fn get(&self, path: &str) -> Result<Reply, Fault> {
+        self.github
+            .get(&format!("/repos/{}{path}", self.name))
+            .await
+    }
+
+    async fn write(&self, method: Method, path: &str, body: Option<Value>) -> Result<Reply, Fault> {
+        self.github
+            .call(
+                method,
+                &format!("/repos/{}{path}", self.name),
+                body,
+                Urgency::Deploy,
+            )
+            .await
+    }
+
+    async fn peel(&self, mut object: Object) -> Result<Entry, Fault> {
+        let mut note = None;
+        while object.kind == "tag" {
+            let tag: Tag = self
+                .get(&format!("/git/tags/{}", object.sha))
+                .await?
+                .success(READ)?
+                .json()?;
+            note.get_or_insert(tag.message.trim().to_owned());
+            object = tag.object;
+        }
+        Ok(Entry {
+            commit: object.sha,
+            note,
+        })
+    }
+
+    async fn workflows_at(&self, commit: Option<&Commit>) -> Option<Vec<(Value, Value)>> {
+        let query = commit
+            .map(|commit| format!("?ref={commit}"))
+            .unwrap_or_default();
+        let reply = self
+            .get(&format!("/contents/.github/workflows{query}"))
+            .await
+            .ok()?;
+        let files: Vec<Value> = if reply.status == StatusCode::NOT_FOUND {
+            Vec::new()
+        } else {
+            reply.json().ok()?
+        };
+        Some(
+            files
+                .into_iter()
+                .map(|file| (file["name"].clone(), file["sha"].clone()))
+                .collect(),
+        )
+    }
+}
+
+/// These mean that another write came first, or nothing at all.
+fn unless_contended(reply: Reply) -> Result<(), Fault> {
+    let message = reply.message();
+    if reply.status == StatusCode::CONFLICT
+        || ["already exists", "update failed"]
+            .iter()
+            .any(|phrase| message.contains(phrase))
+    {
+        return Err(Fault::Unclear(message));
+    }
+    reply.success(WRITE).map(drop)
+}
+
+#[async_trait(?Send)]
+impl Remote for Repository {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        let mut refs = BTreeMap::new();
+        for prefix in prefixes {
+            // This listing has no pages: asking for more would never end.
+            let listed: Vec<Ref> = self
+                .get(&format!("/git/matching-refs/{}", path_of(prefix)))
+                .await?
+                .success(READ)?
+                .json()?;
+            for Ref { name, object } in listed {
+                let commit = if name.starts_with("refs/tags/") {
+                    self.peel(object).await?.commit
+                } else {
+                    object.sha
+                };
+                refs.insert(name, commit);
+            }
+        }
+        Ok(refs)
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
+        let reply = self.get(&format!("/git/ref/{}", path_of(name))).await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            return Ok(None);
+        }
+        self.peel(reply.success(READ)?.json::<Ref>()?.object)
+            .await
+            .map(Some)
+    }
+
+    async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault> {
+        let sha = match &entry.note {
+            None => entry.commit.clone(),
+            Some(note) => {
+                let tag = json!({"tag": "mfd", "message": note, "object": entry.commit, "type": "commit"});
+                self.write(Method::POST, "/git/tags", Some(tag))
+                    .await?
+                    .success(WRITE)?
+                    .json::<Tag>()?
+                    .sha
+            }
+        };
+        unless_contended(
+            self.write(
+                Method::POST,
+                "/git/refs",
+                Some(json!({"ref": name, "sha": sha})),
+            )
+            .await?,
+        )
+    }
+
+    async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault> {
+        if self.read(name).await?.is_none() {
+            return self
+                .create(
+                    name,
+                    &Entry {
+                        commit: commit.clone(),
+                        note: None,
+                    },
+                )
+                .await;
+        }
+        unless_contended(
+            self.write(
+                Method::PATCH,
+                &format!("/git/refs/{}", path_of(name)),
+                Some(json!({"sha": commit, "force": true})),
+            )
+            .await?,
+        )
+    }
+
+    async fn delete(&self, name: &str) -> Result<(), Fault> {
+        let reply = self
+            .write(
+                Method::DELETE,
+                &format!("/git/refs/{}", path_of(name)),
+                None,
+            )
+            .await?;
+        if reply.message().contains("does not exist") {
+            Ok(())
+        } else {
+            unless_contended(reply)
+        }
+    }
+
+    async fn resolve(&self, commit: &Commit) -> Result<Option<Commit>, Fault> {
+        let reply = self.get(&format!("/commits/{commit}?per_page=1")).await?;
+        if reply.status == StatusCode::UNPROCESSABLE_ENTITY {
+            return Ok(None);
+        }
+        let found: Value = reply.success(READ)?.json()?;
+        Ok(found["sha"]
+            .as_str()
+            .and_then(Commit::parse)
+            .filter(|whole| whole.agrees_with(commit)))
+    }
+
+    async fn compare(&self, base: &Commit, head: &Commit) -> Result<(Relation, Changes), Fault> {
+        let reply = self.get(&format!("/compare/{base}...{head}")).await?;
+        if reply.message().contains("No common ancestor") {
+            return Ok((Relation::Diverged, Changes::default()));
+        }
+        let comparison: Value = reply.success(READ)?.json()?;
+        let relation = match comparison["status"].as_str() {
+            Some("identical") => Relation::Same,
+            Some("ahead") => Relation::Ahead,
+            Some("behind") => Relation::Behind,
+            _ => Relation::Diverged,
+        };
+        let text = |value: &Value| {
+            value
+                .as_str()
+                .and_then(|text| text.lines().next())
+                .unwrap_or_default()
+                .to_owned()
+        };
+        let commits = comparison["commits"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .rev()
+            .filter_map(|found| {
+                let (commit, author) = (&found["commit"], &found["commit"]["author"]);
+                Some(Change {
+                    commit: Commit::parse(found["sha"].as_str()?)?,
+                    subject: text(&commit["message"]),
+                    author: text(&author["name"]),
+                    email: text(&author["email"]),
+                })
+            });
+        Ok((
+            relation,
+            Changes {
+                commits: commits.collect(),
+                total: comparison["ahead_by"].as_u64().unwrap_or(0) as usize,
+            },
+        ))
+    }
+
+    async fn foresee_refusal(&self, commit: &Commit) -> Option<String> {
+        let differs = self.github.has_workflow_token()
+            && self.workflows_at(Some(commit)).await? != self.workflows_at(None).await?;
+        differs.then(|| "its .github/workflows differ from the default branch's, and GITHUB_TOKEN may be refused a tag on such a commit; use app-id and app-key".to_owned())
+    }
+
+    fn is_metered(&self) -> bool {
+        true
+    }
+}

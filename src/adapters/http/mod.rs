@@ -1,0 +1,171 @@
+//! What every client shares: TLS, proxies, deadlines and retries.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use reqwest::redirect::Policy;
+use url::Url;
+
+use crate::adapters::runner::env;
+use crate::domain::{Problem, Secret};
+
+pub const DEADLINE: Duration = Duration::from_secs(20);
+const RETRY_SPAN: Duration = Duration::from_secs(45);
+pub const USER_AGENT: &str = concat!("mfd/", env!("CARGO_PKG_VERSION"));
+
+/// kube panics unless the process has chosen its cryptography.
+pub fn install_crypto() {
+    drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
+}
+
+/// The HTTP client, made on first use: loading the system's certificates takes longer than a short wait.
+#[derive(Debug, Clone, Default)]
+pub struct Http {
+    ca_file: Option<PathBuf>,
+    client: Arc<OnceLock<Result<reqwest::Client, Problem>>>,
+}
+
+impl Http {
+    /// The runner's own convention for a private CA is honoured too.
+    pub fn new(ca_file: Option<PathBuf>) -> Self {
+        let runners = || {
+            env("NODE_EXTRA_CA_CERTS")
+                .map(PathBuf::from)
+                .filter(|path| path.is_file())
+        };
+        Self {
+            ca_file: ca_file.or_else(runners),
+            client: Arc::default(),
+        }
+    }
+
+    /// It follows HTTPS_PROXY and NO_PROXY, and gives every request a deadline. A redirect to another server is handed back
+    /// unfollowed: reqwest would pass on a secret in a body, or in a header that it does not know, such as X-SF-Token.
+    pub fn client(&self) -> Result<reqwest::Client, Problem> {
+        self.client.get_or_init(|| self.build()).clone()
+    }
+
+    fn build(&self) -> Result<reqwest::Client, Problem> {
+        let redirects = Policy::custom(|attempt| match attempt.previous().last() {
+            Some(from) if is_same_server(from, attempt.url()) => {
+                Policy::default().redirect(attempt)
+            }
+            _ => attempt.stop(),
+        });
+        let mut builder = reqwest::Client::builder()
+            .user_agent(USER_AGENT)
+            .redirect(redirects)
+            .connect_timeout(DEADLINE / 2)
+            .timeout(DEADLINE);
+        if let Some(path) = &self.ca_file {
+            let unusable = |why: String| {
+                Problem::invalid(
+                    format!("cannot use {} as certificates: {why}", path.display()),
+                    "give --ca-file a PEM file",
+                )
+            };
+            let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+            let certificates = reqwest::Certificate::from_pem_bundle(&pem)
+                .map_err(|error| unusable(explain(&error)))?;
+            if certificates.is_empty() {
+                return Err(unusable("it holds none".to_owned()));
+            }
+            builder = builder.tls_certs_merge(certificates);
+        }
+        builder.build().map_err(|error| {
+            Problem::invalid(
+                format!("cannot set up HTTPS: {}", explain(&error)),
+                "install the system's CA certificates",
+            )
+        })
+    }
+}
+
+/// A move from HTTP to HTTPS, on the usual ports, stays on the server.
+fn is_same_server(from: &Url, to: &Url) -> bool {
+    from.origin() == to.origin()
+        || (from.host() == to.host()
+            && to.scheme() == "https"
+            && from.port().or(to.port()).is_none())
+}
+
+/// Pauses that double from a quarter of a second up to four, with jitter.
+pub fn pauses(count: usize) -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
+    let builder = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(250))
+        .with_max_delay(Duration::from_secs(4));
+    builder.with_jitter().with_max_times(count).build()
+}
+
+/// Like [`pauses`], but they end early where each attempt hangs until its deadline.
+pub fn retries(count: usize) -> impl Iterator<Item = Duration> + Send + Sync + Unpin {
+    let began = tokio::time::Instant::now();
+    pauses(count).take_while(move |_| began.elapsed() < RETRY_SPAN)
+}
+
+/// An error's chain, with each part said once.
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut said = String::new();
+    for part in std::iter::successors(Some(error), |error| error.source()) {
+        // octocrab appends a backtrace to its messages.
+        let part = part
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        if !said.contains(&part) {
+            said = if said.is_empty() {
+                part
+            } else {
+                format!("{said}: {part}")
+            };
+        }
+    }
+    said
+}
+
+/// A URL that is safe to show, and the credential that it held.
+pub fn split_credentials(address: &str) -> (String, Option<Secret>) {
+    match Url::parse(address) {
+        Ok(mut url)
+            if url.scheme().starts_with("http")
+                && (url.password().is_some() || !url.username().is_empty()) =>
+        {
+            let secret = Secret::from(url.password().unwrap_or(url.username()));
+            let _ = (url.set_password(None), url.set_username(""));
+            (url.to_string(), Some(secret))
+        }
+        _ => (address.to_owned(), None),
+    }
+}
+
+pub fn encode(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes())
+        .collect::<String>()
+        .replace('+', "%20")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_may_add_tls_and_change_nothing_else_about_the_server() {
+        for (from, to, is_same) in [
+            ("https://a.example/x", "https://a.example:443/y", true),
+            ("http://a.example", "https://a.example", true),
+            ("https://a.example", "http://a.example", false),
+            ("https://a.example", "https://a.example:8443", false),
+            ("https://a.example", "https://b.a.example", false),
+        ] {
+            assert_eq!(
+                is_same_server(&from.parse().unwrap(), &to.parse().unwrap()),
+                is_same,
+                "{from} to {to}"
+            );
+        }
+    }
+}

@@ -1,0 +1,472 @@
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::OptionFuture;
+use http::{Method, Response, StatusCode, header};
+use http_body_util::BodyExt;
+use jiff::{SignedDuration, Timestamp};
+use kube::client::{AuthError, Body};
+use serde_json::Value;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::Access;
+use super::health::Health;
+use super::identity::Identity;
+use crate::adapters::http::explain;
+use crate::adapters::runner::{Console, lock};
+use crate::domain::time::format_duration;
+use crate::domain::{Cause, Outcome, Problem, clip};
+
+/// A pooled connection can be dead without a sign, so the first try is given up quickly.
+pub(super) const FIRST_DEADLINE: Duration = Duration::from_secs(8);
+/// A write may wait 10 s for an admission webhook.
+const FIRST_WRITE_DEADLINE: Duration = Duration::from_secs(15);
+pub(super) const LATER_DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum ApiError {
+    /// The request may or may not have been carried out.
+    Unreachable(String),
+    /// No usable credential could be had, or the server's certificate is not trusted.
+    Credentials(String),
+    Status {
+        code: u16,
+        message: String,
+    },
+    /// A refusal that is not believed yet.
+    Doubted(Box<Self>),
+}
+
+impl ApiError {
+    pub fn is(&self, wanted: u16) -> bool {
+        matches!(self, Self::Status { code, .. } if *code == wanted)
+    }
+
+    pub fn is_transient(&self) -> bool {
+        // Server-side apply answers 500 to an object that does not fit its schema.
+        let is_malformed = matches!(self, Self::Status { code: 500, message } if message.starts_with("failed to create typed patch object"));
+        !is_malformed
+            && matches!(
+                self,
+                Self::Unreachable(_)
+                    | Self::Doubted(_)
+                    | Self::Status {
+                        code: 408 | 410 | 429 | 500..,
+                        ..
+                    }
+            )
+    }
+
+    pub fn is_about_access(&self) -> bool {
+        match self {
+            Self::Doubted(error) => error.is_about_access(),
+            _ => matches!(
+                self,
+                Self::Credentials(_)
+                    | Self::Status {
+                        code: 401 | 403,
+                        ..
+                    }
+            ),
+        }
+    }
+
+    /// The role lacks a verb. Admission and quotas answer 403 too.
+    pub fn is_role_denial(&self) -> bool {
+        matches!(self, Self::Status { code: 403, message } if message.contains(" is forbidden: User \"") && message.contains("\" cannot "))
+    }
+
+    pub fn cause(&self) -> Cause {
+        if self.is_about_access() {
+            Cause::AccessDenied
+        } else {
+            Cause::ClusterUnreachable
+        }
+    }
+
+    pub fn problem(&self, cluster: &Cluster, doing: impl fmt::Display) -> Problem {
+        let message = format!("cannot {doing} in context {}: {self}", cluster.context);
+        if self.is_transient() || self.is_about_access() {
+            return Problem::caused(Outcome::Unknown, self.cause(), message);
+        }
+        Problem::invalid(message, "correct what the API server names")
+    }
+
+    pub(super) fn from_status(code: u16, body: &[u8]) -> Self {
+        let status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = status["message"].as_str().map_or_else(
+            || clip(String::from_utf8_lossy(body).trim(), 200),
+            |message| clip(message, 2000),
+        );
+        Self::Status { code, message }
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable(message) | Self::Credentials(message) => f.write_str(message),
+            Self::Status { code: 401, .. } => {
+                f.write_str("the API server does not accept the credentials (401)")
+            }
+            Self::Status { code, message } => write!(f, "{message} ({code})"),
+            Self::Doubted(error) => error.fmt(f),
+        }
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+            error.source()
+        });
+        match (
+            chain.find_map(|error| error.downcast_ref::<AuthError>()),
+            explain(&error),
+        ) {
+            // What a plugin prints on standard output is a credential.
+            (Some(AuthError::AuthExecRun { out, .. }), _) => Self::Credentials(format!(
+                "the credential plugin failed: {}",
+                clip(String::from_utf8_lossy(&out.stderr).trim(), 500)
+            )),
+            (Some(AuthError::AuthExecParse(_)), _) => Self::Credentials(
+                "the credential plugin did not print an ExecCredential".to_owned(),
+            ),
+            (Some(_), said) => Self::Credentials(said),
+            (None, said) if said.contains("certificate") => Self::Credentials(said),
+            (None, said) => Self::Unreachable(said.trim_start_matches("ServiceError: ").to_owned()),
+        }
+    }
+}
+
+pub struct Cluster {
+    pub context: String,
+    pub default_namespace: String,
+    config: Mutex<kube::Config>,
+    identity: Option<Identity>,
+    access: Arc<Access>,
+    pub(super) console: Console,
+    /// Dropped after a failure: a new one has new connections, and runs its credential plugin again.
+    client: tokio::sync::Mutex<Option<kube::Client>>,
+    /// The API server's clock less ours.
+    skew: Mutex<SignedDuration>,
+    health: Mutex<Health>,
+}
+
+impl Cluster {
+    pub(super) fn new(
+        context: String,
+        config: kube::Config,
+        identity: Option<Identity>,
+        access: Arc<Access>,
+        console: Console,
+    ) -> Self {
+        let default_namespace = config.default_namespace.clone();
+        Self {
+            context,
+            default_namespace,
+            config: Mutex::new(config),
+            identity,
+            access,
+            console,
+            client: tokio::sync::Mutex::default(),
+            skew: Mutex::default(),
+            health: Mutex::default(),
+        }
+    }
+
+    /// Up to a second behind, since HTTP dates have whole seconds.
+    pub fn time(&self) -> Timestamp {
+        Timestamp::now()
+            .saturating_add(*lock(&self.skew))
+            .unwrap_or_else(|_| Timestamp::now())
+    }
+
+    async fn client(&self) -> Result<kube::Client, ApiError> {
+        let mut slot = self.client.lock().await;
+        if let Some(client) = &*slot {
+            return Ok(client.clone());
+        }
+        let mut config = lock(&self.config).clone();
+        // kube's own retries can take minutes, unseen.
+        config.default_retry = false;
+        // A task may leave its input unread for any time. Every other write has mfd's own deadline.
+        config.write_timeout = None;
+        config.headers.push((
+            header::USER_AGENT,
+            header::HeaderValue::from_static(crate::adapters::http::USER_AGENT),
+        ));
+        let built = timeout(
+            2 * LATER_DEADLINE,
+            tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(ApiError::from)),
+        )
+        .await;
+        let client = built.ok().and_then(Result::ok).ok_or_else(|| {
+            ApiError::Credentials("the credential plugin did not finish".to_owned())
+        })??;
+        Ok(slot.insert(client).clone())
+    }
+
+    pub(super) async fn reconnect(&self) {
+        *self.client.lock().await = None;
+    }
+
+    async fn renew_credentials(&self) {
+        match &self.identity {
+            Some(identity) => identity.forget().await,
+            // Something else may have written a new token to the file.
+            None => {
+                if let Ok((_, config)) = self.access.load(Some(&self.context), &self.console).await
+                {
+                    lock(&self.config).auth_info = config.auth_info;
+                }
+            }
+        }
+        self.reconnect().await;
+    }
+
+    async fn send_once(
+        &self,
+        call: &Call<'_>,
+        deadline: Duration,
+    ) -> Result<Response<Body>, ApiError> {
+        let quiet_until = lock(&self.health).quiet_until();
+        OptionFuture::from(quiet_until.map(sleep_until)).await;
+        let mut request = http::Request::builder()
+            .method(&call.method)
+            .uri(call.path)
+            .header(header::ACCEPT, call.accept);
+        if let Some(identity) = &self.identity {
+            request = request.header(
+                header::AUTHORIZATION,
+                format!("Bearer {}", identity.token().await?.expose()),
+            );
+        }
+        request = call.headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
+        if call.body.is_some() {
+            request = request.header(header::CONTENT_TYPE, call.content_type);
+        }
+        let body = call
+            .body
+            .map(Value::to_string)
+            .unwrap_or_default()
+            .into_bytes();
+        let request = request
+            .body(Body::from(body))
+            .map_err(|error| ApiError::Status {
+                code: 400,
+                message: error.to_string(),
+            })?;
+        let client = self.client().await?;
+        let (parts, body) = self
+            .within(deadline, client.send(request))
+            .await?
+            .into_parts();
+        self.console.debug(format!(
+            "{} {} {}: {}",
+            self.context,
+            call.method,
+            clip(call.path, 300),
+            parts.status
+        ));
+        if let Some(date) = parts.headers.get(header::DATE).and_then(|date| {
+            jiff::fmt::rfc2822::DateTimeParser::new()
+                .parse_timestamp(date.as_bytes())
+                .ok()
+        }) {
+            *lock(&self.skew) = date.duration_since(Timestamp::now());
+        }
+        if parts.status.is_success() || parts.status == StatusCode::SWITCHING_PROTOCOLS {
+            lock(&self.health).allow(call.permission());
+            return Ok(Response::from_parts(parts, body));
+        }
+        Err(self.read_failure(
+            call,
+            &parts,
+            &self.within(deadline, body.collect()).await?.to_bytes(),
+        ))
+    }
+
+    fn read_failure(&self, call: &Call<'_>, head: &http::response::Parts, body: &[u8]) -> ApiError {
+        let (mut health, now) = (lock(&self.health), Instant::now());
+        if let Some(seconds) = head
+            .headers
+            .get(header::RETRY_AFTER)
+            .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
+        {
+            health.keep_quiet(Duration::from_secs(seconds), now);
+        }
+        if matches!(
+            head.status,
+            StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE
+        ) {
+            health.went_down(now);
+        }
+        let error = ApiError::from_status(head.status.as_u16(), body);
+        let is_own =
+            serde_json::from_slice::<Value>(body).is_ok_and(|status| status["kind"] == "Status");
+        if is_own {
+            error
+        } else {
+            health.weigh_foreign(error, &call.permission())
+        }
+    }
+
+    /// Returns once the headers have come.
+    pub(super) async fn open(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+        self.respond(call, deadline).await.map(Response::into_body)
+    }
+
+    pub(super) async fn respond(
+        &self,
+        call: &Call<'_>,
+        deadline: Duration,
+    ) -> Result<Response<Body>, ApiError> {
+        let result = match self.send_once(call, deadline).await {
+            Err(error) if error.is(401) => {
+                self.renew_credentials().await;
+                self.send_once(call, deadline).await
+            }
+            other => other,
+        };
+        result.map_err(|error| lock(&self.health).weigh(error, call.permission(), Instant::now()))
+    }
+
+    pub(super) async fn within<T>(
+        &self,
+        deadline: Duration,
+        exchange: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, ApiError> {
+        let silent = || {
+            ApiError::Unreachable(format!(
+                "the API server did not answer within {} s",
+                deadline.as_secs()
+            ))
+        };
+        let result = timeout(deadline, exchange)
+            .await
+            .map_or_else(|_| Err(silent()), |result| Ok(result?));
+        if let Err(error) = &result {
+            if error.is_transient() {
+                lock(&self.health).went_down(Instant::now());
+            }
+            self.reconnect().await;
+        }
+        result
+    }
+
+    pub async fn send(&self, call: &Call<'_>, deadline: Duration) -> Result<Bytes, ApiError> {
+        let body = self.open(call, deadline).await?;
+        Ok(self.within(deadline, body.collect()).await?.to_bytes())
+    }
+
+    /// Repeats the call while the failure looks passing, until the cluster has failed for `patience`. The call must be safe to repeat.
+    pub async fn json(&self, call: &Call<'_>, patience: Duration) -> Result<Value, ApiError> {
+        let (is_write, mut pauses) = (
+            call.method != Method::GET,
+            crate::adapters::http::pauses(usize::MAX),
+        );
+        if let Some(error) = lock(&self.health).given_up(is_write, patience, Instant::now()) {
+            return Err(error);
+        }
+        let (start, first_deadline) = (
+            Instant::now(),
+            if is_write {
+                FIRST_WRITE_DEADLINE
+            } else {
+                FIRST_DEADLINE
+            },
+        );
+        let mut deadline = first_deadline;
+        loop {
+            let began = Instant::now();
+            let result = self.send(call, deadline).await.and_then(|bytes| {
+                serde_json::from_slice(&bytes).map_err(|error| {
+                    ApiError::Unreachable(format!("the answer is not JSON: {error}"))
+                })
+            });
+            let failing_since =
+                lock(&self.health).note(is_write, result.as_ref().err(), began, Instant::now());
+            let (Err(error), Some(since), Some(pause)) = (&result, failing_since, pauses.next())
+            else {
+                return result;
+            };
+            let Some(left) =
+                (since.min(start) + patience).checked_duration_since(Instant::now() + pause)
+            else {
+                return result;
+            };
+            if left > FIRST_DEADLINE {
+                self.tell_of_retry(error, left);
+            }
+            sleep(pause).await;
+            deadline = left.clamp(first_deadline, LATER_DEADLINE);
+        }
+    }
+
+    fn tell_of_retry(&self, error: &ApiError, left: Duration) {
+        if lock(&self.health).is_time_to_tell(Instant::now()) {
+            // A webhook's message may quote a Secret.
+            let said = if let ApiError::Status { code, .. } = error {
+                format!("the API server answered {code}")
+            } else {
+                error.to_string()
+            };
+            self.console.say(format!(
+                "context {}: {said}; trying again for up to {}",
+                self.context,
+                format_duration(left)
+            ));
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Call<'a> {
+    pub method: Method,
+    pub path: &'a str,
+    pub accept: &'a str,
+    pub content_type: &'a str,
+    pub body: Option<&'a Value>,
+    pub headers: &'a [(&'a str, &'a str)],
+}
+
+impl<'a> Call<'a> {
+    /// What a role must allow for it.
+    fn permission(&self) -> String {
+        let (path, query) = self.path.split_once('?').unwrap_or((self.path, ""));
+        let scope = query
+            .split('&')
+            .filter(|part| part.starts_with("watch=") || part.starts_with("fieldSelector="));
+        format!("{} {path} {}", self.method, scope.collect::<String>())
+    }
+
+    pub fn get(path: &'a str) -> Self {
+        Self {
+            method: Method::GET,
+            path,
+            accept: "application/json, */*",
+            content_type: "application/json",
+            body: None,
+            headers: &[],
+        }
+    }
+
+    pub fn with_body(
+        method: Method,
+        path: &'a str,
+        content_type: &'a str,
+        body: &'a Value,
+    ) -> Self {
+        Self {
+            method,
+            content_type,
+            body: Some(body),
+            ..Self::get(path)
+        }
+    }
+}

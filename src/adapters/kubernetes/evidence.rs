@@ -1,0 +1,235 @@
+//! Fetches the events and logs that explain a failing workload, within bounds of time and size.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use serde::Deserialize;
+
+use super::{ApiError, Call, Cluster};
+use crate::adapters::http::encode;
+use crate::decide::verdict::objects::Event;
+use crate::domain::{Evidence, LogExcerpt, LogSource, TargetView, Verdict, WorkloadView, clip};
+use crate::report::text::plain;
+
+const DEADLINE: Duration = Duration::from_secs(8);
+const MAX_WORKLOADS: usize = 5;
+const MAX_LOGS: usize = 2;
+const MAX_EVENTS: usize = 8;
+const MAX_EVENT_PAGES: usize = 10;
+const LOG_LINES: usize = 25;
+const LOG_BYTES: usize = 512 << 10;
+const LINE_BYTES: usize = 500;
+/// Whatever deployed the workload usually ran just before this step.
+const HEAD_START: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Scope {
+    /// How long ago the step began.
+    pub age: Duration,
+    pub pod_logs: bool,
+}
+
+/// For the worst of the workloads that are not ready.
+pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec<Evidence> {
+    let seen = targets
+        .iter()
+        .enumerate()
+        .filter(|(_, (_, view))| !matches!(view.verdict, Verdict::Blind | Verdict::Unknown));
+    let mut failing: Vec<(usize, &Arc<WorkloadView>)> = seen
+        .flat_map(|(index, (_, view))| view.awaited().map(move |workload| (index, workload)))
+        .collect();
+    failing.sort_by_key(|(_, workload)| (std::cmp::Reverse(workload.verdict), workload.cause));
+    let left_out = failing.len().saturating_sub(MAX_WORKLOADS);
+    failing.truncate(MAX_WORKLOADS);
+
+    let events = join_all(
+        targets
+            .iter()
+            .enumerate()
+            .map(async |(index, (cluster, view))| {
+                match failing.iter().any(|(of, _)| *of == index) {
+                    true => bounded(warnings(cluster, &view.namespace, scope.age)).await,
+                    false => Ok(Vec::new()),
+                }
+            }),
+    );
+    let logs = join_all(failing.iter().map(|(index, workload)| {
+        let (cluster, view) = &targets[*index];
+        let sources = workload
+            .findings
+            .iter()
+            .filter_map(|finding| finding.log.as_ref())
+            .filter(|_| scope.pod_logs);
+        join_all(
+            sources
+                .take(MAX_LOGS)
+                .map(|source| bounded(log(cluster, &view.namespace, source))),
+        )
+    }));
+    let (events, logs) = futures::join!(events, logs);
+
+    let assemble =
+        |index: usize, workload: &Arc<WorkloadView>, logs: Vec<Result<LogExcerpt, ApiError>>| {
+            let view = &targets[index].1;
+            let mut evidence = Evidence {
+                context: view.context.clone(),
+                namespace: view.namespace.clone(),
+                workload: workload.clone(),
+                ..Evidence::default()
+            };
+            match &events[index] {
+                Ok(events) => evidence.events = events_about(workload, events),
+                Err(error) => evidence
+                    .missing
+                    .push(missing("events", "list events", error)),
+            }
+            for log in logs {
+                match log {
+                    Ok(log) => evidence.logs.push(log),
+                    Err(error) => evidence
+                        .missing
+                        .push(missing("the log", "get pods/log", &error)),
+                }
+            }
+            evidence.missing.dedup();
+            evidence
+        };
+    let mut evidence: Vec<Evidence> = failing
+        .iter()
+        .copied()
+        .zip(logs)
+        .map(|((index, workload), logs)| assemble(index, workload, logs))
+        .collect();
+    if let Some(last) = evidence.last_mut().filter(|_| left_out > 0) {
+        last.missing.push(format!(
+            "{} that are not ready either",
+            crate::domain::count(left_out, "more workload")
+        ));
+    }
+    evidence
+}
+
+async fn bounded<T>(fetch: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
+    tokio::time::timeout(DEADLINE, fetch)
+        .await
+        .unwrap_or_else(|_| Err(ApiError::Unreachable("it took too long".to_owned())))
+}
+
+fn missing(what: &str, verb: &str, error: &ApiError) -> String {
+    if error.is(403) {
+        format!("{what}, since the role may not {verb}")
+    } else {
+        format!("{what}: {error}")
+    }
+}
+
+async fn warnings(
+    cluster: &Cluster,
+    namespace: &str,
+    age: Duration,
+) -> Result<Vec<Event>, ApiError> {
+    let since = cluster
+        .time()
+        .saturating_sub(SignedDuration::try_from(age + HEAD_START).unwrap_or_default())
+        .unwrap_or(Timestamp::MIN);
+    let (mut events, mut next) = (Vec::new(), String::new());
+    for _ in 0..MAX_EVENT_PAGES {
+        let path = format!(
+            "/api/v1/namespaces/{namespace}/events?fieldSelector=type%3DWarning&limit=500&continue={}",
+            encode(&next)
+        );
+        let page = cluster.json(&Call::get(&path), DEADLINE / 4).await?;
+        let listed = page["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|item| Event::deserialize(item).ok());
+        events.extend(listed.filter(|event| event.time() >= Some(since)));
+        match page["metadata"]["continue"]
+            .as_str()
+            .filter(|token| !token.is_empty())
+        {
+            Some(token) => next = token.to_owned(),
+            None => break,
+        }
+    }
+    events
+        .iter_mut()
+        .for_each(|event| event.message = cluster.console.hide(&event.message));
+    Ok(events)
+}
+
+/// One line for each reason, with its latest message: the messages of one reason differ mostly in the pod's name.
+fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
+    let mut kinds = BTreeMap::<(&str, &str), (u32, &Event)>::new();
+    for event in events
+        .iter()
+        .filter(|event| workload.uids.contains(&event.involved_object.uid))
+    {
+        let (count, latest) = kinds
+            .entry((
+                &event.reason,
+                event.message.split_whitespace().next().unwrap_or_default(),
+            ))
+            .or_insert((0, event));
+        *count += event.count.unwrap_or(1);
+        *latest = std::cmp::max_by_key(*latest, event, |event| event.order());
+    }
+    let mut kinds = Vec::from_iter(kinds.into_values());
+    kinds.sort_by_key(|(_, event)| std::cmp::Reverse(event.order()));
+    let line = |(count, event): &(u32, &Event)| {
+        format!(
+            "{}{}: {}",
+            event.reason,
+            if *count > 1 {
+                format!(" ×{count}")
+            } else {
+                String::new()
+            },
+            clip(event.message.trim(), LINE_BYTES)
+        )
+    };
+    kinds.iter().take(MAX_EVENTS).map(line).collect()
+}
+
+async fn log(
+    cluster: &Cluster,
+    namespace: &str,
+    source: &LogSource,
+) -> Result<LogExcerpt, ApiError> {
+    let fetch = async |previous: bool| {
+        let LogSource { pod, container, .. } = source;
+        let path = format!(
+            "/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}"
+        );
+        let text = cluster.console.hide(&plain(&String::from_utf8_lossy(
+            &cluster.send(&Call::get(&path), DEADLINE).await?,
+        )));
+        // The kubelet says this with status 200.
+        if text.starts_with("unable to retrieve container logs") {
+            return Err(ApiError::Unreachable(
+                "the node no longer has it".to_owned(),
+            ));
+        }
+        let lines: Vec<String> = text.lines().map(|line| clip(line, LINE_BYTES)).collect();
+        Ok(LogExcerpt {
+            source: LogSource {
+                previous,
+                ..source.clone()
+            },
+            lines: lines[lines.len().saturating_sub(LOG_LINES)..].to_vec(),
+        })
+    };
+    // The container may have restarted, or ended, since it was last seen.
+    match fetch(source.previous).await {
+        Ok(log) if !log.lines.is_empty() => Ok(log),
+        first => fetch(!source.previous)
+            .await
+            .ok()
+            .filter(|log| !log.lines.is_empty())
+            .map_or(first, Ok),
+    }
+}

@@ -1,0 +1,225 @@
+//! Where a cluster's address and credentials come from.
+
+use std::path::{Path, PathBuf};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kube::config::{
+    AuthInfo, Config, ExecInteractiveMode, KubeConfigOptions, Kubeconfig, KubeconfigError,
+};
+use secrecy::ExposeSecret;
+
+use super::IdentityFlags;
+use crate::adapters::http::explain;
+use crate::adapters::runner::{Console, Runner, env};
+use crate::config::yaml;
+use crate::domain::{Problem, Secret, did_you_mean};
+
+const IN_CLUSTER: &str = "in-cluster";
+
+#[derive(Debug, Clone, Default)]
+pub struct Access {
+    /// A path, or the file's content, plain or in base64.
+    pub kubeconfig: Option<Secret>,
+    pub identity: IdentityFlags,
+}
+
+impl Access {
+    /// A context's name and its settings.
+    pub(super) async fn load(
+        &self,
+        context: Option<&str>,
+        console: &Console,
+    ) -> Result<(String, Config), Problem> {
+        let Some(file) = self.read(console)? else {
+            let config = Config::incluster().map_err(|_| missing("no kubeconfig was found"))?;
+            return match context.filter(|name| *name != IN_CLUSTER) {
+                Some(name) => Err(missing(&format!(
+                    "there is no kubeconfig to hold context `{name}`"
+                ))),
+                None => Ok((IN_CLUSTER.to_owned(), config)),
+            };
+        };
+        let names = || file.contexts.iter().map(|context| context.name.as_str());
+        let only = names().next().filter(|_| file.contexts.len() == 1);
+        let name = context
+            .or(file
+                .current_context
+                .as_deref()
+                .filter(|name| !name.is_empty()))
+            .or(only)
+            .map(str::to_owned);
+        let name = name.ok_or_else(|| {
+            Problem::invalid(
+                "the kubeconfig has no current context",
+                format!("pass --context; {}", did_you_mean("", names())),
+            )
+        })?;
+        if !names().any(|known| known == name) {
+            return Err(Problem::invalid(
+                format!("the kubeconfig has no context `{name}`"),
+                did_you_mean(&name, names()),
+            ));
+        }
+        file.auth_infos
+            .iter()
+            .filter_map(|user| user.auth_info.as_ref())
+            .for_each(|user| mask(user, console));
+        let has_own_proxy = file.clusters.iter().any(|named| {
+            named
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| cluster.proxy_url.is_some())
+        });
+        let options = KubeConfigOptions {
+            context: Some(name.clone()),
+            ..KubeConfigOptions::default()
+        };
+        let mut config = Config::from_custom_kubeconfig(file, &options)
+            .await
+            .map_err(|error| {
+                Problem::invalid(
+                    format!("context `{name}` cannot be used: {}", explain(&error)),
+                    "embed the files that it names: kubectl config view --flatten --minify",
+                )
+            })?;
+        // As kubectl does, for tunnels.
+        if !has_own_proxy
+            && matches!(
+                config.cluster_url.host(),
+                Some("localhost" | "127.0.0.1" | "[::1]")
+            )
+        {
+            config.proxy_url = None;
+        }
+        // Otherwise a plugin writes straight to the log, past the masks.
+        if let Some(plugin) = config
+            .auth_info
+            .exec
+            .as_mut()
+            .filter(|_| !std::io::IsTerminal::is_terminal(&std::io::stdin()))
+        {
+            plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+        }
+        Ok((name, config))
+    }
+
+    fn read(&self, console: &Console) -> Result<Option<Kubeconfig>, Problem> {
+        let given = self
+            .kubeconfig
+            .clone()
+            .or_else(|| env("KUBECONFIG").map(Secret::from));
+        let paths: Vec<PathBuf> = match &given {
+            Some(value) => match content(value.expose()) {
+                Some(text) => {
+                    console.mask(&Secret::from(
+                        value
+                            .expose()
+                            .split_whitespace()
+                            .next()
+                            .filter(|word| word.len() > 40)
+                            .unwrap_or_default(),
+                    ));
+                    return Kubeconfig::from_yaml(&text)
+                        .map(Some)
+                        .map_err(|error| unreadable("the kubeconfig", &error));
+                }
+                None => std::env::split_paths(value.expose()).collect(),
+            },
+            None => Vec::from_iter(env("HOME").map(|home| Path::new(&home).join(".kube/config"))),
+        };
+        let mut merged: Option<Kubeconfig> = None;
+        for path in paths.iter().filter(|path| path.exists()) {
+            // kube panics on UTF-16 with a byte left over. A pipe can be read only once, so it is not looked at.
+            if path.is_file() {
+                let file = path.display().to_string();
+                std::fs::read(path)
+                    .ok()
+                    .filter(|bytes| matches!(bytes[..], [0xFE | 0xFF, ..]))
+                    .map(|bytes| yaml::decode(&file, &bytes))
+                    .transpose()?;
+            }
+            let file = Kubeconfig::read_from(path)
+                .and_then(|file| merged.take().unwrap_or_default().merge(file));
+            merged = Some(file.map_err(|error| unreadable(&path.display().to_string(), &error))?);
+        }
+        match given {
+            // What is neither a file nor readable content may still be a mangled secret.
+            Some(value) if merged.is_none() && !looks_like_a_path(value.expose()) => Err(missing(
+                "the kubeconfig is neither a file nor a kubeconfig's content, plain or in base64",
+            )),
+            Some(value) if merged.is_none() => Err(missing(&format!(
+                "the kubeconfig {} does not exist",
+                value.expose()
+            ))),
+            _ => Ok(merged),
+        }
+    }
+}
+
+fn looks_like_a_path(value: &str) -> bool {
+    let has_the_form = value.starts_with(['/', '.', '~'])
+        || [".yaml", ".yml", "config"]
+            .iter()
+            .any(|ending| value.ends_with(ending));
+    has_the_form && value.len() <= 200 && !value.contains('\n')
+}
+
+fn content(value: &str) -> Option<String> {
+    let looks_right = |text: &String| text.contains("clusters") && text.contains("server");
+    let decoded = || {
+        yaml::decode(
+            "",
+            &BASE64_STANDARD
+                .decode(value.split_whitespace().collect::<String>())
+                .ok()?,
+        )
+        .ok()
+    };
+    Some(value.to_owned())
+        .filter(|text| looks_right(text) && text.contains(['\n', '{']))
+        .or_else(|| decoded().filter(looks_right))
+}
+
+/// The parser's own message quotes the lines around the fault, credentials included.
+fn unreadable(name: &str, error: &KubeconfigError) -> Problem {
+    let why = match error {
+        KubeconfigError::Parse(error) => {
+            format!(
+                "it is not a valid kubeconfig at line {}",
+                error.location().map_or(1, |location| location.line())
+            )
+        }
+        other => explain(other),
+    };
+    Problem::invalid(
+        format!("cannot read {name}: {why}"),
+        "check it with kubectl config view",
+    )
+}
+
+fn missing(message: &str) -> Problem {
+    let help = if Runner::is_own_step() {
+        "the action's container cannot see the runner's ~/.kube or /tmp. Pass the file's content as the `kubeconfig` input, \
+         or write it to ${{ runner.temp }} or the workspace and name it in KUBECONFIG, or run mfd on the runner with the setup action"
+    } else {
+        "pass --kubeconfig, or set KUBECONFIG"
+    };
+    Problem::invalid(message, help)
+}
+
+fn mask(user: &AuthInfo, console: &Console) {
+    let own = [&user.token, &user.password, &user.client_key_data]
+        .into_iter()
+        .flatten()
+        .map(|secret| secret.expose_secret());
+    let provided = user
+        .auth_provider
+        .iter()
+        .flat_map(|provider| &provider.config);
+    let provided = provided
+        .filter(|(key, _)| key.ends_with("token") || key.ends_with("secret"))
+        .map(|(_, value)| value.as_str());
+    own.chain(provided)
+        .for_each(|secret| console.mask(&Secret::from(secret)));
+}

@@ -1,0 +1,123 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::{Cluster, Clusters};
+use crate::decide::verdict::WatchSpec;
+use crate::domain::{Criteria, Desired, Kind, Problem, Resource, Selection, StatusRules, Target};
+
+const LONG_RUNNING: [&str; 4] = ["deployment", "statefulset", "daemonset", "rollout"];
+const QUICK_LOOK: Duration = Duration::from_secs(1);
+
+/// A target with its client, its namespace and its kinds resolved.
+#[derive(Clone)]
+pub struct ResolvedTarget {
+    pub cluster: Arc<Cluster>,
+    pub namespace: String,
+    /// Each kind with the names that are asked for. There are no names under a selector.
+    pub resources: Vec<(Resource, Vec<String>)>,
+    pub selector: Option<String>,
+    pub rules: StatusRules,
+    margin: Option<f64>,
+}
+
+impl ResolvedTarget {
+    /// A site that `is_only_watched` does not wait for a dead cluster to say whether it has Argo Rollouts: its feed finds out.
+    pub async fn resolve(
+        clusters: &Clusters,
+        target: &Target,
+        patience: Duration,
+        is_only_watched: bool,
+    ) -> Result<Self, Problem> {
+        let cluster = clusters.get(target.context.as_deref()).await?;
+        let mut resources = BTreeMap::<Resource, Vec<String>>::new();
+        let selector = match &target.selection {
+            Selection::Applied {} => None,
+            Selection::Named { workloads } => {
+                for same_kind in workloads.chunk_by(|a, b| a.kind == b.kind) {
+                    let names = same_kind.iter().map(|workload| workload.name.clone());
+                    resources
+                        .entry(cluster.resolve(&same_kind[0].kind, patience).await?)
+                        .or_default()
+                        .extend(names);
+                }
+                None
+            }
+            Selection::Labelled { selector, kinds } => {
+                for kind in kinds {
+                    resources.insert(cluster.resolve(kind, patience).await?, Vec::new());
+                }
+                for resource in LONG_RUNNING
+                    .into_iter()
+                    .filter(|_| kinds.is_empty())
+                    .filter_map(Resource::known)
+                {
+                    let is_included = match resource.kind {
+                        Kind::ArgoRollout if is_only_watched => !matches!(
+                            timeout(QUICK_LOOK, cluster.serves(&resource, Duration::ZERO)).await,
+                            Ok(Ok(false))
+                        ),
+                        Kind::ArgoRollout => cluster
+                            .serves(&resource, patience)
+                            .await
+                            .map_err(|error| error.problem(&cluster, "list the kinds"))?,
+                        _ => true,
+                    };
+                    if is_included {
+                        resources.insert(resource, Vec::new());
+                    }
+                }
+                Some(selector.clone())
+            }
+        };
+        let namespace = target
+            .namespace
+            .clone()
+            .unwrap_or_else(|| cluster.default_namespace.clone());
+        Ok(Self {
+            cluster,
+            namespace,
+            resources: resources.into_iter().collect(),
+            selector,
+            rules: target.rules.clone(),
+            margin: target.margin,
+        })
+    }
+
+    pub fn key(&self, workload: &str) -> String {
+        Target::key(&self.cluster.context, &self.namespace, workload)
+    }
+
+    pub fn watch_spec(
+        &self,
+        desired: &Desired,
+        written: bool,
+        criteria: &Criteria,
+        stopped: BTreeSet<String>,
+    ) -> WatchSpec {
+        let Self {
+            cluster,
+            namespace,
+            resources,
+            selector,
+            rules,
+            margin,
+        } = self.clone();
+        WatchSpec {
+            context: cluster.context.clone(),
+            namespace,
+            resources,
+            selector,
+            rules,
+            desired: desired.clone(),
+            written,
+            criteria: Criteria {
+                margin: margin.unwrap_or(criteria.margin),
+                ..criteria.clone()
+            },
+            stopped,
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! Runs a [`Tracker`] for each target: keeps its feeds going, and passes on its views.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::{AbortHandle, JoinSet};
+
+use super::feed::{Feed, Message};
+use super::{ApiError, Cluster};
+use crate::adapters::runner::clock;
+use crate::decide::verdict::{Change, Clock, Source, Tracker, WatchSpec};
+use crate::domain::time::format_duration;
+use crate::domain::{Moment, TargetView, Verdict};
+
+const INBOX: usize = 256;
+/// The least time between fresh reads that timers ask for.
+const CONFIRM_GAP: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy)]
+pub struct WatchTiming {
+    /// How long a cluster that has been seen may stay out of reach.
+    pub blind: Duration,
+    pub polling_interval: Duration,
+}
+
+impl WatchTiming {
+    /// A cluster that has never answered is more likely misnamed than busy.
+    pub fn at_first(self) -> Duration {
+        self.blind.min(Duration::from_secs(30))
+    }
+}
+
+/// The watches of a step's targets. Dropping it ends them.
+pub struct Watches {
+    views: mpsc::UnboundedReceiver<(usize, TargetView)>,
+    confirm: watch::Sender<()>,
+    _tasks: JoinSet<()>,
+}
+
+impl Watches {
+    pub fn start(
+        targets: impl IntoIterator<Item = (Arc<Cluster>, WatchSpec)>,
+        patience: WatchTiming,
+    ) -> Self {
+        let ((sender, views), (confirm, confirms), mut tasks) = (
+            mpsc::unbounded_channel(),
+            watch::channel(()),
+            JoinSet::new(),
+        );
+        for (index, (cluster, watch_spec)) in targets.into_iter().enumerate() {
+            let (messages, inbox) = mpsc::channel(INBOX);
+            let view = TargetView {
+                context: watch_spec.context.clone(),
+                namespace: watch_spec.namespace.clone(),
+                ..TargetView::default()
+            };
+            let tracker = Tracker::new(watch_spec, clock::now());
+            let watcher = Watcher {
+                cluster,
+                tracker,
+                patience,
+                view,
+                feeds: BTreeMap::new(),
+                tasks: JoinSet::new(),
+                messages,
+                last_id: 0,
+                last_confirm: None,
+            };
+            let sender = sender.clone();
+            tasks.spawn(watcher.run(inbox, confirms.clone(), move |view| {
+                drop(sender.send((index, view)))
+            }));
+        }
+        Self {
+            views,
+            confirm,
+            _tasks: tasks,
+        }
+    }
+
+    pub async fn next(&mut self) -> (usize, TargetView) {
+        match self.views.recv().await {
+            Some(view) => view,
+            None => std::future::pending().await,
+        }
+    }
+
+    /// Has every target read afresh.
+    pub fn confirm(&self) {
+        self.confirm.send_replace(());
+    }
+}
+
+#[derive(Default)]
+struct FeedState {
+    id: u64,
+    task: Option<AbortHandle>,
+    listed_at: Option<Moment>,
+    failure: Option<Failure>,
+    is_denied: bool,
+}
+
+struct Failure {
+    since: Moment,
+    error: ApiError,
+    verb: &'static str,
+}
+
+struct Watcher {
+    cluster: Arc<Cluster>,
+    tracker: Tracker,
+    patience: WatchTiming,
+    /// The last view that was not blind.
+    view: TargetView,
+    feeds: BTreeMap<Source, FeedState>,
+    tasks: JoinSet<()>,
+    messages: mpsc::Sender<(u64, Message)>,
+    last_id: u64,
+    last_confirm: Option<Moment>,
+}
+
+/// Changes that come within this time of a judgement are judged together. Judging on every change of every pod would cost the
+/// square of a rollout's size, and the more pods are still awaited, the less a moment's delay matters.
+fn batch_time(view: &TargetView) -> Duration {
+    let awaited: u32 = view
+        .awaited()
+        .map(|workload| workload.desired.saturating_sub(workload.ready).min(200))
+        .sum();
+    Duration::from_millis(10 + u64::from(awaited.min(200)))
+}
+
+impl Watcher {
+    async fn run(
+        mut self,
+        mut inbox: mpsc::Receiver<(u64, Message)>,
+        mut confirms: watch::Receiver<()>,
+        publish: impl Fn(TargetView),
+    ) {
+        let mut published = self.view.clone();
+        loop {
+            self.match_feeds();
+            // A release of ConfigMaps alone has nothing to watch, and is as it should be.
+            if self.feeds.is_empty() {
+                publish(TargetView {
+                    verdict: Verdict::Ready,
+                    confirmed: clock::now(),
+                    ..self.view.clone()
+                });
+                match confirms.changed().await {
+                    Ok(()) => continue,
+                    Err(_) => return,
+                }
+            }
+            let blind_until = self
+                .worst_failure()
+                .map(|(_, _, until)| until)
+                .filter(|until| *until > clock::now());
+            let is_behind = inbox.len() == INBOX;
+            tokio::select! {
+                Some(first) = inbox.recv() => {
+                    self.receive(first);
+                    std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|message| self.receive(message));
+                }
+                Ok(()) = confirms.changed() => self.read_afresh(),
+                () = clock::sleep_until(self.confirm_at()) => self.read_afresh(),
+                () = clock::sleep_until(self.tracker.events_needed_at().into_iter().chain(blind_until).min()) => {}
+            }
+            self.match_feeds();
+            if let Some(view) = self.judge().filter(|view| *view != published) {
+                published = view.clone();
+                publish(view);
+            }
+            if !is_behind {
+                tokio::time::sleep(batch_time(&published)).await;
+            }
+        }
+    }
+
+    fn confirm_at(&self) -> Option<Moment> {
+        let is_reading = self
+            .last_confirm
+            .is_some_and(|asked| self.confirmed() < asked)
+            || self.worst_failure().is_some();
+        let at = self
+            .tracker
+            .confirm_at()
+            .filter(|_| !is_reading && !self.view.workloads.is_empty())?;
+        Some(
+            self.last_confirm
+                .map_or(at, |last| at.max(last + CONFIRM_GAP)),
+        )
+    }
+
+    fn confirmed(&self) -> Moment {
+        self.feeds
+            .values()
+            .filter(|feed| !feed.is_denied)
+            .filter_map(|feed| feed.listed_at)
+            .min()
+            .unwrap_or_default()
+    }
+
+    fn read_afresh(&mut self) {
+        self.last_confirm = Some(clock::now());
+        self.feeds
+            .values_mut()
+            .filter_map(|feed| feed.task.take())
+            .for_each(|task| task.abort());
+    }
+
+    /// Starts and stops feeds, so that they are the ones that the tracker needs.
+    fn match_feeds(&mut self) {
+        let sources = self.tracker.sources(clock::now());
+        for (_, unneeded) in self
+            .feeds
+            .extract_if(.., |source, _| !sources.contains(source))
+        {
+            unneeded.task.inspect(|task| task.abort());
+        }
+        for source in sources {
+            if self
+                .feeds
+                .get(source)
+                .is_some_and(|feed| feed.task.is_some() || feed.is_denied)
+            {
+                continue;
+            }
+            self.last_id += 1;
+            let (cluster, namespace, messages) = (
+                self.cluster.clone(),
+                self.view.namespace.clone(),
+                self.messages.clone(),
+            );
+            let feed = Feed {
+                id: self.last_id,
+                cluster,
+                namespace,
+                source: source.clone(),
+                polling_interval: self.patience.polling_interval,
+                messages,
+            };
+            let state = self.feeds.entry(source.clone()).or_default();
+            (state.id, state.task) = (self.last_id, Some(self.tasks.spawn(feed.run())));
+        }
+        while self.tasks.try_join_next().is_some() {}
+    }
+
+    fn receive(&mut self, (id, message): (u64, Message)) {
+        let Some((source, feed)) = self.feeds.iter_mut().find(|(_, feed)| feed.id == id) else {
+            return;
+        };
+        match message {
+            Message::Listed(objects, at) => {
+                (feed.listed_at, feed.failure) = (Some(at), None);
+                self.tracker.absorb(source, Change::Listed(objects));
+            }
+            Message::Changed(change) => self.tracker.absorb(source, change),
+            Message::Failed(error, _)
+                if source.is_optional() && error.is(403) && feed.listed_at.is_none() =>
+            {
+                feed.task.take().inspect(|task| task.abort());
+                (feed.is_denied, feed.failure) = (true, None);
+                self.tracker.absorb(source, Change::Denied);
+                let loss = match source {
+                    Source::Nodes => {
+                        "a DaemonSet is waited for on every node, even one that joins late or goes down"
+                    }
+                    Source::Events => "some causes are not seen",
+                    _ => return,
+                };
+                self.cluster.console.warn(format!(
+                    "the role in context {} may not list {}, so {loss}",
+                    self.cluster.context,
+                    source.resource().plural
+                ));
+            }
+            Message::Failed(error, verb) => {
+                feed.failure = Some(Failure {
+                    since: feed
+                        .failure
+                        .as_ref()
+                        .map_or_else(clock::now, |failure| failure.since),
+                    error,
+                    verb,
+                })
+            }
+        }
+    }
+
+    /// The failing feed that will be given up on first, and when.
+    fn worst_failure(&self) -> Option<(&Source, &Failure, Moment)> {
+        let has_seen = self.feeds.values().any(|feed| feed.listed_at.is_some());
+        let failures = self.feeds.iter().filter_map(|(source, feed)| {
+            let failure = feed.failure.as_ref()?;
+            let patience = match (feed.listed_at.is_some(), failure.error.is_transient()) {
+                (false, false) => Duration::ZERO,
+                (false, true) if !has_seen => self.patience.at_first(),
+                _ => self.patience.blind,
+            };
+            Some((source, failure, failure.since + patience))
+        });
+        failures.min_by_key(|(.., until)| *until)
+    }
+
+    fn judge(&mut self) -> Option<TargetView> {
+        let now = clock::now();
+        if let Some((source, Failure { since, error, verb }, until)) = self.worst_failure() {
+            let is_over = until <= now;
+            let lasted = if is_over && until > *since {
+                format!(" for {}", format_duration(now.since(*since)))
+            } else {
+                String::new()
+            };
+            let narrow = if error.is(403)
+                && matches!(
+                    source,
+                    Source::Workloads {
+                        labels: Some(_),
+                        ..
+                    }
+                ) {
+                "; `kinds` can limit the selector"
+            } else {
+                ""
+            };
+            let message = format!(
+                "cannot {verb} {} in {}{lasted}: {error}{narrow}",
+                source.resource().plural,
+                self.view.place()
+            );
+            let verdict = if is_over {
+                Verdict::Unknown
+            } else {
+                Verdict::Blind
+            };
+            return Some(TargetView {
+                verdict,
+                cause: Some(error.cause()),
+                message,
+                ..self.view.clone()
+            });
+        }
+        self.view = self.tracker.judge(Clock {
+            now,
+            confirmed: self.confirmed(),
+            cluster: self.cluster.time(),
+        })?;
+        Some(self.view.clone())
+    }
+}

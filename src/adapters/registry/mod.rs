@@ -1,0 +1,163 @@
+//! A client for any OCI registry: whether it has an image, what is in the image, and copying it.
+
+mod blob;
+mod connection;
+mod docker_config;
+mod fault;
+mod file_system;
+mod inspect;
+mod layer;
+mod manifest;
+mod promote;
+mod push;
+mod repository;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, Mutex};
+
+use connection::Connection;
+use fault::{Fault, retrying};
+pub use inspect::ImageFacts;
+pub use promote::{Promoted, Promotion};
+use repository::{Access, Repository};
+
+use crate::adapters::http::Http;
+use crate::adapters::runner::{Console, lock};
+use crate::domain::{Cause, Image, Outcome, Problem, Secret};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Login {
+    pub username: String,
+    pub password: Secret,
+}
+
+pub struct Registries {
+    http: Http,
+    console: Console,
+    /// In place of the Docker config's.
+    login: Option<Login>,
+    /// ghcr.io takes the workflow's token.
+    github_token: Option<Secret>,
+    connections: Mutex<Vec<Arc<Connection>>>,
+}
+
+impl Registries {
+    pub fn new(
+        http: Http,
+        console: Console,
+        login: Option<Login>,
+        github_token: Option<Secret>,
+    ) -> Self {
+        Self {
+            http,
+            console,
+            login,
+            github_token,
+            connections: Mutex::default(),
+        }
+    }
+
+    pub async fn has(&self, image: &Image) -> Result<bool, Problem> {
+        let ask = async {
+            self.to_read(image)
+                .await?
+                .has_manifest(image.reference())
+                .await
+        };
+        ask.await.map_err(|fault| {
+            let is_unreachable = matches!(fault, Fault::Passing(_));
+            let problem = fault.problem(
+                Outcome::Refused,
+                format!("cannot tell whether {image} exists"),
+            );
+            if is_unreachable {
+                Problem {
+                    help: format!("{}, or turn verify_image_exists off", problem.help),
+                    ..problem
+                }
+            } else {
+                problem
+            }
+        })
+    }
+
+    pub async fn login_for(&self, host: &str) -> Option<Login> {
+        self.lasting_login_for(host)
+            .await
+            .or_else(|| self.workflow_login_for(host))
+    }
+
+    /// Without the workflow's token, which expires with the job.
+    pub async fn lasting_login_for(&self, host: &str) -> Option<Login> {
+        match &self.login {
+            Some(login) => Some(login.clone()),
+            None => self.stored_login_for(host).await,
+        }
+    }
+
+    async fn stored_login_for(&self, host: &str) -> Option<Login> {
+        docker_config::login_for(host)
+            .await
+            .inspect(|login| self.console.mask(&login.password))
+    }
+
+    fn workflow_login_for(&self, host: &str) -> Option<Login> {
+        Some(Login {
+            username: "mfd".to_owned(),
+            password: self.github_token.clone().filter(|_| host == "ghcr.io")?,
+        })
+    }
+
+    async fn to_read(&self, image: &Image) -> Result<Repository, Fault> {
+        self.open(
+            image,
+            self.login_for(image.registry_and_path().0).await,
+            Access::Pull,
+        )
+        .await
+    }
+
+    async fn open(
+        &self,
+        image: &Image,
+        login: Option<Login>,
+        access: Access,
+    ) -> Result<Repository, Fault> {
+        if let Some(fault) = image.fault() {
+            return Err(Fault::Explained(Problem::invalid(
+                format!("`{image}` is no image: {fault}"),
+                "correct the image's name",
+            )));
+        }
+        let (host, path) = image.registry_and_path();
+        let known = lock(&self.connections)
+            .iter()
+            .find(|known| known.host == host && known.login == login)
+            .cloned();
+        let connection = match known {
+            Some(known) => known,
+            None => {
+                let client = self.http.client().map_err(Fault::Explained)?;
+                let new = Arc::new(
+                    retrying(|| {
+                        Connection::open(host, login.clone(), client.clone(), self.console.clone())
+                    })
+                    .await?,
+                );
+                lock(&self.connections).push(new.clone());
+                new
+            }
+        };
+        Ok(Repository::new(connection, path, access))
+    }
+}
+
+fn missing(image: &Image) -> Problem {
+    Problem::caused(
+        Outcome::Refused,
+        Cause::ImageMissing,
+        format!("the registry has no image {image}"),
+    )
+}

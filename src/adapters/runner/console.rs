@@ -1,0 +1,209 @@
+//! The one writer of standard output and standard error. Every line passes the masks, and stays text.
+
+use std::io::{IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::{env, lock};
+use crate::domain::{Outcome, Place, Secret};
+use crate::report::annotation::{Annotation, Level};
+use crate::report::{Masks, text};
+
+#[derive(Debug, Clone)]
+pub struct Console(Arc<Inner>);
+
+#[derive(Debug)]
+struct Inner {
+    /// A runner reads the output, and acts on workflow commands in it.
+    in_workflow: bool,
+    is_verbose: bool,
+    /// Standard output is for a program, so talk goes to standard error.
+    is_quiet: bool,
+    bars: Option<MultiProgress>,
+    masks: Mutex<Masks>,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Console {
+    pub fn new(is_verbose: bool, output_is_data: bool) -> Self {
+        let in_workflow = env("GITHUB_ACTIONS").as_deref() == Some("true");
+        let on_terminal = std::io::stdout().is_terminal()
+            && std::io::stderr().is_terminal()
+            && env("TERM").as_deref() != Some("dumb");
+        let bars = (on_terminal && !in_workflow).then(MultiProgress::new);
+        Self(Arc::new(Inner {
+            in_workflow,
+            is_verbose,
+            is_quiet: output_is_data,
+            bars,
+            masks: Mutex::default(),
+            warnings: Mutex::default(),
+        }))
+    }
+
+    pub fn mask(&self, secret: &Secret) {
+        let new = lock(&self.0.masks).add(secret);
+        // Output that a script captures never reaches the runner, and would then hold the secret.
+        for line in new
+            .iter()
+            .filter(|_| self.0.in_workflow && super::Runner::is_own_step())
+        {
+            self.write(
+                &format!("::add-mask::{}", text::command_data(line)),
+                self.0.is_quiet,
+            );
+        }
+    }
+
+    /// Hides a value in all that mfd writes, without passing it to the runner.
+    pub fn conceal(&self, secret: &Secret) {
+        lock(&self.0.masks).add(secret);
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        lock(&self.0.masks).hide(text)
+    }
+
+    pub fn hide_in(&self, mut value: serde_json::Value) -> serde_json::Value {
+        lock(&self.0.masks).hide_in(&mut value);
+        value
+    }
+
+    fn clean(&self, message: &str) -> String {
+        text::log_lines(&self.hide(&text::plain(message))).join("\n")
+    }
+
+    /// A closed pipe must not end a deploy, so errors are dropped.
+    fn write(&self, lines: &str, to_stderr: bool) {
+        let write = || {
+            drop(if to_stderr {
+                writeln!(std::io::stderr(), "{lines}")
+            } else {
+                writeln!(std::io::stdout(), "{lines}")
+            })
+        };
+        match &self.0.bars {
+            Some(bars) => bars.suspend(write),
+            None => write(),
+        }
+    }
+
+    pub fn say(&self, message: impl AsRef<str>) {
+        self.write(&self.clean(message.as_ref()), self.0.is_quiet);
+    }
+
+    pub fn debug(&self, message: impl AsRef<str>) {
+        if self.0.is_verbose {
+            self.write(&self.clean(&format!("debug: {}", message.as_ref())), true);
+        }
+    }
+
+    /// What the command was asked for, always on standard output.
+    pub fn data(&self, data: impl AsRef<str>) {
+        self.write(&self.clean(data.as_ref()), false);
+    }
+
+    /// mfd's own text, to the letter.
+    pub fn verbatim(&self, data: &str) {
+        self.write(data.trim_end(), false);
+    }
+
+    pub fn in_workflow(&self) -> bool {
+        self.0.in_workflow
+    }
+
+    /// Whether a runner could be reading standard output. It reads a pipe, so a script's `>file` is safe from it.
+    pub fn output_may_reach_runner(&self) -> bool {
+        let output = std::io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .and_then(|output| std::fs::File::from(output).metadata());
+        self.0.in_workflow
+            && (super::Runner::is_own_step() || !output.is_ok_and(|output| output.is_file()))
+    }
+
+    /// A task's own bytes, past the masks. Only for an output that no runner reads.
+    pub fn pass_through(&self, bytes: &[u8]) -> std::io::Result<()> {
+        let mut output = std::io::stdout().lock();
+        output.write_all(bytes)?;
+        output.flush()
+    }
+
+    pub fn block(&self, outcome: Outcome, block: &str) {
+        let block = self.clean(block);
+        let colour = match outcome {
+            _ if self.0.bars.is_none() || env("NO_COLOR").is_some() => None,
+            Outcome::Skipped => None,
+            Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => Some(32),
+            Outcome::Paused => Some(33),
+            _ => Some(31),
+        };
+        let (first, rest) = block.split_at(block.find('\n').unwrap_or(block.len()));
+        let first = colour.map_or_else(
+            || first.to_owned(),
+            |colour| format!("\x1b[1;{colour}m{first}\x1b[0m"),
+        );
+        self.write(
+            &format!("\n{first}{rest}"),
+            self.0.is_quiet || block.starts_with("error:"),
+        );
+    }
+
+    /// Says it once, and keeps it for the report.
+    pub fn warn(&self, message: impl Into<String>) {
+        self.warn_at(None, message);
+    }
+
+    pub fn warn_at(&self, place: Option<&Place>, message: impl Into<String>) {
+        let message = message.into();
+        let headline = message.lines().next().unwrap_or_default().to_owned();
+        if lock(&self.0.warnings).contains(&headline) {
+            return;
+        }
+        lock(&self.0.warnings).push(headline);
+        if !self.annotate(&Annotation {
+            level: Level::Warning,
+            place: place.cloned(),
+            title: "mfd".to_owned(),
+            message: message.clone(),
+        }) {
+            self.write(&self.clean(&format!("warning: {message}")), true);
+        }
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.0.warnings).clone()
+    }
+
+    /// Whether there is a runner to take it.
+    pub fn annotate(&self, annotation: &Annotation) -> bool {
+        if self.0.in_workflow {
+            let hidden = Annotation {
+                title: self.hide(&annotation.title),
+                message: self.hide(&annotation.message),
+                ..annotation.clone()
+            };
+            self.write(&hidden.command(), self.0.is_quiet);
+        }
+        self.0.in_workflow
+    }
+
+    /// Hidden unless there is a terminal.
+    pub fn progress_bar(&self, name: &str) -> ProgressBar {
+        let Some(bars) = &self.0.bars else {
+            return ProgressBar::hidden();
+        };
+        let style =
+            ProgressStyle::with_template("{prefix} [{bar:24}] {pos}/{len} ready  {elapsed}")
+                .map(|style| style.progress_chars("=> "));
+        let bar = bars.add(
+            ProgressBar::new(0)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                .with_prefix(text::one_line(name)),
+        );
+        bar.enable_steady_tick(std::time::Duration::from_secs(1));
+        bar.with_finish(indicatif::ProgressFinish::AndClear)
+    }
+}

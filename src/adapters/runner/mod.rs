@@ -1,0 +1,30 @@
+//! The process's own surroundings: its console, its clock, its signals, and the runner that started it.
+
+pub mod clock;
+mod console;
+mod journal;
+pub mod keyboard;
+pub mod signals;
+mod workflow;
+
+pub use console::Console;
+pub use journal::Journal;
+pub use workflow::Runner;
+
+/// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default could name another cluster.
+pub fn env(name: &str) -> Option<String> {
+    std::env::var_os(name)
+        .map(|value| value.to_string_lossy().trim().to_owned())
+        .filter(|value| !value.is_empty())
+}
+
+pub fn random_token() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
+
+/// A poisoned lock still holds usable data here: every update under one is a single step.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

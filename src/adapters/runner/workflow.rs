@@ -1,0 +1,95 @@
+//! What a GitHub Actions runner tells a step, and the files that it reads back.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::{env, random_token};
+use crate::domain::Commit;
+
+#[derive(Debug, Clone)]
+pub struct Runner {
+    /// `owner/name`
+    pub repository: Option<String>,
+    pub server_url: String,
+    pub api_url: String,
+    /// On a pull request, its head.
+    pub commit: Option<Commit>,
+    pub merge_commit: Option<Commit>,
+    pub actor: Option<String>,
+    pub is_rerun: bool,
+    pub run_url: Option<String>,
+}
+
+impl Runner {
+    pub fn from_env() -> Self {
+        let repository = env("GITHUB_REPOSITORY");
+        let server_url = env("GITHUB_SERVER_URL")
+            .unwrap_or_else(|| "https://github.com".to_owned())
+            .trim_end_matches('/')
+            .to_owned();
+        let sha = env("GITHUB_SHA").and_then(|sha| Commit::parse(&sha));
+        let is_pull_request =
+            env("GITHUB_EVENT_NAME").is_some_and(|name| name.starts_with("pull_request"));
+        let event = env("GITHUB_EVENT_PATH")
+            .filter(|_| is_pull_request)
+            .and_then(|path| std::fs::read(path).ok());
+        let event: Option<serde_json::Value> =
+            event.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let head =
+            event.and_then(|event| Commit::parse(event["pull_request"]["head"]["sha"].as_str()?));
+        // Under pull_request_target, GITHUB_SHA is the base branch, which is not this change at all.
+        let has_merge =
+            head.is_some() && env("GITHUB_EVENT_NAME").as_deref() != Some("pull_request_target");
+        Self {
+            run_url: repository
+                .as_ref()
+                .zip(env("GITHUB_RUN_ID"))
+                .map(|(repository, run)| format!("{server_url}/{repository}/actions/runs/{run}")),
+            api_url: env("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".to_owned()),
+            merge_commit: sha.clone().filter(|_| has_merge),
+            commit: head.or(sha),
+            actor: env("GITHUB_TRIGGERING_ACTOR").or_else(|| env("GITHUB_ACTOR")),
+            is_rerun: env("GITHUB_RUN_ATTEMPT").is_some_and(|attempt| attempt != "1"),
+            repository,
+            server_url,
+        }
+    }
+
+    /// Whether mfd is the step itself, and not a line of a script.
+    pub fn is_own_step() -> bool {
+        std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"INPUT_"))
+    }
+
+    /// A path as annotations need it: from the root of the repository.
+    pub fn relative(path: &Path) -> String {
+        let workspace = env("GITHUB_WORKSPACE").zip(std::path::absolute(path).ok());
+        let inside = workspace.and_then(|(workspace, absolute)| {
+            Some(absolute.strip_prefix(workspace).ok()?.to_owned())
+        });
+        inside.as_deref().unwrap_or(path).display().to_string()
+    }
+
+    /// Appends to the file that a variable such as GITHUB_STEP_SUMMARY names, if it names one.
+    pub fn append(variable: &str, text: &str) -> std::io::Result<()> {
+        let Some(path) = env(variable) else {
+            return Ok(());
+        };
+        // One write: an entry that is cut short fails the whole step.
+        std::fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)?
+            .write_all(text.as_bytes())
+    }
+
+    pub fn set(variable: &str, name: &str, value: &str) -> std::io::Result<()> {
+        if value.contains(['\n', '\r']) {
+            let delimiter = random_token();
+            return Self::append(
+                variable,
+                &format!("{name}<<{delimiter}\n{value}\n{delimiter}\n"),
+            );
+        }
+        Self::append(variable, &format!("{name}={value}\n"))
+    }
+}

@@ -1,0 +1,152 @@
+//! Writes a result everywhere that it belongs.
+
+use std::path::Path;
+
+use crate::adapters::github::{Publication, Status};
+use crate::adapters::runner::{Console, Runner};
+use crate::domain::{Outcome, Problem};
+use crate::engine::session::Session;
+use crate::report::{Report, annotation, log, summary};
+
+/// Found out before a deploy, and not after it.
+pub(super) fn check_writable(result_file: Option<&Path>) -> Result<(), Problem> {
+    let Some(path) = result_file else {
+        return Ok(());
+    };
+    let create = || {
+        std::fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
+        // Emptied, so that an earlier run's result cannot pass for this one's.
+        std::fs::File::create(path)
+    };
+    create().map(drop).map_err(|error| {
+        Problem::invalid(
+            format!("cannot write {}: {error}", path.display()),
+            "give --result-file a path that can be written",
+        )
+    })
+}
+
+fn warn_of(console: &Console, what: &str, written: std::io::Result<()>) {
+    if let Err(error) = written {
+        console.warn(format!("cannot write {what}: {error}"));
+    }
+}
+
+fn write_json(console: &Console, path: Option<&Path>, json: serde_json::Value) {
+    if let Some(path) = path {
+        warn_of(
+            console,
+            "the result file",
+            std::fs::write(path, format!("{:#}\n", console.hide_in(json))),
+        );
+    }
+}
+
+pub(super) fn output(console: &Console, name: &str, value: &str) {
+    warn_of(
+        console,
+        "the step's outputs",
+        Runner::set("GITHUB_OUTPUT", name, value),
+    );
+}
+
+pub(super) fn answer(
+    session: &Session,
+    answer: &serde_json::Value,
+    result_file: Option<&Path>,
+    code: u8,
+) -> u8 {
+    let console = &session.console;
+    write_json(console, result_file, answer.clone());
+    output(
+        console,
+        "result",
+        &console.hide_in(answer.clone()).to_string(),
+    );
+    code
+}
+
+fn write(console: &Console, report: &Report, result_file: Option<&Path>) {
+    write_json(console, result_file, report.json());
+    for (name, value) in report.outputs(|json| console.hide_in(json)) {
+        output(console, name, &value);
+    }
+    if crate::adapters::runner::env("GITHUB_STEP_SUMMARY").is_some() {
+        warn_of(
+            console,
+            "the job summary",
+            Runner::append(
+                "GITHUB_STEP_SUMMARY",
+                &console.hide(&summary::job_summary(report)),
+            ),
+        );
+    }
+    annotation::of_report(report)
+        .iter()
+        .for_each(|annotation| _ = console.annotate(annotation));
+    log::closing(report)
+        .iter()
+        .for_each(|(outcome, block)| console.block(*outcome, block));
+}
+
+pub fn deliver_problem(console: &Console, problem: Problem) -> u8 {
+    let report = Report::of_problems(vec![problem]);
+    write(console, &report, None);
+    report.outcome().exit_code()
+}
+
+pub(super) async fn report(
+    session: &Session,
+    mut report: Report,
+    result_file: Option<&Path>,
+) -> Outcome {
+    report.warnings = session.console.warnings();
+    write(&session.console, &report, result_file);
+    session.metrics.flush().await;
+    if !(session.journal.is_kept && session.signals.has_come()) {
+        tokio::select! {
+            () = session.slack.flush() => {}
+            () = session.signals.reach(2) => {}
+        }
+    }
+    // After a signal an action has only seconds, and its post step completes the check runs.
+    let Some(publisher) = session
+        .publisher
+        .as_ref()
+        .filter(|_| !(session.journal.is_kept && session.signals.has_come()))
+    else {
+        return report.outcome();
+    };
+    if let Some((problem, commit)) = report
+        .problems
+        .first()
+        .zip(session.runner.commit.clone())
+        .filter(|_| session.journal.is_kept)
+    {
+        let publication = Publication {
+            step: String::new(),
+            name: "mfd".to_owned(),
+            commit,
+            environment: None,
+            environment_url: None,
+            is_production: false,
+            is_transient: false,
+        };
+        let summary = summary::fit(summary::problems(&report), summary::MAX_CHECK_BYTES);
+        publisher.open(
+            publication,
+            Status {
+                title: problem.to_string(),
+                summary,
+                outcome: Some(report.outcome()),
+                is_ignored: false,
+                annotations: annotation::of_report(&report),
+            },
+        );
+    }
+    tokio::select! {
+        () = publisher.flush() => {}
+        () = session.signals.reach(2) => {}
+    }
+    report.outcome()
+}

@@ -1,0 +1,285 @@
+//! Groups of flags that several commands share.
+
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
+
+use crate::config::keys::{self, Type};
+use crate::config::{Overrides, TargetFlags};
+use crate::domain::{Commit, Desired, Image, Problem, Version};
+
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Project")]
+pub struct ProjectFlags {
+    /// The pipeline's file [default: deploy.yaml]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// A folder of PaaSTA's soa-configs [default: /nail/etc/services, if it has the service]
+    #[arg(short = 'd', short_alias = 'y', long, value_name = "FOLDER")]
+    pub soa_dir: Option<PathBuf>,
+    /// The service's name
+    #[arg(short, long, value_name = "NAME")]
+    pub service: Option<String>,
+    /// The remote that keeps the marks [default: the workflow's repository, else origin]
+    #[arg(short = 'u', long, value_name = "URL")]
+    pub git_url: Option<String>,
+    /// What every tag's name starts with
+    #[arg(long, value_name = "PREFIX")]
+    pub tag_prefix: Option<String>,
+    /// A value for {NAME} in deploy.yaml
+    #[arg(long, value_name = "NAME=VALUE")]
+    pub var: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Version")]
+pub struct VersionFlags {
+    /// The commit, whole or abbreviated [default: GITHUB_SHA]
+    #[arg(short, long, visible_short_alias = 'k', value_name = "SHA")]
+    pub commit: Option<String>,
+    /// Which build of the commit
+    #[arg(short, long, value_name = "VERSION")]
+    pub image_version: Option<String>,
+    /// The image's digest, which the mark keeps
+    #[arg(long, value_name = "sha256:…")]
+    pub digest: Option<String>,
+    /// The exact image, in place of deploy.yaml's
+    #[arg(long, value_name = "REF")]
+    pub image: Option<String>,
+}
+
+pub fn parse_commit(text: &str) -> Result<Commit, Problem> {
+    let not_one = || {
+        Problem::invalid(
+            format!("`{text}` is not a commit: give its hex digits"),
+            "for a branch or a tag, pass $(git rev-parse NAME)",
+        )
+    };
+    Commit::abbreviated(text.trim()).ok_or_else(not_one)
+}
+
+impl VersionFlags {
+    pub fn commit(&self) -> Result<Option<Commit>, Problem> {
+        self.commit.as_deref().map(parse_commit).transpose()
+    }
+
+    pub fn desired(&self, commit: Option<Commit>) -> Result<Desired, Problem> {
+        let image = self.image.as_deref().map(str::trim).map(Image::new);
+        if let Some((image, fault)) = image
+            .as_ref()
+            .and_then(|image| Some((image, image.fault()?)))
+        {
+            return Err(Problem::invalid(
+                format!("`{image}` is not an image reference"),
+                fault,
+            ));
+        }
+        let given = self
+            .image_version
+            .as_deref()
+            .map(str::trim)
+            .filter(|text| !text.is_empty());
+        let as_digest = given
+            .map(|text| text.replacen('-', ":", 1))
+            .filter(|text| Version::is_digest(text));
+        let image_version = given.filter(|_| as_digest.is_none()).map(str::to_owned);
+        if let Some(text) = image_version.as_ref().filter(|text| {
+            text.len() > 63
+                || text.contains(['/', '+'])
+                || !crate::domain::is_ref_name(&format!("x{text}x"))
+        }) {
+            return Err(Problem::invalid(
+                format!("`{text}` cannot be an image version"),
+                "use up to 63 letters, digits and . _ -",
+            ));
+        }
+        let mut digests: Vec<String> = [
+            self.digest.as_deref().map(str::trim),
+            as_digest.as_deref(),
+            image.as_ref().and_then(Image::digest),
+        ]
+        .into_iter()
+        .flatten()
+        .map(str::to_owned)
+        .collect();
+        digests.dedup();
+        let digest = match &digests[..] {
+            [] => None,
+            [digest] if Version::is_digest(digest) => Some(digest.clone()),
+            [digest] => {
+                return Err(Problem::invalid(
+                    format!("`{digest}` is not a digest"),
+                    "give sha256: and 64 hex digits",
+                ));
+            }
+            _ => {
+                return Err(Problem::invalid(
+                    "two different digests are given",
+                    "give the digest once",
+                ));
+            }
+        };
+        let pin = |image: Image| {
+            digest
+                .as_ref()
+                .filter(|_| image.digest().is_none())
+                .map_or(image.clone(), |digest| {
+                    Image::new(format!("{image}@{digest}"))
+                })
+        };
+        let image = image.map(pin);
+        Ok(Desired {
+            version: commit.map(|commit| Version {
+                commit,
+                image_version,
+                digest,
+            }),
+            exact: image.is_some(),
+            image,
+            ..Desired::default()
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Target")]
+pub struct TargetArgs {
+    /// A kube context; repeat it for several [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Vec<String>,
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Workloads, in place of the step's targets
+    #[arg(long, value_name = "KIND/NAME")]
+    pub workloads: Vec<String>,
+    /// A label selector, in place of the step's targets
+    #[arg(long, value_name = "LABELS")]
+    selector: Option<String>,
+    /// The kinds that the selector applies to [default: deployment, statefulset, daemonset, rollout]
+    #[arg(long, value_name = "KIND")]
+    kinds: Vec<String>,
+}
+
+impl From<TargetArgs> for TargetFlags {
+    fn from(
+        TargetArgs {
+            context,
+            namespace,
+            workloads,
+            selector,
+            kinds,
+        }: TargetArgs,
+    ) -> Self {
+        Self {
+            contexts: context,
+            namespace,
+            workloads,
+            selector,
+            kinds,
+        }
+    }
+}
+
+/// A flag for each step key that has one. The values are read with the file's own rules.
+#[derive(Debug, Clone, Default)]
+pub struct StepFlags(pub Overrides);
+
+fn step_keys() -> impl Iterator<Item = &'static keys::Key> {
+    keys::STEP.iter().filter(|key| key.is_flag)
+}
+
+impl Args for StepFlags {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(step_keys().map(|key| {
+            let arg = Arg::new(key.name)
+                .long(key.flag_name())
+                .help(key.help.trim_end_matches('.'))
+                .help_heading("Step");
+            let arg = arg.aliases(key.aliases.iter().map(|alias| alias.replace('_', "-")));
+            let arg = arg.short(
+                [("timeout", 't'), ("warn", 'w')]
+                    .into_iter()
+                    .find(|(name, _)| *name == key.name)
+                    .map(|(_, short)| short),
+            );
+            match key.kind {
+                Type::Boolean => arg
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("true")
+                    .value_name("BOOL"),
+                // If the last one won, the objects of the first --manifests would be pruned.
+                Type::Words => arg.action(ArgAction::Append).value_name("TEXT"),
+                Type::Duration => arg.value_name("DURATION"),
+                Type::Choice(choices) => arg.value_name(choices.join("|")),
+                Type::Percent | Type::Share | Type::Count | Type::Number => {
+                    arg.value_name("NUMBER")
+                }
+                _ => arg.value_name("TEXT"),
+            }
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for StepFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self::default();
+        flags.update_from_arg_matches(matches).map(|()| flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        step_keys()
+            .filter_map(|key| {
+                Some((
+                    key.name,
+                    matches
+                        .get_many::<String>(key.name)?
+                        .cloned()
+                        .collect::<Vec<_>>()
+                        .join(" "),
+                ))
+            })
+            .for_each(|(key, value)| self.0.set(key, value));
+        Ok(())
+    }
+}
+
+/// The flags of a command that runs steps.
+#[derive(Debug, Clone, Args)]
+pub struct RunFlags {
+    #[command(flatten)]
+    pub version: VersionFlags,
+    #[command(flatten)]
+    pub project: ProjectFlags,
+    #[command(flatten)]
+    pub target: TargetArgs,
+    #[command(flatten)]
+    pub settings: StepFlags,
+    /// Whom to mention in Slack, in place of the commits' authors: an e-mail address or a member ID; repeat it for several
+    #[arg(long, value_name = "WHO", help_heading = "Step")]
+    pub author: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct StepChoice {
+    /// Only this step, or this parallel block; repeat it for several
+    #[arg(long, value_name = "NAME")]
+    step: Vec<String>,
+    /// Start at this step
+    #[arg(long, value_name = "NAME")]
+    from: Option<String>,
+}
+
+impl From<StepChoice> for crate::config::Steps {
+    fn from(StepChoice { step, from }: StepChoice) -> Self {
+        Self {
+            from,
+            ..Self::named(&step)
+        }
+    }
+}

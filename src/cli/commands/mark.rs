@@ -1,0 +1,50 @@
+use clap::Args;
+
+use super::flags::RunFlags;
+use super::project::{File, Project};
+use super::{Problems, Work};
+use crate::config::{Manner, Steps};
+use crate::engine::job::Purpose;
+use crate::engine::session::Session;
+
+#[derive(Debug, Args)]
+pub struct MarkForDeployment {
+    /// The deploy group
+    #[arg(
+        short = 'l',
+        long,
+        visible_alias = "clusterinstance",
+        alias = "step",
+        value_name = "NAME"
+    )]
+    deploy_group: String,
+    /// Override the guards
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl MarkForDeployment {
+    pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
+        let mut project = Project::for_run(
+            session,
+            &self.run,
+            File::Optional,
+            Manner::Mark,
+            Steps {
+                only: vec![self.deploy_group],
+                from: None,
+            },
+        )?;
+        project
+            .request
+            .overrides
+            .set_default("wait_for_deployment", "false");
+        let desired = project.desired(&self.run.version).await?;
+        Ok(project
+            .order(desired, Purpose::Deploy, self.force)
+            .await?
+            .into())
+    }
+}

@@ -1,0 +1,310 @@
+use clap::Args;
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::flags::RunFlags;
+use super::project::{File, Project};
+use super::{Problems, Work, history};
+use crate::adapters::git::MarkStore;
+use crate::config::{Manner, Steps};
+use crate::decide::history::History;
+use crate::domain::{Desired, Group, Outcome, Problem, Version};
+use crate::engine::guards::CLAIM_DEPTH;
+use crate::engine::job::{Purpose, RunRequest};
+use crate::engine::session::Session;
+
+const MAX_CANDIDATES: usize = 10;
+
+#[derive(Debug, Args)]
+pub struct Rollback {
+    /// The deploy groups, with commas between them
+    #[arg(
+        short = 'l',
+        long,
+        visible_alias = "deploy-groups",
+        alias = "step",
+        value_name = "NAME",
+        conflicts_with = "all_deploy_groups"
+    )]
+    deploy_group: Vec<String>,
+    /// Every deploy group
+    #[arg(short, long)]
+    all_deploy_groups: bool,
+    /// Go back to the last good version before the marked one
+    #[arg(long, conflicts_with_all = ["commit", "image"])]
+    previous: bool,
+    /// Also put the groups on hold
+    #[arg(long)]
+    hold: bool,
+    /// Allow a commit that was never marked for the group
+    #[arg(short, long)]
+    force: bool,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl Rollback {
+    pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
+        let groups = Steps::named(&self.deploy_group);
+        let asked = self.run.version.desired(self.run.version.commit()?)?;
+        let has_version = self.previous || !asked.is_current();
+        if groups.only.is_empty() && has_version && !self.all_deploy_groups {
+            return Err(Problem::invalid(
+                "no deploy group is given",
+                "pass --deploy-group, or --all-deploy-groups",
+            )
+            .into());
+        }
+        let file = if groups.only.is_empty() {
+            File::Required
+        } else {
+            File::Optional
+        };
+        let mut project = Project::for_run(session, &self.run, file, Manner::Rollback, groups)?;
+        let is_paasta = project.request.soa.is_some();
+        let has_file = project.file.exists();
+        let has_targets = has_file || project.request.target.names_workloads();
+        let overrides = &mut project.request.overrides;
+        overrides.set("auto_rollback", "false");
+        overrides.set_default("auto_certify_delay", "0");
+        if is_paasta || !has_targets {
+            overrides.set_default("wait_for_deployment", "false");
+        }
+        let is_image_alone = has_version && !self.previous && asked.version.is_none();
+        if is_image_alone && !has_file {
+            overrides.set("mark", "false");
+        }
+        project.request.version.clone_from(&asked.version);
+
+        let mut plan = project.plan()?;
+        // Going back is urgent, and was asked for by a person.
+        plan.stages.iter_mut().for_each(|stage| stage.gated = false);
+        let unused: Vec<Problem> = plan
+            .steps()
+            .filter_map(|step| project.unused(step))
+            .collect();
+        plan.stages
+            .iter_mut()
+            .for_each(|stage| stage.steps.retain(|step| project.unused(step).is_none()));
+        if plan.steps().next().is_none() && !unused.is_empty() {
+            return Err(Problems(unused));
+        }
+        unused.iter().for_each(|problem| {
+            session
+                .console
+                .warn(format!("{}, so it is skipped", problem.message))
+        });
+        let remote = if plan.steps().any(|step| step.marks) {
+            Some(project.remote().await?)
+        } else {
+            None
+        };
+        let steps = || plan.steps().filter(|step| !step.is_skipped());
+        let stores: Vec<MarkStore> = remote
+            .iter()
+            .flat_map(|remote| {
+                steps()
+                    .filter(|step| step.marks)
+                    .map(|step| project.store(remote, step))
+            })
+            .collect();
+        if !has_version {
+            return Ok(list_candidates(session, &stores).await?);
+        } else if let Some(step) = steps().find(|step| self.hold && !step.marks) {
+            return Err(Problem::invalid(
+                format!(
+                    "step {} makes no marks, so no hold could stop it",
+                    step.name()
+                ),
+                "leave --hold out",
+            )
+            .into());
+        } else if let Some(step) = steps().find(|step| self.previous && !step.marks) {
+            return Err(Problem::invalid(
+                format!(
+                    "step {} makes no marks, so it has no previous version",
+                    step.name()
+                ),
+                "pass --commit or --image",
+            )
+            .into());
+        }
+
+        let mut order = RunRequest {
+            force: self.force,
+            holds: self.hold,
+            ..RunRequest::new(plan.clone(), asked.clone(), remote, Purpose::Rollback)
+        };
+        // As in PaaSTA, a version will do that was marked for any of the groups.
+        let histories = try_join_all(
+            stores
+                .iter()
+                .filter(|_| !session.resumes && !is_image_alone)
+                .map(with_legacy_marks),
+        )
+        .await?;
+        for (store, history) in stores.iter().zip(&histories) {
+            let (group, version) = (
+                &store.group.name,
+                self.choose(
+                    store,
+                    [history].into_iter().chain(&histories),
+                    asked.version.as_ref(),
+                )
+                .await?,
+            );
+            if is_paasta
+                && history
+                    .newest()
+                    .is_some_and(|newest| newest.version == version)
+            {
+                let message = format!(
+                    "{version} is already the marked version of {group}, so nothing is rolled back there"
+                );
+                order.objections.push(Problem::new(
+                    Outcome::Refused,
+                    message,
+                    format!("choose another from mfd rollback -l {group}"),
+                ));
+            }
+            let image = if asked.image.is_some() {
+                asked.image.clone()
+            } else {
+                store.image_of(&version).await?
+            };
+            order.desired_by_step.insert(
+                group.clone(),
+                Desired {
+                    version: Some(version),
+                    exact: image.is_some(),
+                    image,
+                    ..asked.clone()
+                },
+            );
+        }
+        Ok(project.admit(order).await?.into())
+    }
+
+    async fn choose(
+        &self,
+        store: &MarkStore,
+        mut histories: impl Iterator<Item = &History>,
+        asked: Option<&Version>,
+    ) -> Result<Version, Problem> {
+        let group = &store.group.name;
+        let Some(asked) = asked else {
+            let mut history = store.history().await?;
+            store.read_claims(&mut history, CLAIM_DEPTH, false).await?;
+            // Going one further back would pass over a version that has not been tried, or return to the bad one.
+            if let Some(begun) = history.unfinished_rollback() {
+                return Ok(begun.version.clone());
+            }
+            let good = history.last_good(
+                history.newest().map(|newest| &newest.version),
+                Timestamp::now(),
+            );
+            let none = || {
+                Problem::new(
+                    Outcome::Refused,
+                    format!("{group} has no good version before its marked one"),
+                    format!("choose a commit from mfd history -l {group}"),
+                )
+            };
+            return good.map(|good| good.version.clone()).ok_or_else(none);
+        };
+        if let Some(marked) = histories.find_map(|history| marked_as(history, asked)) {
+            return Ok(marked.clone());
+        } else if !self.force {
+            return Err(Problem::new(
+                Outcome::Refused,
+                format!("{asked} was never marked for {group}"),
+                format!("choose one from mfd rollback -l {group}, or pass --force"),
+            ));
+        }
+        let whole = store
+            .remote
+            .resolve(&asked.commit)
+            .await
+            .map_err(|fault| fault.problem(format!("look for commit {}", asked.commit)))?;
+        let commit = whole.ok_or_else(|| {
+            Problem::invalid(
+                format!("{} has no commit {}", store.remote.name(), asked.commit),
+                "check the commit, and --git-url",
+            )
+        })?;
+        Ok(Version {
+            commit,
+            ..asked.clone()
+        })
+    }
+}
+
+/// PaaSTA once doubled its prefix. Such tags count as history, and never as the newest mark.
+async fn with_legacy_marks(store: &MarkStore) -> Result<History, Problem> {
+    let mut history = store.tags().await?;
+    if store.group.prefix == Group::PAASTA_PREFIX && !history.marks.is_empty() {
+        history.marks.extend(
+            store
+                .for_group(Group {
+                    prefix: Group::PAASTA_PREFIX.repeat(2),
+                    ..store.group.clone()
+                })
+                .tags()
+                .await?
+                .marks,
+        );
+    }
+    Ok(history)
+}
+
+/// The tags supply whatever part of the version was left out. A build that was rolled back is the last choice.
+fn marked_as<'a>(history: &'a History, asked: &Version) -> Option<&'a Version> {
+    let fits = |version: &&Version| {
+        version.commit.agrees_with(&asked.commit)
+            && [
+                (&asked.image_version, &version.image_version),
+                (&asked.digest, &version.digest),
+            ]
+            .iter()
+            .all(|(asked, marked)| asked.is_none() || asked == marked)
+    };
+    let fitting: Vec<&Version> = history
+        .marks
+        .iter()
+        .map(|mark| &mark.version)
+        .filter(fits)
+        .collect();
+    let is_current = |version: &Version| {
+        history
+            .newest()
+            .is_some_and(|newest| newest.version == *version)
+    };
+    let is_ambiguous = fitting
+        .iter()
+        .any(|version| version.commit != fitting[0].commit);
+    fitting
+        .into_iter()
+        .min_by_key(|version| (history.is_rolled_back(version), is_current(version)))
+        .filter(|_| !is_ambiguous)
+}
+
+async fn list_candidates(session: &Session, stores: &[MarkStore]) -> Result<Work, Problem> {
+    let mut candidates = Vec::new();
+    for store in stores {
+        let mut rows = history::rows(store, 3 * MAX_CANDIDATES, false).await?;
+        let mut seen = Vec::new();
+        rows.retain(|row| {
+            !seen.contains(&row.version) && {
+                seen.push(row.version.clone());
+                true
+            }
+        });
+        candidates.extend(rows.into_iter().take(MAX_CANDIDATES));
+    }
+    session.console.data(history::table(&candidates));
+    session
+        .console
+        .say("\nNothing was changed. To roll back, pass --commit SHA or --previous.");
+    Ok(Work::Declined(json!({"schema": 1, "marks": candidates})))
+}

@@ -1,0 +1,109 @@
+use std::io::IsTerminal;
+
+use clap::Args;
+
+use super::flags::RunFlags;
+use super::project::{File, Project};
+use super::{Problems, Work};
+use crate::config::{Manner, Steps};
+use crate::domain::{Desired, Problem};
+use crate::engine::job::{Purpose, RunRequest};
+use crate::engine::session::Session;
+
+#[derive(Debug, Args)]
+pub struct Wait {
+    /// The workloads, such as deployment/web
+    #[arg(value_name = "KIND/NAME")]
+    named: Vec<String>,
+    /// Wait for this deploy group's targets
+    #[arg(short = 'l', long, alias = "step", value_name = "NAME")]
+    deploy_group: Option<String>,
+    /// Wait for the template that is there now, whatever its version
+    #[arg(long, conflicts_with_all = ["commit", "image"])]
+    current: bool,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+impl Wait {
+    pub async fn prepare(mut self, session: &Session) -> Result<Work, Problems> {
+        self.run.target.workloads.append(&mut self.named);
+        let has_group = self.deploy_group.is_some();
+        if (self.run.project.config.is_some() || self.run.project.soa_dir.is_some()) && !has_group {
+            return Err(Problem::invalid(
+                "a pipeline is given, but no step of it",
+                "pass --deploy-group",
+            )
+            .into());
+        }
+        let steps = Steps {
+            only: vec![
+                self.deploy_group
+                    .clone()
+                    .unwrap_or_else(|| "wait".to_owned()),
+            ],
+            from: None,
+        };
+        let mut project = Project::for_run(
+            session,
+            &self.run,
+            if has_group {
+                File::Optional
+            } else {
+                File::Unwanted
+            },
+            Manner::Wait,
+            steps,
+        )?;
+        for (key, value) in [
+            ("apply", "none"),
+            ("wait_for_deployment", "true"),
+            ("auto_rollback", "false"),
+            ("verify_image_exists", "false"),
+        ] {
+            project.request.overrides.set(key, value);
+        }
+        if !has_group || self.current {
+            project.request.overrides.set("mark", "false");
+        }
+        let desired = self.desired(session, &project).await?;
+        Ok(RunRequest {
+            steps_are_named: has_group,
+            ..project.order(desired, Purpose::Wait, false).await?
+        }
+        .into())
+    }
+
+    async fn desired(&self, session: &Session, project: &Project<'_>) -> Result<Desired, Problem> {
+        let flags = &self.run.version;
+        if self.current {
+            return Ok(Desired::default());
+        } else if flags.commit.is_some() || flags.image.is_some() {
+            return flags.desired(flags.commit()?);
+        } else if session.runner.commit.is_some() {
+            return Ok(Desired {
+                alias: session.runner.merge_commit.clone(),
+                ..flags.desired(session.runner.commit.clone())?
+            });
+        }
+        if let Some(step) = project.plan()?.steps().find(|step| step.marks) {
+            let history = project.store(&project.remote().await?, step).tags().await?;
+            let newest = history.newest().ok_or_else(|| {
+                Problem::invalid(
+                    format!("nothing is marked for {}", step.name()),
+                    "pass --commit or --current",
+                )
+            })?;
+            return Ok(Desired {
+                version: Some(newest.version.clone()),
+                ..Desired::default()
+            });
+        }
+        if !std::io::stdout().is_terminal() {
+            session
+                .console
+                .warn("no commit is given, so mfd waits for whatever is on the workloads now; pass --commit, or --current to mean that");
+        }
+        Ok(Desired::default())
+    }
+}

@@ -1,0 +1,224 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::domain::{Claim, Commit, Group, Image, Mark, Record, Stamp, Version};
+
+/// What became of a mark.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum MarkState {
+    Verified,
+    NotWaitedFor,
+    /// Its run may still be waiting.
+    InProgress,
+    /// It was waited for and never seen serving.
+    Unverified,
+    RolledBack,
+}
+
+impl MarkState {
+    pub fn is_good(self) -> bool {
+        matches!(self, Self::Verified | Self::NotWaitedFor)
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Verified => "verified",
+            Self::NotWaitedFor => "not waited for",
+            Self::InProgress => "in progress",
+            Self::Unverified => "unverified",
+            Self::RolledBack => "rolled back",
+        }
+    }
+}
+
+/// One listing of a group's refs.
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    /// Newest first.
+    pub marks: Vec<Mark>,
+    pub rollbacks: Vec<Mark>,
+    pub records: BTreeSet<(Record, Stamp)>,
+    pub on_hold: bool,
+    /// The claims that have been read, by the time that they follow. Reading one costs a request.
+    pub claims: BTreeMap<Stamp, Option<Claim>>,
+}
+
+impl History {
+    pub fn read<'a>(
+        group: &Group,
+        refs: impl IntoIterator<Item = (&'a String, &'a Commit)>,
+    ) -> Self {
+        let mut history = Self::default();
+        let hold = group.hold_ref();
+        for (name, commit) in refs {
+            history.marks.extend(group.read_tag(name, commit, "deploy"));
+            history
+                .rollbacks
+                .extend(group.read_tag(name, commit, "rollback"));
+            history.records.extend(group.read_record(name));
+            history.on_hold |= *name == hold;
+        }
+        history
+            .marks
+            .sort_by(|a, b| b.stamp.cmp(&a.stamp).then_with(|| a.tag.cmp(&b.tag)));
+        history
+    }
+
+    pub fn newest(&self) -> Option<&Mark> {
+        self.marks.first()
+    }
+
+    /// The newest mark, if it is later than `stamp` and asks for something other than `version`.
+    pub fn overtaking(&self, stamp: &Stamp, version: &Version) -> Option<&Mark> {
+        self.newest()
+            .filter(|newest| newest.stamp > *stamp && newest.version != *version)
+    }
+
+    pub fn rollback_of(&self, commit: &Commit) -> Option<&Mark> {
+        self.rollbacks
+            .iter()
+            .filter(|tag| tag.version.commit == *commit)
+            .max_by_key(|tag| &tag.stamp)
+    }
+
+    /// A version that was marked again after its rollback has a clean slate.
+    pub fn is_rolled_back(&self, version: &Version) -> bool {
+        let marked = self
+            .marks
+            .iter()
+            .find(|mark| mark.version == *version)
+            .map(|mark| &mark.stamp);
+        self.rollbacks
+            .iter()
+            .any(|tag| tag.version == *version && Some(&tag.stamp) >= marked)
+    }
+
+    pub fn has(&self, record: Record, mark: &Mark) -> bool {
+        self.records.contains(&(record, mark.stamp.clone()))
+    }
+
+    /// The time in the name of the claim that could have made this mark.
+    pub fn claim_before(&self, mark: &Mark) -> Option<&Stamp> {
+        self.records
+            .range(..(Record::Claim, mark.stamp.clone()))
+            .next_back()
+            .map(|(_, stamp)| stamp)
+    }
+
+    pub fn claim_of(&self, mark: &Mark) -> Option<&Claim> {
+        self.claims
+            .get(self.claim_before(mark)?)?
+            .as_ref()
+            .filter(|claim| claim.mark == mark.tag)
+    }
+
+    /// The newest verified one, else the newest: the same commit may have been tried again with an image that failed.
+    pub fn best_mark_of(&self, version: &Version) -> Option<&Mark> {
+        self.marks
+            .iter()
+            .filter(|mark| mark.version == *version)
+            .min_by_key(|mark| !self.has(Record::Verified, mark))
+    }
+
+    /// By the claims that have been read.
+    pub fn image_of(&self, version: &Version) -> Option<&Image> {
+        self.claim_of(self.best_mark_of(version)?)?.image.as_ref()
+    }
+
+    /// The time of the newest mark that was ever made. Its records outlive a tag that somebody has deleted.
+    pub fn last_stamp(&self) -> Option<&Stamp> {
+        let recorded = self
+            .records
+            .iter()
+            .map(|(_, stamp)| stamp)
+            .filter(|stamp| **stamp != Stamp::origin());
+        recorded
+            .chain(self.newest().map(|newest| &newest.stamp))
+            .max()
+    }
+
+    pub fn standing(&self, mark: &Mark, now: Timestamp) -> MarkState {
+        let later_rollback = self
+            .rollbacks
+            .iter()
+            .any(|tag| tag.version == mark.version && tag.stamp >= mark.stamp);
+        let claim_unread = self
+            .claim_before(mark)
+            .is_some_and(|stamp| !self.claims.contains_key(stamp));
+        if later_rollback {
+            MarkState::RolledBack
+        } else if self.has(Record::Verified, mark) {
+            MarkState::Verified
+        } else if self.has(Record::Ended, mark) || claim_unread {
+            MarkState::Unverified
+        } else {
+            match self.claim_of(mark).and_then(|claim| claim.waits_until) {
+                None => MarkState::NotWaitedFor,
+                Some(until) if now < until => MarkState::InProgress,
+                Some(_) => MarkState::Unverified,
+            }
+        }
+    }
+
+    /// Newest first, of any version but `other_than`.
+    pub fn good_marks<'a>(
+        &'a self,
+        other_than: Option<&Version>,
+        now: Timestamp,
+    ) -> impl Iterator<Item = &'a Mark> {
+        self.marks.iter().filter(move |mark| {
+            Some(&mark.version) != other_than && self.standing(mark, now).is_good()
+        })
+    }
+
+    pub fn last_good(&self, other_than: Option<&Version>, now: Timestamp) -> Option<&Mark> {
+        self.good_marks(other_than, now).next()
+    }
+
+    /// The newest mark, if it is a rollback whose run meant to wait and has left no verdict.
+    pub fn unfinished_rollback(&self) -> Option<&Mark> {
+        let is_open =
+            |mark: &&Mark| !self.has(Record::Verified, mark) && !self.has(Record::Ended, mark);
+        self.newest().filter(is_open).filter(|mark| {
+            self.claim_of(mark)
+                .is_some_and(|claim| claim.rollback && claim.waits_until.is_some())
+        })
+    }
+
+    /// Whether some run is still trying a version that no run has vouched for.
+    pub fn is_on_trial(&self, version: &Version, now: Timestamp) -> bool {
+        let standings = || {
+            self.marks
+                .iter()
+                .filter(|mark| mark.version == *version)
+                .map(|mark| self.standing(mark, now))
+        };
+        standings().any(|standing| standing == MarkState::InProgress)
+            && !standings().any(MarkState::is_good)
+    }
+
+    /// The refs that may go when `keep` marks are to stay. The two newest good versions always stay, so that
+    /// a rollback has somewhere to go, and so do rollback tags, which the guards read.
+    pub fn prunable(&self, group: &Group, keep: usize, now: Timestamp) -> Vec<String> {
+        let good = self.last_good(None, now);
+        let before_it = self.last_good(good.map(|mark| &mark.version), now);
+        let stays = |&(index, mark): &(usize, &Mark)| {
+            index < keep.max(1) || [good, before_it].contains(&Some(mark))
+        };
+        let (kept, old): (Vec<_>, Vec<_>) = self.marks.iter().enumerate().partition(stays);
+        let is_needed = |(record, stamp): &(Record, Stamp)| {
+            kept.iter().any(|(_, mark)| match record {
+                Record::Claim => self.claim_before(mark) == Some(stamp),
+                _ => mark.stamp == *stamp,
+            }) || self.newest().is_none_or(|newest| *stamp >= newest.stamp)
+        };
+        // Tags go first: a mark that outlived its claim would read as never waited for, and so as good.
+        let tags = old.iter().rev().map(|(_, mark)| mark.ref_name());
+        let records = self.records.iter().filter(|record| !is_needed(record));
+        tags.chain(records.map(|(record, stamp)| group.record_ref(*record, stamp)))
+            .collect()
+    }
+}

@@ -1,0 +1,358 @@
+//! One step's life, as a function from a state, an event and the time to effects.
+//!
+//! ```text
+//! mark ─▶ apply ─▶ wait ─▶ certify ─▶ finalize ─▶ end
+//!                   └────────┴─ failure, timeout, alarm, operator, cancel
+//!                            ▼
+//!       evidence ─▶ (countdown) ─▶ mark ─▶ apply ─▶ wait ─▶ (hold) ─▶ end
+//! ```
+//!
+//! The driver carries out each [`Effect`] and answers with [`Event`]s. It calls [`Machine::handle`] with
+//! [`Event::Tick`] at [`Machine::next_deadline`], until it is given [`Effect::Finish`].
+
+mod attendance;
+mod protocol;
+mod steering;
+mod timers;
+mod watching;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+pub use protocol::{Direction, Effect, Ending, Event, Failure, Notification, Observation, Rules};
+use timers::{Timer, Timers};
+
+use crate::domain::{Cause, Control, Moment, Outcome, Verdict};
+
+#[derive(Debug, Clone, PartialEq)]
+enum Phase {
+    Marking,
+    Applying,
+    Waiting,
+    /// The rollout is complete, and is still watched.
+    Certifying,
+    Finalizing,
+    /// Evidence is gathered before a rollback removes the pods that hold it.
+    Gathering(Next),
+    /// The rollout has failed, and an operator can still decide what happens.
+    Deciding,
+    /// The rollback is verified, and an operator can still go forward.
+    Holding,
+    Done,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+enum Next {
+    RollBack,
+    Decide,
+    End(Ending),
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    rules: Rules,
+    direction: Direction,
+    phase: Phase,
+    timers: Timers,
+    /// The latest sighting of each target on this leg.
+    observations: Vec<Option<Observation>>,
+    /// A timer has run out at this time, and a read that began no earlier decides what that means.
+    confirming: Option<Moment>,
+    /// Why the step left its forward course.
+    failure: Option<Failure>,
+    failing_alarms: BTreeSet<String>,
+    alarms_read: Moment,
+    /// The end of the certify delay. Only alarms that were read since then can certify.
+    certify_at: Moment,
+    /// A mark is never cut off halfway, so what arrives meanwhile waits.
+    deferred: Vec<Event>,
+    is_cancelled: bool,
+    /// An operator has said no, so a failing alarm starts no countdown.
+    rollback_is_declined: bool,
+    /// The most crashes that have restarted the certify delay.
+    crashes: u32,
+    now: Moment,
+    effects: Vec<Effect>,
+}
+
+impl Machine {
+    pub fn start(rules: Rules, now: Moment) -> (Self, Vec<Effect>) {
+        let mut machine = Self::new(rules, now);
+        machine.begin(Direction::Forward);
+        machine.with_effects()
+    }
+
+    /// Takes up a step that was cancelled in another process, after its mark and before its verdict.
+    pub fn resume_cancelled(
+        rules: Rules,
+        failure: Option<Failure>,
+        now: Moment,
+    ) -> (Self, Vec<Effect>) {
+        let mut machine = Self {
+            is_cancelled: true,
+            ..Self::new(rules, now)
+        };
+        machine.failure = Some(failure.unwrap_or_else(Failure::cancelled));
+        // Time is short, so the mark comes first and there is no evidence.
+        if machine.would_roll_back() {
+            machine.begin(Direction::Back);
+        } else {
+            machine.end(machine.ending_of_failure());
+        }
+        machine.with_effects()
+    }
+
+    fn new(rules: Rules, now: Moment) -> Self {
+        Self {
+            rules,
+            direction: Direction::Forward,
+            phase: Phase::Marking,
+            timers: Timers::default(),
+            observations: Vec::new(),
+            confirming: None,
+            failure: None,
+            failing_alarms: BTreeSet::new(),
+            alarms_read: Moment::default(),
+            certify_at: Moment::default(),
+            deferred: Vec::new(),
+            is_cancelled: false,
+            rollback_is_declined: false,
+            crashes: 0,
+            now,
+            effects: Vec::new(),
+        }
+    }
+
+    fn with_effects(mut self) -> (Self, Vec<Effect>) {
+        let effects = std::mem::take(&mut self.effects);
+        (self, effects)
+    }
+
+    pub fn next_deadline(&self) -> Option<Moment> {
+        self.timers.earliest()
+    }
+
+    /// When the running countdown ends, and the control that it stands for.
+    pub fn countdown(&self) -> Option<(Control, Moment)> {
+        let of = |timer, control| Some((control, self.timers.get(timer)?));
+        of(Timer::Rollback, Control::Rollback)
+            .or(of(Timer::Certify, Control::Complete))
+            .or(of(Timer::Abandon, Control::Abandon))
+    }
+
+    pub fn handle(&mut self, event: Event, now: Moment) -> Vec<Effect> {
+        self.now = now;
+        self.dispatch(event);
+        while let Some(timer) = self.timers.pop_due(now) {
+            self.on_timer(timer);
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn dispatch(&mut self, event: Event) {
+        match (&self.phase, event) {
+            (Phase::Done, _) => {}
+            (Phase::Marking, Event::Marked) => {
+                self.after_marking();
+                std::mem::take(&mut self.deferred)
+                    .into_iter()
+                    .for_each(|event| self.dispatch(event));
+            }
+            (Phase::Marking, event @ (Event::Cancelled | Event::Control(_))) => {
+                self.deferred.push(event)
+            }
+            (Phase::Applying, Event::Applied) => self.after_applying(),
+            (Phase::Marking | Phase::Applying | Phase::Finalizing, Event::Stopped(failure)) => {
+                self.on_stopped(failure)
+            }
+            (
+                Phase::Waiting | Phase::Certifying | Phase::Deciding,
+                Event::Seen(target, observation),
+            ) => self.on_observation(target, observation),
+            (Phase::Gathering(Next::RollBack | Next::Decide), Event::Seen(target, observation))
+                if observation.verdict == Verdict::Superseded =>
+            {
+                self.on_observation(target, observation);
+            }
+            (Phase::Gathering(next), Event::Gathered) => self.after_gathering(next.clone()),
+            (Phase::Finalizing, Event::Finalized) => self.after_finalizing(),
+            (Phase::Marking, Event::Superseded(_)) => {}
+            (Phase::Holding, Event::Superseded(_)) => self.abandon(),
+            (_, Event::Superseded(message)) => self.end(Failure::superseded(message).into()),
+            (_, Event::Alarm(alarm)) => self.on_alarm(alarm),
+            (_, Event::AlarmsRead(since)) => {
+                self.alarms_read = since;
+                self.review();
+            }
+            (_, Event::Control(control)) => self.on_control(control),
+            (_, Event::Attended(has_operator)) => self.on_attendance(has_operator),
+            (_, Event::Cancelled) => self.on_cancel(),
+            _ => {}
+        }
+    }
+
+    fn enter(&mut self, phase: Phase, effect: Option<Effect>) {
+        self.phase = phase;
+        self.confirming = None;
+        self.timers = Timers::default();
+        self.effects.extend(effect);
+    }
+
+    fn tell(&mut self, notification: Notification) {
+        self.effects.push(Effect::Notify(notification));
+    }
+
+    fn begin(&mut self, direction: Direction) {
+        self.direction = direction;
+        self.crashes = 0;
+        self.observations = vec![None; self.rules.targets];
+        match (direction, self.failure.clone()) {
+            (Direction::Back, Some(failure)) => self.tell(Notification::RollingBack(failure)),
+            _ => self.failure = None,
+        }
+        self.enter(Phase::Marking, Some(Effect::Mark(direction)));
+    }
+
+    fn after_marking(&mut self) {
+        if self.rules.applies {
+            self.enter(Phase::Applying, Some(Effect::Apply(self.direction)));
+        } else {
+            self.after_applying();
+        }
+    }
+
+    fn after_applying(&mut self) {
+        if self.rules.waits {
+            self.start_waiting();
+        } else {
+            self.finalize();
+        }
+    }
+
+    fn on_stopped(&mut self, failure: Failure) {
+        match (&self.phase, self.direction, failure.outcome) {
+            (.., Outcome::Superseded)
+            | (Phase::Marking, Direction::Forward, _)
+            | (Phase::Finalizing, ..) => self.end(failure.into()),
+            (Phase::Marking, Direction::Back, _) => {
+                self.end(self.ending_of_failed_rollback(failure))
+            }
+            _ => self.leave_course(failure),
+        }
+    }
+
+    fn would_roll_back(&self) -> bool {
+        self.rules.has_last_good
+            && self
+                .rules
+                .recovery
+                .rolls_back_after(self.failure.as_ref().and_then(|failure| failure.cause))
+    }
+
+    /// The rollout that is under way will not complete.
+    fn leave_course(&mut self, failure: Failure) {
+        let next = match failure.outcome {
+            Outcome::Superseded => return self.end(failure.into()),
+            _ if self.direction == Direction::Back => {
+                Next::End(self.ending_of_failed_rollback(failure))
+            }
+            // Blindness is not evidence, and there is none to gather.
+            Outcome::Unknown => return self.end(failure.into()),
+            _ => {
+                let can_be_averted = self.rules.has_operator
+                    && !self.is_cancelled
+                    && !matches!(failure.cause, Some(Cause::Alarm | Cause::Operator));
+                let is_ordered = failure.cause == Some(Cause::Operator);
+                self.failure = Some(failure);
+                match (self.would_roll_back() && !self.is_blind()) || is_ordered {
+                    true if can_be_averted => Next::Decide,
+                    true => Next::RollBack,
+                    false => Next::End(self.ending_of_failure()),
+                }
+            }
+        };
+        self.enter(Phase::Gathering(next), Some(Effect::Gather));
+    }
+
+    fn after_gathering(&mut self, next: Next) {
+        match next {
+            Next::Decide if !self.is_cancelled => {
+                self.enter(Phase::Deciding, None);
+                self.start_rollback_countdown();
+            }
+            Next::RollBack | Next::Decide => self.begin(Direction::Back),
+            Next::End(ending) => self.end(ending),
+        }
+    }
+
+    fn finalize(&mut self) {
+        self.enter(Phase::Finalizing, Some(Effect::Finalize(self.direction)));
+    }
+
+    fn after_finalizing(&mut self) {
+        match self.direction {
+            Direction::Forward => self.end(Ending {
+                outcome: if self.rules.waits {
+                    Outcome::Deployed
+                } else {
+                    Outcome::Marked
+                },
+                failure: None,
+                rollback_failure: None,
+            }),
+            Direction::Back if self.rules.has_operator && !self.is_cancelled => {
+                self.enter(Phase::Holding, None);
+                self.tell(Notification::RolledBack);
+                self.start_countdown(Timer::Abandon);
+            }
+            Direction::Back => self.end(self.ending_of_rollback()),
+        }
+    }
+
+    fn ending_of_failure(&self) -> Ending {
+        self.failure
+            .clone()
+            .unwrap_or_else(Failure::cancelled)
+            .into()
+    }
+
+    fn ending_of_rollback(&self) -> Ending {
+        Ending {
+            outcome: Outcome::RolledBack,
+            ..self.ending_of_failure()
+        }
+    }
+
+    fn ending_of_failed_rollback(&self, rollback_failure: Failure) -> Ending {
+        Ending {
+            outcome: Outcome::RollbackFailed,
+            rollback_failure: Some(rollback_failure),
+            ..self.ending_of_failure()
+        }
+    }
+
+    fn end(&mut self, ending: Ending) {
+        // A run that was overtaken on its way back still says why it had turned round.
+        let ending = match (&self.failure, ending.outcome) {
+            (Some(first), Outcome::Superseded) => Ending {
+                failure: Some(first.clone()),
+                rollback_failure: ending.failure,
+                ..ending
+            },
+            _ => ending,
+        };
+        self.enter(Phase::Done, Some(Effect::Finish(ending)));
+    }
+
+    fn on_timer(&mut self, timer: Timer) {
+        match timer {
+            Timer::Warn => self.tell(Notification::Stuck),
+            Timer::Timeout | Timer::Certify => self.confirm(timer),
+            Timer::Confirm => self.on_unconfirmed(),
+            Timer::Rollback => self.on_rollback_countdown(),
+            Timer::Abandon => self.abandon(),
+        }
+    }
+}

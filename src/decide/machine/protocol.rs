@@ -1,0 +1,176 @@
+//! What passes between the machine and its driver.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{
+    Alarm, Cause, Control, Limit, Moment, Outcome, Problem, Recovery, TargetView, Verdict,
+};
+
+#[derive(Debug, Clone, Default)]
+pub struct Rules {
+    pub applies: bool,
+    pub waits: bool,
+    pub targets: usize,
+    pub timeout: Duration,
+    pub warn_percent: f64,
+    pub recovery: Recovery,
+    pub has_last_good: bool,
+    pub has_alarms: bool,
+    /// Somebody can send controls, so a delay could change the result.
+    pub has_operator: bool,
+}
+
+/// Towards the new version, or back to the last good one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Forward,
+    Back,
+}
+
+/// The part of a [`TargetView`] that decides.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Observation {
+    pub verdict: Verdict,
+    pub cause: Option<Cause>,
+    pub message: String,
+    pub confirmed: Moment,
+    /// How often all the pods of some workload have crashed since the rollout was complete.
+    pub crashes: u32,
+}
+
+impl From<&TargetView> for Observation {
+    fn from(view: &TargetView) -> Self {
+        let crashes = view
+            .workloads
+            .iter()
+            .map(|workload| workload.crashes)
+            .max()
+            .unwrap_or(0);
+        Self {
+            verdict: view.verdict,
+            cause: view.cause,
+            message: view.message.clone(),
+            confirmed: view.confirmed,
+            crashes,
+        }
+    }
+}
+
+/// Why something did not succeed, with the outcome that it has if nothing more is done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub outcome: Outcome,
+    pub cause: Option<Cause>,
+    pub message: String,
+    pub help: Option<String>,
+    #[serde(skip)]
+    pub limit: Option<Limit>,
+}
+
+impl Failure {
+    pub fn new(outcome: Outcome, cause: Option<Cause>, message: impl Into<String>) -> Self {
+        Self {
+            outcome,
+            cause,
+            message: message.into(),
+            help: None,
+            limit: None,
+        }
+    }
+
+    pub fn superseded(message: impl Into<String>) -> Self {
+        Self::new(Outcome::Superseded, Some(Cause::Replaced), message)
+    }
+
+    pub fn cancelled() -> Self {
+        Self::new(
+            Outcome::Cancelled,
+            Some(Cause::Cancelled),
+            "the run was cancelled",
+        )
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self {
+            help: Some(problem.help.clone()),
+            ..Self::new(problem.outcome, problem.cause, problem.to_string())
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub failure: Option<Failure>,
+    /// What then kept the rollback from completing.
+    pub rollback_failure: Option<Failure>,
+}
+
+impl From<Failure> for Ending {
+    fn from(failure: Failure) -> Self {
+        Self {
+            outcome: failure.outcome,
+            failure: Some(failure),
+            rollback_failure: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    Tick,
+    Marked,
+    Applied,
+    Gathered,
+    Finalized,
+    /// The mark, the apply or the finalizing could not be done.
+    Stopped(Failure),
+    /// By the target's index.
+    Seen(usize, Observation),
+    /// A newer mark exists.
+    Superseded(String),
+    Alarm(Alarm),
+    /// Every alarm has a reading that began no earlier than this.
+    AlarmsRead(Moment),
+    Control(Control),
+    /// Whether somebody can send controls from now on.
+    Attended(bool),
+    Cancelled,
+}
+
+/// `Mark`, `Apply`, `Gather` and `Finalize` each replace the one before, and are answered within a bound.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    /// Also ends the watches of the leg before.
+    Mark(Direction),
+    Apply(Direction),
+    Watch(Direction),
+    /// Read every target and alarm afresh.
+    Confirm,
+    Gather,
+    /// Check that no newer mark exists, record the mark as verified, and prune.
+    Finalize(Direction),
+    Notify(Notification),
+    Finish(Ending),
+}
+
+/// What people following the step should hear.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Notification {
+    /// `warn` percent of the timeout has passed.
+    Stuck,
+    /// Every target serves the new version.
+    Serving,
+    /// Unless it is averted, the control will be carried out after this long.
+    Countdown(Control, Duration),
+    CountdownCancelled,
+    RollingBack(Failure),
+    RolledBack,
+    Obeyed(Control),
+    /// The control means nothing in the present state.
+    Ignored(Control),
+}

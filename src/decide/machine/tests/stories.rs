@@ -1,0 +1,306 @@
+use super::{Sim, observation, rules, seconds};
+use crate::decide::machine::Direction::{Back, Forward};
+use crate::decide::machine::{Effect, Event, Machine, Notification, Observation, Rules};
+use crate::domain::Verdict::{Blind, Failed, Ready, Waiting};
+use crate::domain::{Alarm, Control, Moment};
+
+fn certifying(has_operator: bool) -> Sim {
+    let mut rules = Rules {
+        has_operator,
+        ..rules()
+    };
+    rules.recovery.certify_delay = seconds(100);
+    let mut sim = Sim::new(rules);
+    sim.see(Ready);
+    sim
+}
+
+fn steered() -> Sim {
+    Sim::new(Rules {
+        has_operator: true,
+        ..rules()
+    })
+}
+
+fn alarm(failing: bool) -> Event {
+    Event::Alarm(Alarm {
+        name: "errors".into(),
+        failing,
+    })
+}
+
+#[test]
+fn a_stalled_rollout_warns_once_gathers_evidence_and_restores_the_old_version() {
+    let mut sim = Sim::new(rules());
+    assert_eq!(
+        sim.pass(599)
+            .effects
+            .iter()
+            .filter(|effect| **effect == Effect::Notify(Notification::Stuck))
+            .count(),
+        1
+    );
+    assert_eq!(sim.pass(1).see(Ready).state(), "rolled-back/not-ready");
+    let deeds: Vec<_> = sim
+        .effects
+        .iter()
+        .filter(|effect| !matches!(effect, Effect::Notify(_) | Effect::Finish(_)))
+        .skip(3)
+        .cloned()
+        .collect();
+    assert_eq!(
+        deeds,
+        [
+            Effect::Confirm,
+            Effect::Gather,
+            Effect::Mark(Back),
+            Effect::Apply(Back),
+            Effect::Watch(Back),
+            Effect::Finalize(Back)
+        ]
+    );
+}
+
+#[test]
+fn the_fresh_read_at_the_timeout_decides() {
+    for (verdict, state) in [
+        (Ready, "deployed"),
+        (Waiting, "timed-out/not-ready"),
+        (Blind, "unknown/cluster-unreachable"),
+    ] {
+        let mut sim = Sim::new(Rules {
+            has_last_good: false,
+            ..rules()
+        });
+        sim.see(Waiting).targets = vec![verdict];
+        assert_eq!(sim.pass(700).state(), state);
+    }
+}
+
+#[test]
+fn all_targets_must_be_ready_at_once() {
+    let mut sim = Sim::new(Rules {
+        targets: 2,
+        ..rules()
+    });
+    assert_eq!(
+        sim.see_one(0, Ready)
+            .see_one(0, Waiting)
+            .see_one(1, Ready)
+            .state(),
+        "running"
+    );
+    assert_eq!(sim.see_one(0, Ready).state(), "deployed");
+}
+
+#[test]
+fn a_crash_of_every_pod_restarts_the_certify_delay() {
+    assert_eq!(certifying(false).pass(100).state(), "deployed");
+    let mut sim = certifying(false);
+    let crashed = Observation {
+        crashes: 1,
+        ..observation(Ready, sim.now)
+    };
+    assert_eq!(
+        sim.pass(90).send(Event::Seen(0, crashed)).pass(99).state(),
+        "running"
+    );
+    assert_eq!(sim.pass(1).state(), "deployed");
+    assert_eq!(
+        certifying(false).see(Waiting).pass(700).marks(),
+        [Forward, Back]
+    );
+}
+
+#[test]
+fn a_cancel_rolls_back_only_before_the_version_serves_and_never_cuts_a_mark_off() {
+    assert_eq!(
+        Sim::new(rules()).send(Event::Cancelled).see(Ready).state(),
+        "rolled-back/cancelled"
+    );
+    assert_eq!(
+        certifying(false).send(Event::Cancelled).state(),
+        "cancelled/cancelled"
+    );
+    let (mut machine, _) = Machine::start(rules(), Moment::default());
+    assert_eq!(machine.handle(Event::Cancelled, Moment::default()), []);
+    assert_eq!(
+        machine.handle(Event::Marked, Moment::default()).last(),
+        Some(&Effect::Gather)
+    );
+}
+
+#[test]
+fn an_alarm_starts_a_countdown_that_its_recovery_cancels() {
+    assert_eq!(
+        certifying(false)
+            .send(alarm(true))
+            .pass(29)
+            .send(alarm(false))
+            .pass(71)
+            .state(),
+        "deployed"
+    );
+    assert_eq!(
+        certifying(false)
+            .send(alarm(true))
+            .pass(30)
+            .see(Ready)
+            .state(),
+        "rolled-back/alarm"
+    );
+    assert_eq!(
+        certifying(false)
+            .pass(90)
+            .send(alarm(true))
+            .pass(20)
+            .state(),
+        "running"
+    );
+    assert_eq!(
+        Sim::new(Rules {
+            has_last_good: false,
+            ..rules()
+        })
+        .send(alarm(true))
+        .pass(30)
+        .state(),
+        "failed/alarm"
+    );
+}
+
+#[test]
+fn only_alarms_that_were_read_after_the_certify_delay_can_certify() {
+    let mut sim = Sim::new(Rules {
+        has_alarms: true,
+        ..rules()
+    });
+    assert_eq!(
+        sim.pass(10)
+            .see(Ready)
+            .send(Event::AlarmsRead(Moment(seconds(9))))
+            .pass(5)
+            .state(),
+        "running"
+    );
+    assert_eq!(
+        sim.send(Event::AlarmsRead(Moment(seconds(10)))).state(),
+        "deployed"
+    );
+}
+
+#[test]
+fn an_alarm_that_an_operator_overrules_holds_certification_up_for_a_bounded_time() {
+    let mut sim = certifying(true);
+    assert_eq!(
+        sim.send(alarm(true))
+            .send(Event::Control(Control::DisableAutoRollback))
+            .pass(599)
+            .state(),
+        "running"
+    );
+    assert_eq!(
+        (sim.pass(1).state().as_str(), sim.marks()),
+        ("failed/alarm", vec![Forward])
+    );
+}
+
+#[test]
+fn delays_hold_the_job_only_for_an_operator() {
+    assert_eq!(
+        Sim::new(rules()).see(Failed).see(Ready).state(),
+        "rolled-back/crash-loop"
+    );
+    let mut sim = steered();
+    assert_eq!(
+        sim.see(Failed)
+            .pass(29)
+            .send(Event::Control(Control::Snooze))
+            .pass(29)
+            .marks(),
+        [Forward]
+    );
+    assert_eq!(sim.pass(1).see(Ready).pass(599).state(), "running");
+    assert_eq!(sim.pass(1).state(), "rolled-back/crash-loop");
+}
+
+#[test]
+fn each_control_acts_where_paastas_does_and_nowhere_else() {
+    let control = Event::Control;
+    assert_eq!(
+        certifying(true).send(control(Control::Complete)).state(),
+        "deployed"
+    );
+    assert_eq!(
+        steered().send(control(Control::Complete)).effects.last(),
+        Some(&Effect::Notify(Notification::Ignored(Control::Complete)))
+    );
+    assert_eq!(
+        steered()
+            .send(control(Control::Rollback))
+            .send(control(Control::Rollback))
+            .marks(),
+        [Forward, Back]
+    );
+    assert_eq!(
+        steered()
+            .send(control(Control::Rollback))
+            .see(Ready)
+            .send(control(Control::Abandon))
+            .state(),
+        "rolled-back/operator"
+    );
+    assert_eq!(
+        steered()
+            .send(control(Control::Rollback))
+            .send(control(Control::Abandon))
+            .state(),
+        "rollback-failed/operator"
+    );
+    assert_eq!(
+        steered()
+            .send(control(Control::Rollback))
+            .see(Ready)
+            .send(control(Control::Forward))
+            .see(Ready)
+            .state(),
+        "deployed"
+    );
+    assert_eq!(
+        steered()
+            .see(Failed)
+            .send(control(Control::DisableAutoRollback))
+            .pass(600)
+            .state(),
+        "failed/crash-loop"
+    );
+    assert_eq!(
+        steered()
+            .send(control(Control::DisableAutoRollback))
+            .send(control(Control::EnableAutoRollback))
+            .see(Failed)
+            .pass(30)
+            .marks(),
+        [Forward, Back]
+    );
+    assert_eq!(
+        Sim::new(Rules {
+            has_last_good: false,
+            ..rules()
+        })
+        .machine
+        .controls(),
+        []
+    );
+}
+
+#[test]
+fn crashloop_rollback_is_for_crash_loops_alone() {
+    let mut rules = rules();
+    (rules.recovery.auto_rollback, rules.recovery.on_crash_loop) = (false, true);
+    assert_eq!(
+        Sim::new(rules.clone()).see(Failed).see(Ready).state(),
+        "rolled-back/crash-loop"
+    );
+    assert_eq!(Sim::new(rules).pass(600).state(), "timed-out/not-ready");
+}

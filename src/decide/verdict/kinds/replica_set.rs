@@ -1,0 +1,90 @@
+use serde::Deserialize;
+
+use super::{Rules, controls_pods};
+use crate::decide::verdict::object_index::Surroundings;
+use crate::decide::verdict::objects::{Conditions, Shape, Template};
+use crate::decide::verdict::reading::{Context, Reading, runs_version_of};
+use crate::domain::Selector;
+
+pub type ReplicaSet = Shape<Spec, Status>;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Spec {
+    replicas: Option<u32>,
+    selector: Selector,
+    template: Template,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    observed_generation: i64,
+    available_replicas: u32,
+    conditions: Conditions,
+}
+
+impl ReplicaSet {
+    pub(super) fn replicas(&self) -> u32 {
+        self.spec.replicas.unwrap_or(1)
+    }
+
+    pub(super) fn template(&self) -> &Template {
+        &self.spec.template
+    }
+
+    pub(super) fn report_rejection(&self, reading: &mut Reading<'_>) {
+        let failure = self
+            .status
+            .conditions
+            .when_true("ReplicaFailure")
+            .filter(|failure| failure.reason == "FailedCreate");
+        if let Some(failure) = failure.filter(|_| reading.ours.len() < self.replicas() as usize) {
+            reading.reject(&failure.message);
+        }
+    }
+}
+
+/// Sorts the pods of a workload that rolls out through ReplicaSets.
+pub(super) fn sort_pods<'a>(
+    reading: &mut Reading<'a>,
+    around: &Surroundings<'a>,
+    owner: &str,
+    current: Option<&'a ReplicaSet>,
+) {
+    let mut old_is_wanted = false;
+    for set in around.replica_sets_of(owner) {
+        let is_current = current.is_some_and(|current| current.metadata.uid == set.metadata.uid);
+        around
+            .pods_of(&set.metadata.uid)
+            .for_each(|pod| reading.add(pod, is_current));
+        reading.related.push(&set.metadata.uid);
+        old_is_wanted |= !is_current && set.replicas() > 0;
+    }
+    match current {
+        Some(set) => reading.available = set.status.available_replicas,
+        None => reading.wait_for("the ReplicaSet for its template does not exist yet"),
+    }
+    if old_is_wanted && reading.old.is_empty() {
+        reading.wait_for("an old ReplicaSet is not scaled down yet");
+    }
+}
+
+impl Rules for ReplicaSet {
+    controls_pods!();
+
+    fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
+        let mut reading = Reading::of_controller(
+            &self.metadata,
+            self.status.observed_generation,
+            self.replicas(),
+        );
+        around
+            .pods_of(&self.metadata.uid)
+            .for_each(|pod| reading.add(pod, runs_version_of(pod, &self.spec.template)));
+        reading.available = self.status.available_replicas;
+        reading.needs_deletion("a ReplicaSet does not replace pods when its template changes");
+        self.report_rejection(&mut reading);
+        reading
+    }
+}

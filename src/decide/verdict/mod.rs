@@ -1,0 +1,23 @@
+//! From objects to verdicts. A [`Tracker`] says which objects it needs, absorbs their changes, and judges.
+//!
+//! Every rule that waits for time to pass is tested against `confirmed`, the start of the last fresh read,
+//! and never against the present: a silent connection must not be able to pass or fail a rollout.
+
+mod judge;
+mod kinds;
+mod memory;
+mod object_index;
+pub mod objects;
+mod pod_fault;
+mod reading;
+mod scope;
+pub mod task;
+mod tracker;
+mod version_match;
+
+#[cfg(test)]
+mod tests;
+
+pub use object_index::{Change, Object, Source};
+pub use tracker::{Clock, Tracker, WatchSpec};
+pub use version_match::{PAASTA_IMAGE_VERSION, PAASTA_SHA, VERSION_LABELS, runs};

@@ -1,0 +1,16 @@
+use super::Commit;
+
+/// The commits that go out, newest first.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Changes {
+    pub commits: Vec<Change>,
+    pub total: usize,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Change {
+    pub commit: Commit,
+    pub subject: String,
+    pub author: String,
+    pub email: String,
+}

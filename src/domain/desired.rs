@@ -1,0 +1,59 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Commit, Image, Version};
+
+/// What a step deploys and waits for. With no version and no image it is the template found at the start.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Desired {
+    pub version: Option<Version>,
+    /// A pull request's other commit: images are built from its head or from its merge commit.
+    pub alias: Option<Commit>,
+    pub image: Option<Image>,
+    /// The image was given outright, so no other source of a version counts.
+    pub exact: bool,
+    /// What a rollback puts back, by [`super::Target::key`]. It outranks all of the above.
+    pub snapshots: BTreeMap<String, Snapshot>,
+    /// The time of the release record that a rollback applies.
+    pub release: Option<String>,
+}
+
+/// The parts of a pod template that `apply: image` changes.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// By container name.
+    pub images: BTreeMap<String, Image>,
+    pub labels: BTreeMap<String, String>,
+    /// Of the whole template, where mfd wrote all of it.
+    #[serde(skip)]
+    pub fingerprint: Option<u64>,
+}
+
+impl Desired {
+    pub fn is_current(&self) -> bool {
+        self.version.is_none() && self.image.is_none()
+    }
+
+    pub fn commit(&self) -> Option<&Commit> {
+        self.version.as_ref().map(|version| &version.commit)
+    }
+
+    pub fn is_commit(&self, found: &Commit) -> bool {
+        self.commit()
+            .into_iter()
+            .chain(&self.alias)
+            .any(|commit| commit.agrees_with(found))
+    }
+}
+
+impl fmt::Display for Desired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.version, &self.image) {
+            (Some(version), _) => version.fmt(f),
+            (None, Some(image)) => image.fmt(f),
+            (None, None) => f.write_str("the current template"),
+        }
+    }
+}

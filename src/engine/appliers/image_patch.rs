@@ -1,0 +1,165 @@
+//! The change that puts an image on one object.
+
+use serde_json::{Value, json};
+
+use super::Fence;
+use crate::decide::verdict::{PAASTA_IMAGE_VERSION, PAASTA_SHA, VERSION_LABELS};
+use crate::domain::{Commit, Desired, Image, Kind, Snapshot, VERSION_LABEL, Version};
+
+/// An object whose pod template can be changed.
+pub(super) struct Patchable<'a> {
+    object: &'a Value,
+    template: &'static str,
+}
+
+impl<'a> Patchable<'a> {
+    pub fn new(object: &'a Value, kind: Kind) -> Option<Self> {
+        let template = match kind {
+            Kind::CronJob => "/spec/jobTemplate/spec/template",
+            Kind::Job | Kind::Pod => return None,
+            _ => "/spec/template",
+        };
+        Some(Self { object, template }).filter(|patchable| patchable.containers().next().is_some())
+    }
+
+    /// Each with its path, its name and its image.
+    fn containers(&self) -> impl Iterator<Item = (String, &'a str, Image)> {
+        ["initContainers", "containers"]
+            .into_iter()
+            .flat_map(|list| {
+                let path = format!("{}/spec/{list}", self.template);
+                let containers = self
+                    .object
+                    .pointer(&path)
+                    .and_then(Value::as_array)
+                    .into_iter()
+                    .flatten()
+                    .enumerate();
+                containers.filter_map(move |(index, container)| {
+                    Some((
+                        format!("{path}/{index}/image"),
+                        container["name"].as_str()?,
+                        Image::new(container["image"].as_str()?),
+                    ))
+                })
+            })
+    }
+
+    fn label(&self, key: &str) -> Option<&'a str> {
+        self.object.pointer(self.template)?["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn images(&self) -> Vec<String> {
+        self.containers()
+            .map(|(.., image)| image.to_string())
+            .collect()
+    }
+
+    /// The template as it is, in the parts that `like` has.
+    pub fn snapshot(&self, like: &Snapshot) -> Snapshot {
+        let images = self
+            .containers()
+            .filter(|(_, name, _)| like.images.contains_key(*name))
+            .map(|(_, name, image)| (name.to_owned(), image));
+        Snapshot {
+            fingerprint: None,
+            images: images.collect(),
+            labels: like
+                .labels
+                .keys()
+                .filter_map(|key| Some((key.clone(), self.label(key)?.to_owned())))
+                .collect(),
+        }
+    }
+
+    /// The template as it should be. `None` if no container runs the image's repository.
+    pub fn wanted(&self, desired: &Desired) -> Option<Snapshot> {
+        let image = desired.image.as_ref()?;
+        let own = self
+            .containers()
+            .filter(|(.., found)| found.repository() == image.repository());
+        let images = own
+            .map(|(_, name, _)| (name.to_owned(), image.clone()))
+            .collect();
+        let labels = VERSION_LABELS.into_iter().filter_map(|key| {
+            Some((
+                key.to_owned(),
+                self.wanted_label(key, desired.version.as_ref())?,
+            ))
+        });
+        Some(Snapshot {
+            fingerprint: None,
+            images,
+            labels: labels.collect(),
+        })
+        .filter(|snapshot| !snapshot.images.is_empty())
+    }
+
+    fn wanted_label(&self, key: &str, version: Option<&Version>) -> Option<String> {
+        // A selector cannot change, so neither can a label that it names.
+        let is_selected = !self.object["spec"]["selector"]["matchLabels"][key].is_null();
+        let Some(Version {
+            commit,
+            image_version,
+            ..
+        }) = version.filter(|_| !is_selected)
+        else {
+            return self.label(key).map(str::to_owned);
+        };
+        if key == PAASTA_IMAGE_VERSION {
+            return self
+                .label(key)
+                .or(self.label(PAASTA_SHA))
+                .and(image_version.clone());
+        }
+        let present = self.label(key)?;
+        let usual = if key == VERSION_LABEL { 7 } else { 40 };
+        let digits = Commit::tokens(present)
+            .next()
+            .filter(|old| !old.could_be_a_number())
+            .map_or(usual, |old| old.as_str().len());
+        Some(format!(
+            "{}{:.digits$}",
+            if present.starts_with("git") {
+                "git"
+            } else {
+                ""
+            },
+            commit.as_str()
+        ))
+    }
+
+    /// A JSON patch that holds only for the version of the object that was read.
+    pub fn patch(&self, wanted: &Snapshot, fence: &Fence) -> Value {
+        let set = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
+        let metadata = &self.object["metadata"];
+        let mut annotations = metadata["annotations"].clone();
+        annotations[Fence::ANNOTATION] = json!(fence.value());
+        let mut operations = vec![
+            set(
+                "/metadata/resourceVersion".to_owned(),
+                metadata["resourceVersion"].clone(),
+            ),
+            set("/metadata/annotations".to_owned(), annotations),
+        ];
+        operations.extend(
+            self.containers()
+                .filter_map(|(path, name, _)| Some(set(path, json!(wanted.images.get(name)?)))),
+        );
+        for key in VERSION_LABELS
+            .into_iter()
+            .filter(|key| self.label(key) != wanted.labels.get(*key).map(String::as_str))
+        {
+            let path = format!(
+                "{}/metadata/labels/{}",
+                self.template,
+                key.replace('/', "~1")
+            );
+            operations.push(wanted.labels.get(key).map_or_else(
+                || json!({"op": "remove", "path": path}),
+                |value| set(path.clone(), json!(value)),
+            ));
+        }
+        operations.into()
+    }
+}

@@ -1,0 +1,202 @@
+//! A manual gate that waits for `proceed`, for as long as `approval_timeout` allows and somebody could say it.
+
+use std::time::Duration;
+
+use crate::adapters::runner::clock;
+use crate::adapters::slack::{Heard, Topic};
+use crate::config::{Stage, Step};
+use crate::domain::time::format_duration;
+use crate::domain::{Control, OperatorCommand, Outcome, some_of};
+use crate::engine::job::RunRequest;
+use crate::engine::session::Session;
+use crate::engine::step::Operators;
+use crate::report::log;
+use crate::report::slack::Card;
+
+const OFFERS: [OperatorCommand; 2] = [
+    OperatorCommand::Proceed,
+    OperatorCommand::Steer(Control::Abandon),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Answer {
+    Proceed,
+    Pause,
+    Cancelled,
+}
+
+struct Gate<'a> {
+    session: &'a Session,
+    order: &'a RunRequest,
+    before: &'a Stage,
+    /// The steps that `proceed` would start: those up to the next gate. There is at least one.
+    behind: Vec<&'a Step>,
+}
+
+/// At the gate in front of the stage with this index.
+pub(super) async fn wait(session: &Session, order: &RunRequest, stage: usize) -> Answer {
+    let Some(gate) = Gate::at(session, order, stage).filter(|_| !order.dry_run) else {
+        return Answer::Pause;
+    };
+    match gate
+        .before
+        .steps
+        .iter()
+        .filter_map(|step| step.slack.approval_timeout)
+        .max()
+    {
+        Some(timeout) => gate.wait(timeout).await,
+        None => Answer::Pause,
+    }
+}
+
+/// The post step: ends the message of a gate at which the run was cancelled.
+pub(super) async fn close_left_open(session: &Session, order: &RunRequest) {
+    let gates = (0..order.plan.stages.len()).filter_map(|stage| Gate::at(session, order, stage));
+    for gate in gates.filter(|gate| session.slack.has_left_open(&gate.topic().key)) {
+        session.slack.open(
+            Topic {
+                takes_controls: false,
+                ..gate.topic()
+            },
+            gate.last_card(Answer::Cancelled),
+        );
+        session.slack.flush().await;
+    }
+}
+
+impl<'a> Gate<'a> {
+    fn at(session: &'a Session, order: &'a RunRequest, stage: usize) -> Option<Self> {
+        let (before, rest) = order.plan.stages.split_at(stage);
+        let running = |stages: &'a [Stage]| {
+            stages
+                .iter()
+                .flat_map(|stage| &stage.steps)
+                .filter(|step| !step.is_skipped())
+                .collect()
+        };
+        let behind = rest
+            .split_inclusive(|stage| stage.gated)
+            .map(running)
+            .find(|steps: &Vec<_>| !steps.is_empty())?;
+        Some(Self {
+            session,
+            order,
+            before: before.last().filter(|stage| stage.gated)?,
+            behind,
+        })
+    }
+
+    /// Whoever may steer the steps behind a gate may open it.
+    fn topic(&self) -> Topic {
+        let operators = self
+            .behind
+            .iter()
+            .copied()
+            .chain(&self.before.steps)
+            .find_map(|step| step.slack.operators.clone());
+        let next = self.behind[0];
+        // No step's name holds a slash.
+        Topic {
+            key: format!("gate/{}", next.name()),
+            channel: next.slack.channel.clone(),
+            takes_controls: true,
+            operators,
+        }
+    }
+
+    fn card(&self, state: &str) -> Card {
+        let what = [
+            self.order.plan.service.clone().unwrap_or_default(),
+            self.order.desired_for(self.behind[0]).to_string(),
+        ]
+        .join(" ");
+        let headline = format!(
+            "{state}: {} to {}",
+            what.trim(),
+            some_of(self.behind.iter().map(|step| step.name()), 10)
+        );
+        Card {
+            headline,
+            run_url: self.session.runner.run_url.clone(),
+            ..Card::default()
+        }
+    }
+
+    fn last_card(&self, answer: Answer) -> Card {
+        let go_on = Vec::from_iter(self.order.go_on(self.session, self.behind[0]));
+        match answer {
+            Answer::Proceed => Card {
+                outcome: Some(Outcome::Skipped),
+                ..self.card("APPROVED")
+            },
+            Answer::Pause => Card {
+                outcome: Some(Outcome::Paused),
+                lines: log::commands(&go_on).collect(),
+                ..self.card("PAUSED")
+            },
+            Answer::Cancelled => Card {
+                outcome: Some(Outcome::Cancelled),
+                ..self.card("CANCELLED")
+            },
+        }
+    }
+
+    async fn wait(&self, timeout: Duration) -> Answer {
+        let (session, next, deadline) = (self.session, self.behind[0], clock::now() + timeout);
+        let first = Card {
+            countdown: Some(("pausing", deadline)),
+            offers: OFFERS.to_vec(),
+            ..self.card("Waiting for approval")
+        };
+        let (message, thread) = session.slack.open(self.topic(), first);
+        let mut operators = Operators::new(
+            session,
+            self.order,
+            next,
+            message.voice.clone(),
+            thread,
+            true,
+        );
+        let mut has_been_reachable = false;
+        let answer = loop {
+            let heard = tokio::select! {
+                heard = operators.next() => heard,
+                () = clock::sleep_until(Some(deadline)) => break Answer::Pause,
+                () = session.signals.reach(1) => break Answer::Cancelled,
+            };
+            match heard {
+                Heard::Reachable(true) if !has_been_reachable => {
+                    has_been_reachable = true;
+                    session.console.say(format!(
+                        "[{}] waiting up to {} for `proceed`",
+                        next.name(),
+                        format_duration(timeout)
+                    ));
+                }
+                Heard::Reachable(false) if !has_been_reachable => {
+                    session.console.say(format!(
+                        "[{}] nobody can say `proceed`, so approval_timeout is not waited for",
+                        next.name()
+                    ));
+                    break Answer::Pause;
+                }
+                // Once people have been asked, an outage may pass before their time is up.
+                Heard::Reachable(_) => {}
+                Heard::Asked(ask, sender) => {
+                    operators.acknowledge(ask, &sender, OFFERS.contains(&ask));
+                    if OFFERS.contains(&ask) {
+                        break if ask == OperatorCommand::Proceed {
+                            Answer::Proceed
+                        } else {
+                            Answer::Pause
+                        };
+                    }
+                }
+            }
+            operators.offer(OFFERS);
+        };
+        message.card.send_replace(self.last_card(answer));
+        answer
+    }
+}

@@ -1,0 +1,4 @@
+pub mod alarms;
+pub mod audit;
+pub mod soa;
+pub mod stops;

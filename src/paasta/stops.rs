@@ -1,0 +1,44 @@
+use std::collections::BTreeMap;
+
+use crate::domain::Commit;
+
+/// PaaSTA's `<cluster>.<instance>-<force bounce>-start` and `-stop` tags. Each holds for the commit that it is on.
+#[derive(Debug, Clone, Default)]
+pub struct Stops(BTreeMap<(String, Commit), (String, bool)>);
+
+impl Stops {
+    const PREFIXES: [&str; 3] = [
+        "refs/tags/paasta-paasta-",
+        "refs/tags/paasta-",
+        "refs/tags/",
+    ];
+
+    pub fn prefixes(cluster: &str) -> [String; 3] {
+        Self::PREFIXES.map(|prefix| format!("{prefix}{cluster}."))
+    }
+
+    pub fn read<'a>(refs: impl IntoIterator<Item = (&'a String, &'a Commit)>) -> Self {
+        let mut stops = BTreeMap::new();
+        for (name, commit) in refs {
+            let tag = Self::PREFIXES
+                .iter()
+                .find_map(|prefix| name.strip_prefix(prefix))
+                .unwrap_or_default();
+            if let [state @ ("start" | "stop"), bounce, branch] =
+                tag.rsplitn(3, '-').collect::<Vec<_>>()[..]
+            {
+                let latest: &mut (String, bool) = stops
+                    .entry((branch.to_owned(), commit.clone()))
+                    .or_default();
+                *latest = (bounce.to_owned(), state == "stop").max(latest.clone());
+            }
+        }
+        Self(stops)
+    }
+
+    pub fn is_stopped(&self, branch: &str, commit: &Commit) -> bool {
+        self.0
+            .get(&(branch.to_owned(), commit.clone()))
+            .is_some_and(|(_, is_stop)| *is_stop)
+    }
+}

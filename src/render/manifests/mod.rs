@@ -1,0 +1,341 @@
+//! From manifest files to objects.
+
+mod ejson;
+mod hooks;
+mod secret;
+
+use std::collections::BTreeMap;
+
+pub use ejson::Ejson;
+pub use hooks::Hook;
+use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
+use serde_json::Value;
+use serde_saphyr::{DuplicateKeyPolicy, Spanned};
+
+use crate::config::{SourceFile, limits, yaml};
+use crate::domain::{Place, Problem};
+
+/// Bounds a template's work, so that a loop with no end is an error.
+const FUEL: u64 = 5_000_000;
+
+/// One object, and where it was written. One from a release record has no place.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Manifest {
+    pub object: Value,
+    pub place: Option<Place>,
+}
+
+impl Manifest {
+    fn text(&self, pointer: &str) -> &str {
+        self.object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+    }
+
+    pub fn api_version(&self) -> &str {
+        self.text("/apiVersion")
+    }
+
+    pub fn api_group(&self) -> &str {
+        self.api_version()
+            .rsplit_once('/')
+            .map_or("", |(group, _)| group)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.text("/kind")
+    }
+
+    /// Whether it is one of Kubernetes' own kinds of that name.
+    pub fn is(&self, kind: &str) -> bool {
+        let group = self.api_group();
+        self.kind() == kind && (!group.contains('.') || group.ends_with(".k8s.io"))
+    }
+
+    pub fn name(&self) -> &str {
+        self.text("/metadata/name")
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.object["metadata"]["annotations"][key].as_str()
+    }
+
+    /// The same for an object in every release, whatever its API version.
+    pub fn id(&self) -> (&str, &str, &str) {
+        (self.api_group(), self.kind(), self.name())
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.kind().to_lowercase(), self.name())
+    }
+
+    pub fn problem(&self, message: impl std::fmt::Display, help: impl Into<String>) -> Problem {
+        Problem::invalid(format!("{}: {message}", self.label()), help).at(self.place.as_ref())
+    }
+
+    /// A task that runs to its end before the rest is applied.
+    pub fn is_task(&self) -> bool {
+        let marked = ["mfd/pre-deploy", "krane.shopify.io/predeployed"]
+            .into_iter()
+            .find_map(|key| self.annotation(key))
+            .map(|value| value == "true");
+        let is_bare_task =
+            self.is("Pod") && matches!(self.text("/spec/restartPolicy"), "Never" | "OnFailure");
+        (is_bare_task || self.is("Job"))
+            && marked.unwrap_or(is_bare_task || self.hook() == Some(Hook::Before))
+    }
+}
+
+impl SourceFile {
+    pub fn is_ejson(&self) -> bool {
+        self.file.ends_with(".ejson")
+    }
+
+    pub fn manifests(
+        &self,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Vec<Manifest>, Problem> {
+        let text = if self.file.ends_with(".j2") {
+            self.render(variables)?
+        } else {
+            self.text.clone()
+        };
+        // kubectl reads YAML 1.1, where `yes` is true and 0644 is octal, and charts repeat keys.
+        let mut options = yaml::options();
+        (
+            options.strict_booleans,
+            options.legacy_octal_numbers,
+            options.duplicate_keys,
+        ) = (false, true, DuplicateKeyPolicy::LastWins);
+        let documents: Vec<Spanned<Value>> =
+            serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
+                let problem = yaml::syntax_problem(&self.file, &text, &error);
+                // The parser's own words could quote a Secret's value.
+                if yaml::limit_passed(&error).is_some() {
+                    problem
+                } else {
+                    Problem {
+                        message: "this is not valid YAML".to_owned(),
+                        ..problem
+                    }
+                }
+            })?;
+        let mut manifests = Vec::new();
+        for Spanned {
+            value, referenced, ..
+        } in documents
+            .into_iter()
+            .filter(|document| !document.value.is_null())
+        {
+            let is_list = value["kind"]
+                .as_str()
+                .is_some_and(|kind| kind.ends_with("List"))
+                && value["items"].is_array();
+            let objects = if is_list {
+                value["items"].as_array().cloned().unwrap_or_default()
+            } else {
+                vec![value]
+            };
+            for object in objects {
+                manifests.push(checked(Manifest {
+                    object,
+                    place: Some(self.at(referenced.line())),
+                })?);
+            }
+        }
+        Ok(manifests)
+    }
+
+    fn render(&self, variables: &BTreeMap<String, String>) -> Result<String, Problem> {
+        let mut templates = Environment::new();
+        templates.set_undefined_behavior(UndefinedBehavior::Strict);
+        templates.set_auto_escape_callback(|_| AutoEscape::None);
+        templates.set_fuel(Some(FUEL));
+        variables
+            .iter()
+            .for_each(|(name, value)| templates.add_global(name.clone(), value.clone()));
+        let mut output = std::io::Cursor::new(vec![0; limits::FILE_BYTES.most].into_boxed_slice());
+        let rendered = templates
+            .template_from_named_str(&self.file, &self.text)
+            .and_then(|template| template.render_captured_to((), &mut output).map(drop));
+        rendered
+            .map(|()| {
+                String::from_utf8_lossy(&output.get_ref()[..output.position() as usize])
+                    .into_owned()
+            })
+            .map_err(|error| {
+                let known = variables.keys().filter(|name| !name.starts_with('_'));
+                let (message, help) = match error.kind() {
+                    ErrorKind::WriteFailure => (
+                        format!(
+                            "what the template writes is past the limit of {}",
+                            limits::FILE_BYTES
+                        ),
+                        "check its loops".to_owned(),
+                    ),
+                    ErrorKind::UndefinedError => (
+                        "this line uses a variable that has no value".to_owned(),
+                        format!(
+                            "pass --var NAME=VALUE, or use one of: {}",
+                            crate::domain::some_of(known, 30)
+                        ),
+                    ),
+                    kind => (
+                        format!(
+                            "the template fails: {kind}: {}",
+                            error.detail().unwrap_or_default()
+                        ),
+                        "check this line against Jinja's syntax".to_owned(),
+                    ),
+                };
+                Problem::invalid(message, help).at(Some(&self.at(error.line().unwrap_or(1) as u64)))
+            })
+    }
+}
+
+fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
+    // A task is made anew for each release, so it needs no name of its own.
+    if manifest.name().is_empty()
+        && manifest.is_task()
+        && !manifest.text("/metadata/generateName").is_empty()
+    {
+        manifest.object["metadata"]["name"] =
+            format!("{}mfd", manifest.text("/metadata/generateName")).into();
+    }
+    let fields = [
+        ("apiVersion", manifest.api_version()),
+        ("kind", manifest.kind()),
+        ("metadata.name", manifest.name()),
+    ];
+    let is_usable = |text: &str| {
+        !text.is_empty()
+            && !text.contains("..")
+            && !text.contains(|c: char| c.is_whitespace() || "?#%".contains(c))
+    };
+    if let Some((field, _)) = fields
+        .into_iter()
+        .find(|(_, text)| !is_usable(text))
+        .or(manifest.name().contains('/').then_some(fields[2]))
+    {
+        return Err(Problem::invalid(
+            format!("this object has no usable `{field}`"),
+            "give it one, or keep the file out of `manifests`",
+        )
+        .at(manifest.place.as_ref()));
+    }
+    if !matches!(
+        manifest.object["metadata"]["annotations"],
+        Value::Null | Value::Object(_)
+    ) {
+        return Err(manifest.problem(
+            "its annotations are not a mapping",
+            "write `key: value` lines",
+        ));
+    }
+    if manifest.hook() == Some(Hook::After)
+        && (manifest.is("Job") || manifest.is("Pod"))
+        && manifest.annotation("mfd/pre-deploy").is_none()
+    {
+        let help = "annotate it mfd/pre-deploy: \"true\" if it may run first; else pass --no-hooks to helm template, and start it with mfd run";
+        return Err(manifest.problem("mfd runs no task after a release", help));
+    }
+    manifest.fold_string_data();
+    // What `kubectl get` adds would be taken for preconditions.
+    if let Some(metadata) = manifest.object["metadata"].as_object_mut() {
+        [
+            "resourceVersion",
+            "uid",
+            "managedFields",
+            "creationTimestamp",
+            "generation",
+            "generateName",
+        ]
+        .into_iter()
+        .for_each(|key| drop(metadata.remove(key)));
+    }
+    Ok(manifest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use serde_json::json;
+
+    fn read(file: &str, text: &str) -> Result<Vec<Manifest>, String> {
+        let variables = [("image".to_owned(), "shop:abc1234".to_owned())].into();
+        SourceFile {
+            file: file.into(),
+            text: text.into(),
+        }
+        .manifests(&variables)
+        .map_err(|problem| problem.to_string())
+    }
+
+    #[test]
+    fn documents_lists_and_templates_become_objects_with_their_lines_and_kubectls_types() {
+        let text = "---\n# nothing\n---\napiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {image: '{{ image }}', mode: 0644, tty: yes}\n---\n\
+                    kind: List\nitems: [{apiVersion: v1, kind: Secret, metadata: {name: b, uid: x}}]\n";
+        let manifests = read("a.yaml.j2", text).unwrap();
+        assert_eq!(
+            manifests[0].object["spec"],
+            json!({"image": "shop:abc1234", "mode": 420, "tty": true})
+        );
+        assert_eq!(manifests[1].object["metadata"], json!({"name": "b"}));
+        assert_eq!(
+            manifests
+                .iter()
+                .map(|manifest| manifest.place.as_ref().unwrap().line)
+                .collect::<Vec<_>>(),
+            [4, 9]
+        );
+        assert_eq!(
+            read("a.yaml", text).unwrap()[0].object["spec"]["image"],
+            "{{ image }}"
+        );
+    }
+
+    #[test]
+    fn each_fault_has_its_line() {
+        for (file, text, says) in [
+            (
+                "a.j2",
+                "a: 1\nb: {{ imag }}",
+                "a.j2:2: this line uses a variable that has no value",
+            ),
+            (
+                "a.j2",
+                "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
+                "a.j2:1: the template fails",
+            ),
+            (
+                "a.j2",
+                "{% for a in range(99) %}{{ 'x' * 99999 }}{% endfor %}",
+                "a.j2:1: what the template writes is past the limit of 4 MiB",
+            ),
+            (
+                "a.yaml",
+                &("[".repeat(99) + &"]".repeat(99)),
+                "a.yaml:1: this is past the limit of 64 levels",
+            ),
+            ("a.yaml", "a: 1\n  b: 2", "a.yaml:2: this is not valid YAML"),
+            (
+                "a.yaml",
+                "\njust text",
+                "a.yaml:2: this object has no usable `apiVersion`",
+            ),
+            (
+                "a.yaml",
+                "{apiVersion: v1, kind: Pod, metadata: {name: ../x}}",
+                "a.yaml:1: this object has no usable `metadata.name`",
+            ),
+        ] {
+            assert!(
+                read(file, text).unwrap_err().starts_with(says),
+                "{:?}",
+                read(file, text)
+            );
+        }
+    }
+}
