@@ -1,19 +1,24 @@
 //! Text from users and clusters stays text, wherever it is written.
 
-use std::borrow::Cow;
+use std::io::Write;
+
+use tabwriter::TabWriter;
 
 /// Drops terminal escapes, control characters and direction overrides. Line breaks become `\n`.
 pub fn plain(text: &str) -> String {
-    let mut clean = String::with_capacity(text.len());
-    let mut chars = text.chars().peekable();
-    while let Some(c) = chars.next() {
+    let text = text.replace("\r\n", "\n");
+    // Line by line, or an escape that is never closed would swallow all that follows.
+    let lines: Vec<String> = text
+        .split(['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'])
+        .map(plain_line)
+        .collect();
+    lines.join("\n")
+}
+
+fn plain_line(line: &str) -> String {
+    let mut clean = String::with_capacity(line.len());
+    for c in anstream::adapter::strip_str(line).flat_map(str::chars) {
         match c {
-            '\u{1b}' if chars.next_if_eq(&'[').is_some() => {
-                while chars.next_if(|c| (' '..='?').contains(c)).is_some() {}
-                chars.next_if(|c| ('@'..='~').contains(c));
-            }
-            '\r' if chars.peek() == Some(&'\n') => {}
-            '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}' => clean.push('\n'),
             '\t' => clean.push_str("    "),
             '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' => {}
             c if c.is_control() => {}
@@ -76,16 +81,12 @@ pub fn preformatted<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> String
     format!("<pre>{}</pre>\n", lines.join("\n"))
 }
 
-pub fn shell(word: &str) -> Cow<'_, str> {
-    let is_safe = !word.is_empty()
-        && word
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-./:=@,+%".contains(c));
-    if is_safe {
-        word.into()
-    } else {
-        format!("'{}'", one_line(word).replace('\'', r"'\''")).into()
-    }
+/// One word of a command that can be pasted into a shell.
+pub fn shell(word: &str) -> String {
+    // shlex refuses only a NUL, and `one_line` has dropped those.
+    shlex::try_quote(&one_line(word))
+        .unwrap_or_default()
+        .into_owned()
 }
 
 /// The data of a workflow command.
@@ -104,21 +105,14 @@ pub fn command_property(text: &str) -> String {
 
 /// Rows as columns that line up.
 pub fn table(rows: &[Vec<String>]) -> Vec<String> {
-    let width = |column: usize| {
-        rows.iter()
-            .filter_map(|row| row.get(column))
-            .map(|cell| one_line(cell).chars().count())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        row.iter()
-            .zip(&widths)
-            .map(|(cell, width)| format!("{:width$}  ", one_line(cell)))
-            .collect::<String>()
-    };
-    rows.iter()
-        .map(|row| line(row).trim_end().to_owned())
+    let mut table = TabWriter::new(Vec::new()).minwidth(0).padding(2);
+    for row in rows {
+        let cells: Vec<String> = row.iter().map(|cell| one_line(cell)).collect();
+        // A write to memory cannot fail.
+        let _ = writeln!(table, "{}", cells.join("\t"));
+    }
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default())
+        .lines()
+        .map(|line| line.trim_end().to_owned())
         .collect()
 }

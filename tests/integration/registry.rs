@@ -1,5 +1,8 @@
 //! `--verify-image-exists`
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
@@ -98,6 +101,53 @@ fn bearer_and_basic_registries_take_a_flag_a_docker_config_or_a_helper() {
             .run()
             .ends(0, "marked");
     }
+}
+
+/// A proxy at the end of whose every tunnel is a server that does not know TLS.
+fn tunnel_to_plain_http() -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            for status in ["200 OK", "400 Bad Request"] {
+                if client.read(&mut [0; 16384]).is_ok() {
+                    let _ = write!(client, "HTTP/1.1 {status}\r\n\r\n");
+                }
+            }
+            let _ = client.read_to_end(&mut Vec::new());
+        }
+    });
+    url
+}
+
+#[test]
+fn plain_http_beyond_loopback_is_believed_only_if_listed_and_never_gets_a_login() {
+    let (registry, project) = (Server::start(|_| Response::text(200, "")), Project::new());
+    project.commit();
+    let tunnel = tunnel_to_plain_http();
+    let mark = |insecure: &str| {
+        project
+            .mfd("mark -l prod --verify-image-exists --image registry.test:5000/shop:v1")
+            .env("HTTPS_PROXY", &tunnel)
+            .env("HTTP_PROXY", &registry.url)
+            .env("MFD_INSECURE_REGISTRIES", insecure)
+    };
+    for insecure in ["", "registry.test,other.test:5000"] {
+        mark(insecure)
+            .run()
+            .ends(1, "refused")
+            .says("registry.test:5000 does not answer with TLS")
+            .says("MFD_INSECURE_REGISTRIES");
+    }
+    let listed = "other.test, registry.test:5000";
+    mark(listed)
+        .arg("--registry-username=ci")
+        .env("MFD_REGISTRY_PASSWORD", PASSWORD)
+        .run()
+        .ends(1, "refused")
+        .says("a login goes without it only to localhost");
+    assert!(project.marks("prod").is_empty());
+    mark(listed).run().ends(0, "marked");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::process::Stdio;
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until};
@@ -44,12 +45,12 @@ struct Group(Child);
 impl Drop for Group {
     fn drop(&mut self) {
         // There is an id only while git has not been waited for, so it cannot be another process's.
-        if let Some(id) = self.0.id() {
-            drop(
-                std::process::Command::new("sh")
-                    .args(["-c", &format!("kill -s TERM -- -{id}")])
-                    .output(),
-            );
+        if let Some(group) = self
+            .0
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
+            let _ = kill_process_group(group, Signal::TERM);
         }
     }
 }

@@ -145,8 +145,7 @@ impl GitProgram {
         let Ok(trace) = NamedTempFile::new_in(&scratch.folder) else {
             return Ok(None);
         };
-        self.console
-            .debug(format!("git fetch, to list {}", prefixes.join(" ")));
+        tracing::debug!("git fetch, to list {}", prefixes.join(" "));
         let mut command = scratch.command(&[
             "fetch",
             "--quiet",

@@ -254,8 +254,7 @@ impl GitHub {
             }
             _ => Fault::Unclear(crate::adapters::http::explain(&error)),
         })?;
-        self.console
-            .debug(format!("GitHub {method} {path}: {}", reply.status));
+        tracing::debug!("GitHub {method} {path}: {}", reply.status);
         match (reply.status, cached, reply.headers.get(header::ETAG)) {
             (StatusCode::NOT_MODIFIED, Some((_, body)), _) => {
                 return Ok(Reply {

@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::redirect::Policy;
-use url::Url;
+use url::{Host, Url};
 
 use crate::adapters::runner::env;
 use crate::domain::{Problem, Secret};
@@ -135,17 +136,32 @@ pub fn split_credentials(address: &str) -> (String, Option<Secret>) {
                 && (url.password().is_some() || !url.username().is_empty()) =>
         {
             let secret = Secret::from(url.password().unwrap_or(url.username()));
-            let _ = (url.set_password(None), url.set_username(""));
+            let _ = url.set_password(None);
+            let _ = url.set_username("");
             (url.to_string(), Some(secret))
         }
         _ => (address.to_owned(), None),
     }
 }
 
+/// For one segment of a path, or one value of a query or a form.
 pub fn encode(text: &str) -> String {
-    url::form_urlencoded::byte_serialize(text.as_bytes())
-        .collect::<String>()
-        .replace('+', "%20")
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Whether what is sent there stays on this machine.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
 }
 
 #[cfg(test)]

@@ -1,20 +1,20 @@
 //! A container's standard input, over Kubernetes' WebSocket protocol. Each message starts with its channel's number.
+//!
+//! kube makes the connection. Its `AttachedProcess` is not used: on a server that cannot close one
+//! channel, it ends the input by closing the socket, and nothing confirms that all of it arrived.
 
+use std::pin::Pin;
 use std::time::Duration;
 
-use futures::stream::{SplitSink, SplitStream};
-use futures::{SinkExt, StreamExt};
-use hyper::upgrade::Upgraded;
-use hyper_util::rt::TokioIo;
+use futures::stream::BoxStream;
+use futures::{Sink, SinkExt, StreamExt};
 use serde_json::Value;
-use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::handshake::client::generate_key;
-use tokio_tungstenite::tungstenite::protocol::{Message, Role};
+use tokio_tungstenite::tungstenite::{Error, Message};
 
 use super::{ApiError, Call, Cluster};
 use crate::adapters::http::explain;
 
-/// The first version that can close one channel, and so end the input. Kubernetes has served it since 1.30.
+/// The first version that can close one channel, and so end the input.
 const PROTOCOL: &str = "v5.channel.k8s.io";
 const STDIN: u8 = 0;
 const STATUS: u8 = 3;
@@ -29,10 +29,8 @@ const NEVER_ATTACHED: [&str; 5] = [
     "CONTAINER_EXITED",
 ];
 
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
-
-pub struct Inlet(SplitSink<Socket, Message>);
-pub struct Receipt(SplitStream<Socket>);
+pub struct Inlet(Pin<Box<dyn Sink<Message, Error = Error> + Send>>);
+pub struct Receipt(BoxStream<'static, Result<Message, Error>>);
 
 #[derive(Debug)]
 pub enum Closing {
@@ -50,49 +48,16 @@ pub async fn open(
     pod_path: &str,
     container: &str,
 ) -> Result<(Inlet, Receipt), ApiError> {
-    let (path, key) = (
-        format!("{pod_path}/attach?container={container}&stdin=true"),
-        generate_key(),
-    );
-    let headers = [
-        ("connection", "Upgrade"),
-        ("upgrade", "websocket"),
-        ("sec-websocket-version", "13"),
-        ("sec-websocket-key", &key),
-        ("sec-websocket-protocol", PROTOCOL),
-    ];
-    let response = cluster
-        .respond(
-            &Call {
-                headers: &headers,
-                ..Call::get(&path)
-            },
-            DEADLINE,
-        )
-        .await?;
-    if response
-        .headers()
-        .get("sec-websocket-protocol")
-        .is_none_or(|chosen| chosen != PROTOCOL)
-    {
-        let message = format!("the API server, or a proxy before it, does not speak {PROTOCOL}");
+    let path = format!("{pod_path}/attach?container={container}&stdin=true");
+    let connection = cluster.upgrade(&Call::get(&path), DEADLINE).await?;
+    if !connection.supports_stream_close() {
         return Err(ApiError::Status {
-            code: response.status().as_u16(),
-            message,
+            code: http::StatusCode::SWITCHING_PROTOCOLS.as_u16(),
+            message: format!("the API server, or a proxy before it, does not speak {PROTOCOL}"),
         });
     }
-    let upgraded = cluster
-        .within(DEADLINE, async {
-            hyper::upgrade::on(response)
-                .await
-                .map_err(kube::Error::HyperError)
-        })
-        .await?;
-    let (sink, stream) =
-        WebSocketStream::from_raw_socket(TokioIo::new(upgraded), Role::Client, None)
-            .await
-            .split();
-    Ok((Inlet(sink), Receipt(stream)))
+    let (sink, stream) = connection.into_stream().split();
+    Ok((Inlet(Box::pin(sink)), Receipt(stream.boxed())))
 }
 
 /// Each waits while the container does not read. A failure shows in the [`Receipt`], with its reason.

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::OptionFuture;
-use http::{Method, Response, StatusCode, header};
+use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
-use kube::client::{AuthError, Body};
+use kube::client::{AuthError, Body, Connection, UpgradeConnectionError};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -227,14 +227,11 @@ impl Cluster {
         self.reconnect().await;
     }
 
-    async fn send_once(
-        &self,
-        call: &Call<'_>,
-        deadline: Duration,
-    ) -> Result<Response<Body>, ApiError> {
+    /// Waits for as long as the API server has asked to be left alone.
+    async fn prepare(&self, call: &Call<'_>) -> Result<Request<Vec<u8>>, ApiError> {
         let quiet_until = lock(&self.health).quiet_until();
         OptionFuture::from(quiet_until.map(sleep_until)).await;
-        let mut request = http::Request::builder()
+        let mut request = Request::builder()
             .method(&call.method)
             .uri(call.path)
             .header(header::ACCEPT, call.accept);
@@ -244,9 +241,7 @@ impl Cluster {
                 format!("Bearer {}", identity.token().await?.expose()),
             );
         }
-        request = call.headers.iter().fold(request, |request, (name, value)| {
-            request.header(*name, *value)
-        });
+
         if call.body.is_some() {
             request = request.header(header::CONTENT_TYPE, call.content_type);
         }
@@ -255,24 +250,26 @@ impl Cluster {
             .map(Value::to_string)
             .unwrap_or_default()
             .into_bytes();
-        let request = request
-            .body(Body::from(body))
-            .map_err(|error| ApiError::Status {
-                code: 400,
-                message: error.to_string(),
-            })?;
+        request.body(body).map_err(|error| ApiError::Status {
+            code: 400,
+            message: error.to_string(),
+        })
+    }
+
+    async fn send_once(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+        let request = self.prepare(call).await?.map(Body::from);
         let client = self.client().await?;
         let (parts, body) = self
             .within(deadline, client.send(request))
             .await?
             .into_parts();
-        self.console.debug(format!(
+        tracing::debug!(
             "{} {} {}: {}",
             self.context,
             call.method,
             clip(call.path, 300),
             parts.status
-        ));
+        );
         if let Some(date) = parts.headers.get(header::DATE).and_then(|date| {
             jiff::fmt::rfc2822::DateTimeParser::new()
                 .parse_timestamp(date.as_bytes())
@@ -280,9 +277,9 @@ impl Cluster {
         }) {
             *lock(&self.skew) = date.duration_since(Timestamp::now());
         }
-        if parts.status.is_success() || parts.status == StatusCode::SWITCHING_PROTOCOLS {
+        if parts.status.is_success() {
             lock(&self.health).allow(call.permission());
-            return Ok(Response::from_parts(parts, body));
+            return Ok(body);
         }
         Err(self.read_failure(
             call,
@@ -318,18 +315,63 @@ impl Cluster {
 
     /// Returns once the headers have come.
     pub(super) async fn open(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
-        self.respond(call, deadline).await.map(Response::into_body)
+        self.with_fresh_credentials(call, || self.send_once(call, deadline))
+            .await
     }
 
-    pub(super) async fn respond(
+    /// Opens a WebSocket.
+    pub(super) async fn upgrade(
         &self,
         call: &Call<'_>,
         deadline: Duration,
-    ) -> Result<Response<Body>, ApiError> {
-        let result = match self.send_once(call, deadline).await {
+    ) -> Result<Connection, ApiError> {
+        self.with_fresh_credentials(call, || self.upgrade_once(call, deadline))
+            .await
+    }
+
+    async fn upgrade_once(
+        &self,
+        call: &Call<'_>,
+        deadline: Duration,
+    ) -> Result<Connection, ApiError> {
+        let request = self.prepare(call).await?;
+        let client = self.client().await?;
+        // A refusal is an answer, and must not count as an outage.
+        let exchange = async {
+            let (code, message) = match client.connect(request).await {
+                Ok(connection) => return Ok(Ok(connection)),
+                Err(kube::Error::Api(status)) => (status.code, clip(&status.message, 2000)),
+                Err(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(
+                    status,
+                ))) => (
+                    status.as_u16(),
+                    "the API server, or a proxy before it, opened no WebSocket".to_owned(),
+                ),
+                Err(error) => return Err(error),
+            };
+            Ok(Err(ApiError::Status { code, message }))
+        };
+        let answer = self.within(deadline, exchange).await?;
+        match &answer {
+            Ok(_) => {
+                tracing::debug!("{} WebSocket {}: open", self.context, call.path);
+                lock(&self.health).allow(call.permission());
+            }
+            Err(error) => tracing::debug!("{} WebSocket {}: {error}", self.context, call.path),
+        }
+        answer
+    }
+
+    /// After a 401, renews the credentials and tries once more.
+    async fn with_fresh_credentials<T, F: Future<Output = Result<T, ApiError>>>(
+        &self,
+        call: &Call<'_>,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, ApiError> {
+        let result = match attempt().await {
             Err(error) if error.is(401) => {
                 self.renew_credentials().await;
-                self.send_once(call, deadline).await
+                attempt().await
             }
             other => other,
         };
@@ -432,7 +474,6 @@ pub struct Call<'a> {
     pub accept: &'a str,
     pub content_type: &'a str,
     pub body: Option<&'a Value>,
-    pub headers: &'a [(&'a str, &'a str)],
 }
 
 impl<'a> Call<'a> {
@@ -452,7 +493,6 @@ impl<'a> Call<'a> {
             accept: "application/json, */*",
             content_type: "application/json",
             body: None,
-            headers: &[],
         }
     }
 

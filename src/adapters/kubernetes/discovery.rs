@@ -7,8 +7,9 @@ use serde_json::Value;
 use super::{ApiError, Call, Cluster};
 use crate::domain::{Kind, Problem, Resource, did_you_mean};
 
-/// Every group in one answer. Kubernetes has served it by default since 1.27.
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+/// Every group in one answer.
+const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
 
 struct Served {
     resource: Resource,

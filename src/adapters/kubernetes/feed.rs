@@ -120,9 +120,7 @@ impl Feed {
             deadline = FIRST_DEADLINE;
             if may_watch {
                 let error = self.watch(version).await;
-                self.cluster
-                    .console
-                    .debug(format!("the watch of {} broke: {error}", self.path()));
+                tracing::debug!("the watch of {} broke: {error}", self.path());
                 may_watch = !error.is(403) && !error.is(405);
             }
             if !may_watch {

@@ -131,13 +131,10 @@ impl Access {
         let mut merged: Option<Kubeconfig> = None;
         for path in paths.iter().filter(|path| path.exists()) {
             // kube panics on UTF-16 with a byte left over. A pipe can be read only once, so it is not looked at.
-            if path.is_file() {
-                let file = path.display().to_string();
-                std::fs::read(path)
-                    .ok()
-                    .filter(|bytes| matches!(bytes[..], [0xFE | 0xFF, ..]))
-                    .map(|bytes| yaml::decode(&file, &bytes))
-                    .transpose()?;
+            if path.is_file()
+                && let Ok(bytes) = std::fs::read(path)
+            {
+                yaml::decode(&path.display().to_string(), &bytes)?;
             }
             let file = Kubeconfig::read_from(path)
                 .and_then(|file| merged.take().unwrap_or_default().merge(file));

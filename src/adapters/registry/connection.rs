@@ -1,21 +1,27 @@
 //! The one way to a registry: its scheme, its challenges and tokens, and its redirects.
 //! Credentials go to the registry and to the token service that it names, and nowhere else.
+//!
+//! The oci-client crate cannot take this place. As of 0.18 it sends a login to a token service
+//! without TLS, goes on anonymously when that service fails, and reads manifests of any size.
 
 use std::collections::HashMap;
 use std::sync::Mutex;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use http_auth::{ChallengeParser, ChallengeRef};
 use reqwest::header::{AUTHORIZATION, HeaderValue, LOCATION, WWW_AUTHENTICATE};
 use reqwest::{Client, Request, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 use url::Url;
 
 use super::{Fault, Login};
-use crate::adapters::http::explain;
-use crate::adapters::runner::{Console, lock};
+use crate::adapters::http::{explain, is_loopback};
+use crate::adapters::runner::{Console, env, lock};
 use crate::domain::clip;
 
+/// The variable that lists the registries which may be reached without TLS, besides loopback.
+pub(super) const INSECURE_REGISTRIES: &str = "MFD_INSECURE_REGISTRIES";
 const MAX_REDIRECTS: usize = 5;
 /// Of a manifest, a config, a token or an error. The distribution spec expects this limit on manifests.
 pub(super) const MAX_DOCUMENT_BYTES: usize = 4 << 20;
@@ -51,7 +57,14 @@ impl Connection {
         let origin = match client.get(format!("{secure}v2/")).send().await {
             Ok(_) => secure,
             // What rustls makes of an answer in plain HTTP.
-            Err(error) if explain(&error).contains("InvalidContentType") => with_scheme("http")?,
+            Err(error) if explain(&error).contains("InvalidContentType") => {
+                // Anybody on the way can provoke this error, and then answer in the registry's place.
+                let insecure = env(INSECURE_REGISTRIES).unwrap_or_default();
+                if !is_loopback(&secure) && !is_listed(host, &insecure) {
+                    return Err(Fault::NoTls(host.to_owned()));
+                }
+                with_scheme("http")?
+            }
             Err(error) => return Err(Fault::of_network(host, error)),
         };
         if login.is_some() && !keeps_secrets(&origin) {
@@ -118,9 +131,8 @@ impl Connection {
     }
 
     async fn execute(&self, scopes: &[String], mut request: Request) -> Result<Response, Fault> {
-        if let Some(authorization) = lock(&self.authorizations)
-            .get(scopes)
-            .filter(|_| self.owns(request.url()))
+        if self.owns(request.url())
+            && let Some(authorization) = lock(&self.authorizations).get(scopes)
         {
             request
                 .headers_mut()
@@ -136,8 +148,7 @@ impl Connection {
             .execute(request)
             .await
             .map_err(|error| Fault::of_network(&host, error))?;
-        self.console
-            .debug(format!("{method} {host}{path}: {}", response.status()));
+        tracing::debug!("{method} {host}{path}: {}", response.status());
         Ok(response)
     }
 
@@ -172,27 +183,23 @@ impl Connection {
         let basic = basic
             .map(|pair| self.authorization("Basic", &pair))
             .transpose()?;
-        if !challenge.to_ascii_lowercase().starts_with("bearer") {
+        let Some(bearer) = bearer_challenge(challenge) else {
             return Ok(basic);
-        }
+        };
         let odd =
             |what: &str| Fault::Rejected(format!("the token service of {} {what}", self.host));
-        let parameters = parameters(challenge);
-        let realm = parameters
-            .get("realm")
-            .and_then(|realm| Url::parse(realm).ok())
+        let realm = parameter(&bearer, "realm")
+            .and_then(|realm| Url::parse(&realm).ok())
             .ok_or_else(|| odd("has no address"))?;
         if realm.scheme() != "https"
             && (self.origin.scheme() == "https" || (basic.is_some() && !keeps_secrets(&realm)))
         {
             return Err(odd("does not use TLS"));
         }
-        let service = parameters
-            .get("service")
-            .map(|service| ("service", *service));
+        let service = parameter(&bearer, "service").map(|service| ("service", service));
         let query: Vec<_> = service
             .into_iter()
-            .chain(scopes.iter().map(|scope| ("scope", scope.as_str())))
+            .chain(scopes.iter().map(|scope| ("scope", scope.clone())))
             .collect();
         let request = self.client.get(realm.clone()).query(&query).headers(
             basic
@@ -278,19 +285,24 @@ pub(super) fn host_of(url: &Url) -> String {
 }
 
 fn keeps_secrets(url: &Url) -> bool {
-    url.scheme() == "https" || matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"))
+    url.scheme() == "https" || is_loopback(url)
 }
 
-/// The `key="value"` pairs of a challenge.
-fn parameters(challenge: &str) -> HashMap<&str, &str> {
-    let parts: Vec<&str> = challenge.split('"').collect();
-    parts
-        .chunks_exact(2)
-        .filter_map(|pair| {
-            Some((
-                pair[0].trim_end_matches('=').rsplit([' ', ',']).next()?,
-                pair[1],
-            ))
-        })
-        .collect()
+fn is_listed(host: &str, list: &str) -> bool {
+    list.split(',')
+        .any(|listed| listed.trim().eq_ignore_ascii_case(host))
+}
+
+fn bearer_challenge(header: &str) -> Option<ChallengeRef<'_>> {
+    ChallengeParser::new(header)
+        .map_while(Result::ok)
+        .find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"))
+}
+
+fn parameter(challenge: &ChallengeRef<'_>, name: &str) -> Option<String> {
+    let (_, value) = challenge
+        .params
+        .iter()
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(value.to_unescaped())
 }

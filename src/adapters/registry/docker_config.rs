@@ -1,89 +1,82 @@
 //! What `docker login` has stored.
 
-use std::path::PathBuf;
-use std::process::Stdio;
+use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde_json::Value;
-use tokio::io::AsyncWriteExt;
+use docker_credential::{DockerCredential, get_credential_from_reader};
+use serde_json::{Value, json};
 
 use super::Login;
+use crate::adapters::http::DEADLINE;
 use crate::adapters::runner::env;
 
+/// The name under which helpers keep Docker Hub's login.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 
+/// The library gets one source at a time. Given a whole file, it would prefer a stale entry to
+/// the credential store, which Docker does not, and would stop at a helper that fails.
 pub(super) async fn login_for(host: &str) -> Option<Login> {
     let home = PathBuf::from(env("HOME").unwrap_or_default());
-    let read = |path: PathBuf| serde_json::from_slice::<Value>(&std::fs::read(path).ok()?).ok();
-    let config = read(
-        env("DOCKER_CONFIG")
-            .map_or_else(|| home.join(".docker"), PathBuf::from)
-            .join("config.json"),
-    )
-    .unwrap_or_default();
+    let folder = env("DOCKER_CONFIG").map_or_else(|| home.join(".docker"), PathBuf::from);
+    let config = read(&folder.join("config.json"));
+    if let Some(login) = from_helper(&config, host).await {
+        return Some(login);
+    }
+    // PaaSTA still reads the older file.
+    from_entries(&config["auths"], host)
+        .or_else(|| from_entries(&read(&home.join(".dockercfg")), host))
+}
+
+fn read(path: &Path) -> Value {
+    serde_json::from_slice(&std::fs::read(path).unwrap_or_default()).unwrap_or_default()
+}
+
+async fn from_helper(config: &Value, host: &str) -> Option<Login> {
+    let helpers = json!({"credHelpers": config["credHelpers"], "credsStore": config["credsStore"]});
     let server = if host == "docker.io" {
         DOCKER_HUB
     } else {
         host
-    };
-    if let Some(helper) = config["credHelpers"][server]
-        .as_str()
-        .or(config["credsStore"].as_str())
-        && let Ok(Some(login)) =
-            tokio::time::timeout(crate::adapters::http::DEADLINE, ask_helper(helper, server)).await
-    {
-        return Some(login);
     }
-    // PaaSTA still reads the older file.
-    stored(&config["auths"], server).or_else(|| stored(&read(home.join(".dockercfg"))?, server))
+    .to_owned();
+    // The library waits for the helper with no deadline.
+    let asking = tokio::task::spawn_blocking(move || look_up(&helpers, &server));
+    tokio::time::timeout(DEADLINE, asking).await.ok()?.ok()?
 }
 
-fn stored(entries: &Value, server: &str) -> Option<Login> {
-    let host_of = |address: &str| {
-        address
-            .rsplit("://")
-            .next()
-            .and_then(|rest| rest.split('/').next())
-            .map(str::to_owned)
-    };
-    let (_, entry) = entries
-        .as_object()?
-        .iter()
-        .find(|(address, _)| host_of(address) == host_of(server))?;
-    let decoded = entry["auth"]
-        .as_str()
-        .and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth).ok()?).ok());
-    let (username, password) = decoded
-        .as_deref()
-        .and_then(|pair| pair.split_once(':'))
-        .or(entry["username"].as_str().zip(entry["password"].as_str()))?;
+fn from_entries(entries: &Value, host: &str) -> Option<Login> {
+    let mut entries = entries.as_object()?.clone();
+    // The library prefers these to a password. mfd cannot redeem an identity token.
+    for entry in entries.values_mut().filter_map(Value::as_object_mut) {
+        entry.retain(|key, value| key != "identitytoken" && value != "");
+    }
+    look_up(&json!({"auths": entries}), host)
+}
+
+fn look_up(config: &Value, server: &str) -> Option<Login> {
+    let (username, password) =
+        match get_credential_from_reader(config.to_string().as_bytes(), server).ok()? {
+            DockerCredential::UsernamePassword(username, password) => (username, password),
+            DockerCredential::IdentityToken(token) => ("<token>".to_owned(), token),
+        };
     Some(Login {
-        username: username.to_owned(),
-        password: password.into(),
+        username,
+        password: password.as_str().into(),
     })
 }
 
-async fn ask_helper(helper: &str, server: &str) -> Option<Login> {
-    let mut command = tokio::process::Command::new(format!("docker-credential-{helper}"));
-    let mut child = command
-        .arg("get")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .kill_on_drop(true)
-        .spawn()
-        .ok()?;
-    child
-        .stdin
-        .take()?
-        .write_all(server.as_bytes())
-        .await
-        .ok()?;
-    let answer: Value =
-        serde_json::from_slice(&child.wait_with_output().await.ok()?.stdout).ok()?;
-    Some(Login {
-        username: answer["Username"].as_str()?.to_owned(),
-        password: answer["Secret"].as_str()?.into(),
-    })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_serves_its_own_host_only() {
+        let entries = json!({
+            DOCKER_HUB: {"auth": "aHViOnNlY3JldA=="},
+            "r.example": {"auth": "", "identitytoken": "", "username": "ci", "password": "secret"},
+        });
+        let user = |host| from_entries(&entries, host).map(|login| login.username);
+        assert_eq!(user("docker.io").as_deref(), Some("hub"));
+        assert_eq!(user("r.example").as_deref(), Some("ci"));
+        assert_eq!(user("r.example:5000"), None);
+    }
 }

@@ -2,6 +2,7 @@
 
 use backon::Retryable;
 
+use super::connection::INSECURE_REGISTRIES;
 use crate::adapters::http::{explain, pauses};
 use crate::domain::{Outcome, Problem};
 
@@ -12,6 +13,8 @@ pub(super) enum Fault {
     /// The network, an overload or a stall.
     Passing(String),
     Denied(String),
+    /// This host answered without TLS, and is not allowed to.
+    NoTls(String),
     /// The registry understood, and said no.
     Rejected(String),
     /// The image itself is incomplete, damaged or of a kind that mfd does not know.
@@ -39,6 +42,15 @@ impl Fault {
     pub fn problem(self, outcome: Outcome, failure: String) -> Problem {
         let (why, help) = match self {
             Self::Explained(problem) => return problem,
+            Self::NoTls(host) => {
+                return Problem::new(
+                    outcome,
+                    format!("{failure}: {host} does not answer with TLS"),
+                    format!(
+                        "serve the registry over HTTPS, or, if you trust the network on the way, add {host} to {INSECURE_REGISTRIES}"
+                    ),
+                );
+            }
             Self::Passing(why) => (why, "check the way to the registry and try again"),
             Self::Denied(why) => (
                 why,

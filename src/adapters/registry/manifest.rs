@@ -139,14 +139,7 @@ impl Manifest {
 }
 
 pub(super) fn digest_of(hasher: Sha256) -> String {
-    format!(
-        "sha256:{}",
-        hasher
-            .finalize()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<String>()
-    )
+    format!("sha256:{}", hex::encode(hasher.finalize()))
 }
 
 #[cfg(test)]

@@ -4,9 +4,10 @@ use std::io::{IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
+use anstyle::{AnsiColor, Style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{env, lock};
+use super::{debug_log, env, lock};
 use crate::domain::{Outcome, Place, Secret};
 use crate::report::annotation::{Annotation, Level};
 use crate::report::{Masks, text};
@@ -18,7 +19,6 @@ pub struct Console(Arc<Inner>);
 struct Inner {
     /// A runner reads the output, and acts on workflow commands in it.
     in_workflow: bool,
-    is_verbose: bool,
     /// Standard output is for a program, so talk goes to standard error.
     is_quiet: bool,
     bars: Option<MultiProgress>,
@@ -27,29 +27,36 @@ struct Inner {
 }
 
 impl Console {
+    /// The first verbose console of a process also gets its `tracing` events.
     pub fn new(is_verbose: bool, output_is_data: bool) -> Self {
         let in_workflow = env("GITHUB_ACTIONS").as_deref() == Some("true");
         let on_terminal = std::io::stdout().is_terminal()
             && std::io::stderr().is_terminal()
             && env("TERM").as_deref() != Some("dumb");
         let bars = (on_terminal && !in_workflow).then(MultiProgress::new);
-        Self(Arc::new(Inner {
+        let console = Self(Arc::new(Inner {
             in_workflow,
-            is_verbose,
             is_quiet: output_is_data,
             bars,
             masks: Mutex::default(),
             warnings: Mutex::default(),
-        }))
+        }));
+        if is_verbose {
+            let console = console.clone();
+            debug_log::install(move |line| {
+                console.write(&console.clean(&format!("debug: {line}")), true)
+            });
+        }
+        console
     }
 
     pub fn mask(&self, secret: &Secret) {
         let new = lock(&self.0.masks).add(secret);
         // Output that a script captures never reaches the runner, and would then hold the secret.
-        for line in new
-            .iter()
-            .filter(|_| self.0.in_workflow && super::Runner::is_own_step())
-        {
+        if !self.0.in_workflow || !super::Runner::is_own_step() {
+            return;
+        }
+        for line in new {
             self.write(
                 &format!("::add-mask::{}", text::command_data(line)),
                 self.0.is_quiet,
@@ -72,17 +79,19 @@ impl Console {
     }
 
     fn clean(&self, message: &str) -> String {
-        text::log_lines(&self.hide(&text::plain(message))).join("\n")
+        // An escape can split a secret, and stripping one can take a secret's first letter with it.
+        let hidden = self.hide(&text::plain(&self.hide(message)));
+        text::log_lines(&hidden).join("\n")
     }
 
     /// A closed pipe must not end a deploy, so errors are dropped.
     fn write(&self, lines: &str, to_stderr: bool) {
         let write = || {
-            drop(if to_stderr {
+            let _ = if to_stderr {
                 writeln!(std::io::stderr(), "{lines}")
             } else {
                 writeln!(std::io::stdout(), "{lines}")
-            })
+            };
         };
         match &self.0.bars {
             Some(bars) => bars.suspend(write),
@@ -95,9 +104,7 @@ impl Console {
     }
 
     pub fn debug(&self, message: impl AsRef<str>) {
-        if self.0.is_verbose {
-            self.write(&self.clean(&format!("debug: {}", message.as_ref())), true);
-        }
+        tracing::debug!("{}", message.as_ref());
     }
 
     /// What the command was asked for, always on standard output.
@@ -133,20 +140,15 @@ impl Console {
 
     pub fn block(&self, outcome: Outcome, block: &str) {
         let block = self.clean(block);
-        let colour = match outcome {
-            _ if self.0.bars.is_none() || env("NO_COLOR").is_some() => None,
-            Outcome::Skipped => None,
-            Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => Some(32),
-            Outcome::Paused => Some(33),
-            _ => Some(31),
+        let has_colour = self.0.bars.is_some() && env("NO_COLOR").is_none();
+        let style = if has_colour {
+            style_of(outcome)
+        } else {
+            Style::new()
         };
         let (first, rest) = block.split_at(block.find('\n').unwrap_or(block.len()));
-        let first = colour.map_or_else(
-            || first.to_owned(),
-            |colour| format!("\x1b[1;{colour}m{first}\x1b[0m"),
-        );
         self.write(
-            &format!("\n{first}{rest}"),
+            &format!("\n{style}{first}{style:#}{rest}"),
             self.0.is_quiet || block.starts_with("error:"),
         );
     }
@@ -205,5 +207,28 @@ impl Console {
         );
         bar.enable_steady_tick(std::time::Duration::from_secs(1));
         bar.with_finish(indicatif::ProgressFinish::AndClear)
+    }
+}
+
+fn style_of(outcome: Outcome) -> Style {
+    let colour = match outcome {
+        Outcome::Skipped => return Style::new(),
+        Outcome::Succeeded | Outcome::Deployed | Outcome::Marked => AnsiColor::Green,
+        Outcome::Paused => AnsiColor::Yellow,
+        _ => AnsiColor::Red,
+    };
+    colour.on_default().bold()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_escape_in_or_before_a_secret_does_not_get_it_past_the_masks() {
+        let console = Console::new(false, false);
+        console.conceal(&"hunter22".into());
+        assert_eq!(console.clean("a hunt\x1b[1mer22"), "a ***");
+        assert!(!console.clean("a \x1bhunter22").contains("unter22"));
     }
 }

@@ -4,15 +4,14 @@ use std::cell::{LazyCell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io::{ErrorKind, IsTerminal, Read};
-use std::os::unix::fs::OpenOptionsExt;
-use std::sync::LazyLock;
 use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
 
 use super::{Console, env};
 use crate::domain::{OperatorCommand, some_of};
 
 const PAUSE: Duration = Duration::from_millis(200);
-const O_NONBLOCK: i32 = if cfg!(target_os = "linux") { 0o4000 } else { 4 };
 /// Some CI systems give a job a terminal that nobody sits at.
 const UNATTENDED: [&str; 4] = ["CI", "GITHUB_ACTIONS", "JENKINS_URL", "TF_BUILD"];
 
@@ -55,7 +54,9 @@ impl Keyboard {
     fn read(&self) -> bool {
         let mut terminal = self.terminal.borrow_mut();
         let mut line = [0; 4096];
-        while let Some(file) = terminal.as_mut().filter(|_| is_in_foreground()) {
+        while let Some(file) = terminal.as_mut()
+            && is_in_foreground(file)
+        {
             match file.read(&mut line) {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
@@ -110,43 +111,28 @@ impl Drop for Seat<'_> {
 }
 
 fn open() -> Option<File> {
-    let is_attended =
-        std::io::stdin().is_terminal() && UNATTENDED.iter().all(|name| env(name).is_none());
-    is_attended.then(|| {
-        File::options()
-            .read(true)
-            .custom_flags(O_NONBLOCK)
-            .open("/dev/tty")
-            .ok()
-    })?
+    if !std::io::stdin().is_terminal() || UNATTENDED.iter().any(|name| env(name).is_some()) {
+        return None;
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::open("/dev/tty", flags, Mode::empty())
+        .ok()
+        .map(File::from)
 }
 
-fn is_in_foreground() -> bool {
-    static AT_FIRST: LazyLock<bool> = LazyLock::new(|| {
-        let state = std::process::Command::new("ps")
-            .args(["-o", "stat=", "-p", &std::process::id().to_string()])
-            .output();
-        state.is_ok_and(|state| state.stdout.contains(&b'+'))
-    });
-    let Ok(stat) = std::fs::read_to_string("/proc/self/stat") else {
-        return *AT_FIRST;
-    };
-    // After the name come the state, parent, group, session, terminal and the terminal's foreground group: proc(5).
-    let fields: Vec<&str> = stat
-        .rsplit(')')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-        .collect();
-    fields.get(2) == fields.get(5)
+fn is_in_foreground(terminal: &File) -> bool {
+    rustix::termios::tcgetpgrp(terminal) == Ok(rustix::process::getpgrp())
 }
 
 fn addressed<'a>(line: &str, names: &[&'a str]) -> Option<(OperatorCommand, &'a str)> {
     let named = line
         .rsplit_once(' ')
         .and_then(|(words, last)| Some((words.trim(), *names.iter().find(|name| **name == last)?)));
-    let (words, name) =
-        named.or_else(|| Some((line, *names.first().filter(|_| names.len() == 1)?)))?;
+    let (words, name) = match (named, names) {
+        (Some(named), _) => named,
+        (None, [only]) => (line, *only),
+        (None, _) => return None,
+    };
     Some((
         OperatorCommand::from_key(words).or_else(|| OperatorCommand::from_words(words))?,
         name,

@@ -2,6 +2,7 @@
 
 pub mod clock;
 mod console;
+mod debug_log;
 mod journal;
 pub mod keyboard;
 pub mod signals;

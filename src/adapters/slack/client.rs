@@ -171,7 +171,7 @@ impl Client {
         let is_write = method == WEBHOOK || method.starts_with("chat.");
         loop {
             sleep_until(self.turn(method)).await;
-            self.console.debug(format!("Slack {method}"));
+            tracing::debug!("Slack {method}");
             let exchange = async {
                 let response = request().timeout(DEADLINE).send().await?;
                 let retry_after = response

@@ -62,9 +62,7 @@ impl<'a> Log<'a> {
         while *writer.borrow() == Writer::Running {
             let is_wanted = || *writer.borrow() != Writer::GivenUp;
             if let Err(error) = self.read(true, &silence, is_wanted, &mut sink).await {
-                self.cluster
-                    .console
-                    .debug(format!("the log broke off: {error}"));
+                tracing::debug!("the log broke off: {error}");
             }
             drop(tokio::time::timeout(PAUSE, stop()).await);
         }

@@ -14,13 +14,7 @@ pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
 
 pub fn digest(content: impl AsRef<[u8]>) -> String {
-    format!(
-        "sha256:{}",
-        Sha256::digest(content)
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<String>()
-    )
+    format!("sha256:{}", hex::encode(Sha256::digest(content)))
 }
 
 pub fn descriptor(media_type: &str, content: &str) -> Value {
