@@ -55,6 +55,11 @@ pub fn kubectl_in(
 
 fn version_flags(desired: &Desired, with_image: bool) -> Vec<&str> {
     let version = desired.version.as_ref();
+    let image = if with_image {
+        desired.image.as_ref()
+    } else {
+        None
+    };
     let values = [
         ("--commit", desired.commit().map(Commit::as_str)),
         (
@@ -65,14 +70,7 @@ fn version_flags(desired: &Desired, with_image: bool) -> Vec<&str> {
             "--digest",
             version.and_then(|version| version.digest.as_deref()),
         ),
-        (
-            "--image",
-            desired
-                .image
-                .as_ref()
-                .filter(|_| with_image)
-                .map(Image::as_str),
-        ),
+        ("--image", image.map(Image::as_str)),
     ];
     values
         .into_iter()
@@ -83,24 +81,17 @@ fn version_flags(desired: &Desired, with_image: bool) -> Vec<&str> {
 
 impl CommandBuilder<'_> {
     fn mfd(self, purpose: &'static str, words: &[&[&str]]) -> Suggestion {
-        let (
-            words,
-            RepeatedFlags {
-                project,
-                target,
-                deploy,
-            },
-        ) = (words.concat(), self.flags);
-        let flags = project
-            .iter()
-            .chain(target)
-            .chain(deploy.iter().filter(|_| words[0] == "deploy"));
+        let words = words.concat();
+        let mut flags = Vec::from_iter(self.flags.project.iter().chain(&self.flags.target));
+        if words[0] == "deploy" {
+            flags.extend(&self.flags.deploy);
+        }
         command(
             purpose,
             ["mfd"]
                 .into_iter()
                 .chain(words.iter().copied())
-                .chain(flags.map(String::as_str)),
+                .chain(flags.into_iter().map(String::as_str)),
         )
     }
 

@@ -59,10 +59,8 @@ mod tests {
 
     #[test]
     fn a_sources_words_stay_text() {
-        let (before, after) = (
-            Reading::of(0.0, false, "0".into()),
-            Some(Reading::of(2.0, true, "2 for <b>|\n::error::x".into())),
-        );
+        let before = Reading::of(0.0, false, "0".into());
+        let after = Some(Reading::of(2.0, true, "2 for <b>|\n::error::x".into()));
         let alarms = [AlarmView {
             name: "errors".into(),
             limit: "at most 1".into(),
@@ -70,7 +68,8 @@ mod tests {
             before,
             after,
         }];
-        let line = "Alarm errors: 0 before, 2 for <b>| ::error::x (failing) after; healthy is at most 1; not counted: a dry run";
+        let line = "Alarm errors: 0 before, 2 for <b>| ::error::x (failing) after; \
+            healthy is at most 1; not counted: a dry run";
         assert_eq!(lines(&alarms).collect::<Vec<_>>(), [line]);
         assert_eq!(
             rows(&alarms)[0][2],

@@ -81,13 +81,18 @@ impl Annotation {
             Level::Error => "failure",
         };
         Some(serde_json::json!({
-            "path": place.file, "start_line": place.line, "end_line": place.line, "annotation_level": level,
-            "title": clip(&text::one_line(&self.title), 255), "message": clip(&text::plain(&self.message), 60_000),
+            "path": place.file,
+            "start_line": place.line,
+            "end_line": place.line,
+            "annotation_level": level,
+            "title": clip(&text::one_line(&self.title), 255),
+            "message": clip(&text::plain(&self.message), 60_000),
         }))
     }
 }
 
-/// For what went wrong and what waits for a person. The runner keeps only ten of each level, so success gets none.
+/// For what went wrong and what waits for a person. The runner keeps only ten of each level, so
+/// success gets none.
 pub fn of_report(report: &Report) -> Vec<Annotation> {
     let is_notable = |step: &&StepReport| {
         step.outcome.is_failure() || (step.outcome == Outcome::Paused && !step.next.is_empty())

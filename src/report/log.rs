@@ -36,9 +36,8 @@ pub fn brief(step: &StepReport) -> Vec<String> {
     match (step.outcome.is_failure(), step.cause) {
         (true, Some(cause)) => lines.push(format!("Cause ({cause}): {}", step.message)),
         (true, None) => lines.push(format!("Cause: {}", step.message)),
-        (false, _) => {
-            lines.extend((step.outcome != Outcome::Deployed).then(|| step.message.clone()))
-        }
+        (false, _) if step.outcome == Outcome::Deployed => {}
+        (false, _) => lines.push(step.message.clone()),
     }
     lines.extend(
         progress::last_words(&step.evidence)
@@ -56,7 +55,8 @@ pub fn problem(problem: &Problem) -> String {
     format!("error: {problem}\n  help: {}", problem.help)
 }
 
-/// Each block with the outcome that colours its first line. Failures come last, where the eye lands.
+/// Each block with the outcome that colours its first line. Failures come last, where the eye
+/// lands.
 pub fn closing(report: &Report) -> Vec<(Outcome, String)> {
     let mut blocks = Vec::new();
     if report.steps.len() > 1 {

@@ -58,9 +58,15 @@ impl Masks {
     pub fn hide_in(&self, value: &mut serde_json::Value) {
         match value {
             serde_json::Value::String(text) => *text = self.hide(text),
-            serde_json::Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
+            serde_json::Value::Array(items) => {
+                for item in items {
+                    self.hide_in(item);
+                }
+            }
             serde_json::Value::Object(entries) => {
-                entries.values_mut().for_each(|item| self.hide_in(item))
+                for item in entries.values_mut() {
+                    self.hide_in(item);
+                }
             }
             _ => {}
         }

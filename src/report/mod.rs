@@ -222,8 +222,15 @@ impl Report {
 
     pub fn json(&self) -> serde_json::Value {
         serde_json::json!({
-            "schema": SCHEMA, "outcome": self.outcome(), "cause": self.cause(), "service": self.service, "commit": self.commit,
-            "next_step": self.next_step, "steps": self.steps, "errors": self.problems, "warnings": self.warnings,
+            "schema": SCHEMA,
+            "outcome": self.outcome(),
+            "cause": self.cause(),
+            "service": self.service,
+            "commit": self.commit,
+            "next_step": self.next_step,
+            "steps": self.steps,
+            "errors": self.problems,
+            "warnings": self.warnings,
         })
     }
 
@@ -280,10 +287,11 @@ impl Report {
         }
         let mut brief = self.clone();
         for step in &mut brief.steps {
-            (step.evidence, step.diff) = Default::default();
-            step.targets
-                .iter_mut()
-                .for_each(|target| target.workloads.clear());
+            step.evidence.clear();
+            step.diff.clear();
+            for target in &mut step.targets {
+                target.workloads.clear();
+            }
         }
         brief.json()
     }

@@ -62,7 +62,8 @@ pub fn live(targets: &[TargetView]) -> Option<String> {
     let mut counts = BTreeMap::<(bool, &str), (u32, u32)>::new();
     for count in workloads(targets).flat_map(|(_, workload)| &workload.versions) {
         let (ready, pods) = counts.entry((count.new, &count.version)).or_default();
-        (*ready, *pods) = (*ready + count.ready, *pods + count.pods);
+        *ready += count.ready;
+        *pods += count.pods;
     }
     if counts.is_empty() {
         return workloads(targets)
@@ -116,12 +117,16 @@ pub fn lines(targets: &[TargetView]) -> Vec<(String, String)> {
 /// One line for a fleet that is too large to list.
 pub fn fleet(targets: &[TargetView]) -> Option<String> {
     let all = workloads(targets).count();
+    if all <= MAX_LISTED {
+        return None;
+    }
     let ready = workloads(targets)
         .filter(|(_, workload)| workload.verdict == Verdict::Ready)
         .count();
     let (pods_ready, pods_desired) = pods(targets);
-    (all > MAX_LISTED)
-        .then(|| format!("{ready}/{all} workloads and {pods_ready}/{pods_desired} pods ready"))
+    Some(format!(
+        "{ready}/{all} workloads and {pods_ready}/{pods_desired} pods ready"
+    ))
 }
 
 pub fn awaited(targets: &[TargetView]) -> String {
@@ -151,16 +156,16 @@ pub fn awaited(targets: &[TargetView]) -> String {
 pub fn diagnosis(evidence: &Evidence) -> Vec<String> {
     let workload = &evidence.workload;
     let mut lines = Vec::new();
-    lines.extend(
-        (!workload.versions.is_empty())
-            .then(|| format!("Pods: {}; {} wanted", versions(workload), workload.desired)),
-    );
-    lines.extend(
-        workload
-            .findings
-            .is_empty()
-            .then(|| workload.message.clone()),
-    );
+    if !workload.versions.is_empty() {
+        lines.push(format!(
+            "Pods: {}; {} wanted",
+            versions(workload),
+            workload.desired
+        ));
+    }
+    if workload.findings.is_empty() {
+        lines.push(workload.message.clone());
+    }
     for finding in &workload.findings {
         let pods = if finding.pods.is_empty() {
             String::new()
@@ -185,9 +190,13 @@ pub fn diagnosis(evidence: &Evidence) -> Vec<String> {
             }
         ));
         lines.extend(log.lines.iter().map(|line| format!("  > {line}")));
-        lines.extend(log.lines.is_empty().then(|| "  (empty)".to_owned()));
+        if log.lines.is_empty() {
+            lines.push("  (empty)".to_owned());
+        }
     }
-    lines.extend((!evidence.events.is_empty()).then(|| "Warning events:".to_owned()));
+    if !evidence.events.is_empty() {
+        lines.push("Warning events:".to_owned());
+    }
     lines.extend(evidence.events.iter().map(|event| format!("  {event}")));
     lines.extend(
         evidence

@@ -8,7 +8,8 @@ use super::{Report, StepReport, log, progress, text};
 use crate::domain::time::format_duration;
 use crate::domain::{Cause, Control, Moment, OperatorCommand, Outcome, TargetView, clip, some_of};
 
-/// A section takes 3,000 characters and a message's text 4,000. The rest is room for markup and mentions.
+/// A section takes 3,000 characters and a message's text 4,000. The rest is room for markup and
+/// mentions.
 pub const MAX_BYTES: usize = 2800;
 const MAX_HEADLINE_BYTES: usize = 600;
 const BAR_CELLS: u32 = 10;
@@ -68,10 +69,10 @@ impl Card {
             );
         }
         let mut blocks = vec![json!({"type": "section", "text": mrkdwn(head)})];
-        blocks.extend(
-            (!self.lines.is_empty())
-                .then(|| json!({"type": "section", "text": mrkdwn(code(&self.lines, MAX_BYTES))})),
-        );
+        if !self.lines.is_empty() {
+            let text = mrkdwn(code(&self.lines, MAX_BYTES));
+            blocks.push(json!({"type": "section", "text": text}));
+        }
         let offers = if reach == Reach::Nowhere {
             &[][..]
         } else {
@@ -81,15 +82,18 @@ impl Card {
             let buttons: Vec<Value> = offers.iter().map(|ask| self.button(*ask)).collect();
             blocks.push(json!({"type": "actions", "block_id": BUTTONS, "elements": buttons}));
         }
-        let words = offers.iter().map(|ask| format!("`{ask}`"));
-        let hint = (!offers.is_empty())
-            .then(|| format!("Reply in the thread: {}", some_of(words, usize::MAX)));
-        let link = self
-            .run_url
-            .as_ref()
-            .map(|url| format!("<{}|The run>", escape(url, MAX_HEADLINE_BYTES)));
-        let footer: Vec<Value> = hint.into_iter().chain(link).map(mrkdwn).collect();
-        blocks.extend((!footer.is_empty()).then(|| json!({"type": "context", "elements": footer})));
+        let mut footer = Vec::new();
+        if !offers.is_empty() {
+            let words = some_of(offers.iter().map(|ask| format!("`{ask}`")), usize::MAX);
+            footer.push(mrkdwn(format!("Reply in the thread: {words}")));
+        }
+        if let Some(url) = &self.run_url {
+            let url = escape(url, MAX_HEADLINE_BYTES);
+            footer.push(mrkdwn(format!("<{url}|The run>")));
+        }
+        if !footer.is_empty() {
+            blocks.push(json!({"type": "context", "elements": footer}));
+        }
         json!({"text": headline, "blocks": blocks})
     }
 
@@ -102,7 +106,12 @@ impl Card {
         // A snooze only buys time, and is pressed when there is little left.
         if ask != OperatorCommand::Steer(Control::Snooze) {
             let about = escape(&text::one_line(&self.headline), 300);
-            button["confirm"] = json!({"title": plain(&format!("{label}?")), "text": plain(&about), "confirm": plain(&label), "deny": plain("Leave it")});
+            button["confirm"] = json!({
+                "title": plain(&format!("{label}?")),
+                "text": plain(&about),
+                "confirm": plain(&label),
+                "deny": plain("Leave it"),
+            });
         }
         button
     }
@@ -179,12 +188,13 @@ pub fn unhealthy_pods(targets: &[TargetView]) -> Option<String> {
         ]
     };
     let lines: Vec<String> = reasons.into_iter().flat_map(reason).collect();
-    (!lines.is_empty()).then(|| {
-        format!(
-            ":warning: Some of the new pods are unhealthy.\n{}",
-            code(&lines, MAX_BYTES)
-        )
-    })
+    if lines.is_empty() {
+        return None;
+    }
+    Some(format!(
+        ":warning: Some of the new pods are unhealthy.\n{}",
+        code(&lines, MAX_BYTES)
+    ))
 }
 
 pub fn states(targets: &[TargetView]) -> Vec<String> {

@@ -135,10 +135,8 @@ fn brief(step: &StepReport) -> Vec<String> {
             markdown(&step.message)
         )),
         (true, None) => facts.push(format!("**Cause:** {}", markdown(&step.message))),
-        (false, _) => facts.extend(
-            (step.outcome != Outcome::Deployed)
-                .then(|| format!("**State:** {}", markdown(&step.message))),
-        ),
+        (false, _) if step.outcome == Outcome::Deployed => {}
+        (false, _) => facts.push(format!("**State:** {}", markdown(&step.message))),
     }
     let last_words = progress::last_words(&step.evidence);
     let then = step
@@ -195,25 +193,23 @@ fn details(report: &Report, step: &StepReport) -> Vec<String> {
             &preformatted(progress::diagnosis(evidence)),
         ));
     }
-    blocks.extend((!step.diff.is_empty()).then(|| {
-        folded(
-            "What would change",
-            true,
-            &preformatted(step.diff.iter().take(5000)),
-        )
-    }));
-    blocks.extend(
-        (!step.targets.is_empty())
-            .then(|| folded("Workloads", false, &workloads_table(&step.targets))),
-    );
-    blocks.extend((step.changes.total > 0).then(|| changes(report, step)));
-    let timeline = step
-        .timeline
-        .iter()
-        .map(|(at, what)| format!("{:>7}  {}", seconds(*at), one_line(what)));
-    blocks.extend(
-        (!step.timeline.is_empty()).then(|| folded("Timeline", false, &preformatted(timeline))),
-    );
+    if !step.diff.is_empty() {
+        let diff = preformatted(step.diff.iter().take(5000));
+        blocks.push(folded("What would change", true, &diff));
+    }
+    if !step.targets.is_empty() {
+        blocks.push(folded("Workloads", false, &workloads_table(&step.targets)));
+    }
+    if step.changes.total > 0 {
+        blocks.push(changes(report, step));
+    }
+    if !step.timeline.is_empty() {
+        let timeline = step
+            .timeline
+            .iter()
+            .map(|(at, what)| format!("{:>7}  {}", seconds(*at), one_line(what)));
+        blocks.push(folded("Timeline", false, &preformatted(timeline)));
+    }
     blocks
 }
 
@@ -227,7 +223,8 @@ fn changes(report: &Report, step: &StepReport) -> String {
     authors.sort_unstable();
     authors.dedup();
     let rows = step.changes.commits.iter().take(MAX_COMMITS).map(|change| {
-        let (commit, short) = (&change.commit, change.commit.short());
+        let commit = &change.commit;
+        let short = change.commit.short();
         let link = report
             .repository_url
             .as_ref()

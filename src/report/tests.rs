@@ -212,7 +212,8 @@ fn a_huge_report_fits_githubs_limits_with_its_verdict_and_no_open_tag() {
 
 #[test]
 fn a_secret_is_hidden_in_each_form_that_a_report_gives_it() {
-    let (mut masks, secret) = (Masks::default(), "s3cret_<to\"ken>*");
+    let mut masks = Masks::default();
+    let secret = "s3cret_<to\"ken>*";
     masks.add(&secret.into());
     let report = rolled_back(secret);
     for rendering in [
@@ -268,32 +269,92 @@ proptest! {
     fn foreign_text_is_never_a_command_an_escape_markup_or_a_mention(foreign in hostile()) {
         let report = rolled_back(&foreign);
         let log = closing(&report);
-        prop_assert!(!log.contains("##[") && !log.contains(['\x1b', '\r']) && !log.lines().any(|line| line.trim_start().starts_with("::")));
-        prop_assert!(commands(&report).iter().all(|command| !command.contains(['\n', '\r', '\x1b']) && !command.contains("##[")));
+        prop_assert!(
+            !log.contains("##[")
+                && !log.contains(['\x1b', '\r'])
+                && !log.lines().any(|line| line.trim_start().starts_with("::"))
+        );
+        prop_assert!(
+            commands(&report)
+                .iter()
+                .all(|command| !command.contains(['\n', '\r', '\x1b']) && !command.contains("##["))
+        );
 
-        let (page, clean) = (summary::job_summary(&report), summary::job_summary(&rolled_back("")));
+        let page = summary::job_summary(&report);
+        let clean = summary::job_summary(&rolled_back(""));
         prop_assert_eq!(page.matches('<').count(), clean.matches('<').count());
-        let prose = |page: &str| page.split("<pre>").map(|part| part.rsplit("</pre>").next().unwrap()).collect::<String>();
+        let prose = |page: &str| {
+            page.split("<pre>")
+                .map(|part| part.rsplit("</pre>").next().unwrap())
+                .collect::<String>()
+        };
         prop_assert_eq!(prose(&page).lines().count(), prose(&clean).lines().count());
-        let markdown: String = prose(&page).lines().filter(|line| !line.starts_with("<details")).collect();
-        prop_assert!(!prose(&page).contains("@org") && ["[a](", "https://", "```"].iter().all(|markup| !markdown.contains(markup)));
+        let markdown: String = prose(&page)
+            .lines()
+            .filter(|line| !line.starts_with("<details"))
+            .collect();
+        prop_assert!(
+            !prose(&page).contains("@org")
+                && ["[a](", "https://", "```"]
+                    .iter()
+                    .all(|markup| !markdown.contains(markup))
+        );
     }
 
     #[test]
-    fn the_runner_reads_an_annotation_back_as_it_was_meant(file in hostile(), message in hostile()) {
+    fn the_runner_reads_an_annotation_back_as_it_was_meant(
+        file in hostile(),
+        message in hostile(),
+    ) {
         let place = Some(Place { file, line: 1 });
-        let command = annotation::Annotation { level: annotation::Level::Error, place, title: message.clone(), message: message.clone() }.command();
-        let (properties, data) = command.strip_prefix("::error ").unwrap().split_once("::").unwrap();
-        prop_assert_eq!(properties.split(',').map(|pair| pair.split('=').next().unwrap()).collect::<Vec<_>>(), ["file", "line", "title"]);
-        prop_assert_eq!(data.replace("%0A", "\n").replace("%25", "%"), text::log_lines(&message).join("\n"));
+        let command = annotation::Annotation {
+            level: annotation::Level::Error,
+            place,
+            title: message.clone(),
+            message: message.clone(),
+        }
+        .command();
+        let (properties, data) = command
+            .strip_prefix("::error ")
+            .unwrap()
+            .split_once("::")
+            .unwrap();
+        prop_assert_eq!(
+            properties
+                .split(',')
+                .map(|pair| pair.split('=').next().unwrap())
+                .collect::<Vec<_>>(),
+            ["file", "line", "title"]
+        );
+        prop_assert_eq!(
+            data.replace("%0A", "\n").replace("%25", "%"),
+            text::log_lines(&message).join("\n")
+        );
     }
 
     #[test]
-    fn slack_gets_no_mention_no_broken_entity_and_no_open_block(foreign in hostile(), most in 3..60_usize) {
+    fn slack_gets_no_mention_no_broken_entity_and_no_open_block(
+        foreign in hostile(),
+        most in 3..60_usize,
+    ) {
         let block = super::slack::code(&[foreign.clone(), foreign], most);
-        let inside = block.strip_prefix("```\n").unwrap().strip_suffix("\n```").unwrap();
-        prop_assert!(!inside.contains(['<', '>']) && !inside.contains("```") && inside.len() <= most, "{}", block);
-        prop_assert!(inside.split('&').skip(1).all(|rest| ["amp;", "lt;", "gt;"].iter().any(|name| rest.starts_with(name))), "{}", block);
+        let inside = block
+            .strip_prefix("```\n")
+            .unwrap()
+            .strip_suffix("\n```")
+            .unwrap();
+        prop_assert!(
+            !inside.contains(['<', '>']) && !inside.contains("```") && inside.len() <= most,
+            "{}",
+            block
+        );
+        prop_assert!(
+            inside.split('&').skip(1).all(|rest| ["amp;", "lt;", "gt;"]
+                .iter()
+                .any(|name| rest.starts_with(name))),
+            "{}",
+            block
+        );
     }
 }
 
@@ -305,7 +366,18 @@ proptest! {
         let quoted: Vec<_> = words.iter().map(|word| text::shell(word)).collect();
         let folder = tempfile::TempDir::new().unwrap();
         let script = format!("printf '%s\\n' {}", quoted.join(" "));
-        let printed = std::process::Command::new("sh").args(["-c", &script]).current_dir(&folder).output().unwrap().stdout;
-        prop_assert_eq!(String::from_utf8(printed).unwrap(), words.iter().map(|word| text::one_line(word) + "\n").collect::<String>());
+        let printed = std::process::Command::new("sh")
+            .args(["-c", &script])
+            .current_dir(&folder)
+            .output()
+            .unwrap()
+            .stdout;
+        prop_assert_eq!(
+            String::from_utf8(printed).unwrap(),
+            words
+                .iter()
+                .map(|word| text::one_line(word) + "\n")
+                .collect::<String>()
+        );
     }
 }

@@ -32,7 +32,8 @@ pub fn one_line(text: &str) -> String {
     plain(text).replace('\n', " ")
 }
 
-/// Lines that the runner cannot take for workflow commands: it reads `::` after blanks, and `##[` anywhere.
+/// Lines that the runner cannot take for workflow commands: it reads `::` after blanks, and `##[`
+/// anywhere.
 pub fn log_lines(text: &str) -> Vec<String> {
     let defuse = |line: &str| {
         let line = line.replace("##[", "## [");
@@ -52,7 +53,8 @@ pub fn markdown(text: &str) -> String {
     for (index, c) in line.char_indices() {
         match c {
             '&' | '<' | '>' => escaped += &html(&line[index..=index]),
-            // GitHub finds mentions and references after it has parsed the Markdown, so only a gap stops them.
+            // GitHub finds mentions and references after it has parsed the Markdown, so only a gap
+            // stops them.
             '@' | '#' => escaped.extend(['\\', c, '\u{200b}']),
             ':' if !line[index + 1..].starts_with(' ') => escaped += "\\:",
             '.' if line.as_bytes()[..index]

@@ -1,4 +1,5 @@
-//! The ways into a cluster. The clouds' token services are fakes, written from their documented exchanges.
+//! The ways into a cluster. The clouds' token services are fakes, written from their documented
+//! exchanges.
 
 use std::sync::{Arc, Mutex};
 
@@ -48,29 +49,39 @@ fn with_oidc(mfd: Mfd, services: &Server) -> Mfd {
 /// An API server with one healthy CronJob, for those whose token passes the test.
 fn cluster_accepting(accepts: impl Fn(&str) -> bool + Send + Sync + 'static) -> Server {
     Server::start(move |request| {
-        match accepts(
-            request
-                .header("authorization")
-                .trim_start_matches("Bearer "),
-        ) {
-            true => Response::json(
-                200,
-                json!({"metadata": {"resourceVersion": "1"}, "items": [{"metadata": {"name": "nightly"}}]}),
-            ),
-            false => Response::text(401, ""),
+        let token = request
+            .header("authorization")
+            .trim_start_matches("Bearer ");
+        if !accepts(token) {
+            return Response::text(401, "");
         }
+        let items = json!([{"metadata": {"name": "nightly"}}]);
+        Response::json(
+            200,
+            json!({"metadata": {"resourceVersion": "1"}, "items": items}),
+        )
     })
 }
 
 fn wait_at(cluster: &Server, user: Value) -> Mfd {
-    let config = json!({"clusters": [{"name": "c", "cluster": {"server": cluster.url}}], "users": [{"name": "u", "user": user}], "contexts": [{"name": "prod", "context": {"cluster": "c", "user": "u"}}]});
+    let config = json!({
+        "clusters": [{"name": "c", "cluster": {"server": cluster.url}}],
+        "users": [{"name": "u", "user": user}],
+        "contexts": [{"name": "prod", "context": {"cluster": "c", "user": "u"}}],
+    });
     Mfd::new(&std::env::temp_dir(), "wait -v --current cronjob/nightly")
         .env("KUBECONFIG", config.to_string())
         .env("PATH", "/nowhere")
 }
 
 fn plugin(command: &str, args: &str) -> Value {
-    json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": command, "args": args.split_whitespace().collect::<Vec<_>>()}})
+    json!({
+        "exec": {
+            "apiVersion": "client.authentication.k8s.io/v1beta1",
+            "command": command,
+            "args": args.split_whitespace().collect::<Vec<_>>(),
+        },
+    })
 }
 
 fn named_token(audience: &str) -> String {
@@ -83,7 +94,9 @@ fn eks_needs_no_aws_program_with_keys_or_with_a_role() {
         Response::text(
             200,
             &format!(
-                "<Credentials><AccessKeyId>{id}</AccessKeyId><SecretAccessKey>role-secret</SecretAccessKey><SessionToken>role-session</SessionToken></Credentials>"
+                "<Credentials><AccessKeyId>{id}</AccessKeyId>\
+                 <SecretAccessKey>role-secret</SecretAccessKey>\
+                 <SessionToken>role-session</SessionToken></Credentials>"
             ),
         )
     };
@@ -276,7 +289,8 @@ fn a_missing_or_broken_kubeconfig_gets_the_ways_out_and_is_never_quoted() {
 
 #[test]
 fn a_failing_plugin_is_reported_without_its_standard_output() {
-    let (project, cluster) = (Project::new(), cluster_accepting(|_| true));
+    let project = Project::new();
+    let cluster = cluster_accepting(|_| true);
     let program = project.write_program(
         "plugin",
         "echo half-a-secret; echo please log in >&2; exit 1",
@@ -339,12 +353,13 @@ fn let_view(space: &Space) {
 fn the_api_server_takes_the_jobs_oidc_tokens_through_several_expiries() {
     let space = rolling_out(HELD);
     let_view(&space);
-    let (subject, minted) = (space.name.clone(), Arc::new(Mutex::new(Vec::new())));
+    let subject = space.name.clone();
+    let minted = Arc::new(Mutex::new(Vec::new()));
     let log = minted.clone();
     let mint = move |audience: &str| {
-        Some(signed_token(&subject, audience, 5))
-            .inspect(|token| log.lock().unwrap().push(token.clone()))
-            .unwrap()
+        let token = signed_token(&subject, audience, 5);
+        log.lock().unwrap().push(token.clone());
+        token
     };
     let services = token_services(mint, |_| Response::text(404, ""));
     let run = with_oidc(
@@ -361,11 +376,16 @@ fn the_api_server_takes_the_jobs_oidc_tokens_through_several_expiries() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b20_a_plugin_is_run_again_when_its_token_dies_unannounced() {
-    let (space, project) = (rolling_out(HELD), Project::new());
+fn a_plugin_is_run_again_when_its_token_dies_unannounced() {
+    let space = rolling_out(HELD);
+    let project = Project::new();
     let_view(&space);
     let give = |seconds| {
-        let credential = json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "kind": "ExecCredential", "status": {"token": signed_token(&space.name, "mfd-lab", seconds)}});
+        let credential = json!({
+            "apiVersion": "client.authentication.k8s.io/v1beta1",
+            "kind": "ExecCredential",
+            "status": {"token": signed_token(&space.name, "mfd-lab", seconds)},
+        });
         std::fs::rename(
             project.write("next", credential.to_string()),
             project.folder.join("credential"),
@@ -393,7 +413,8 @@ fn b20_a_plugin_is_run_again_when_its_token_dies_unannounced() {
 #[ignore = "needs the lab"]
 fn a_github_server_with_a_private_ca_is_trusted_only_with_that_ca() {
     let project = Project::with("pipeline: [{step: prod, wait_for_deployment: false}]");
-    let (commit, github) = (project.commit(), project.github());
+    let commit = project.commit();
+    let github = project.github();
     let action = || {
         project.action("action", &github, &commit).env(
             "GITHUB_API_URL",
@@ -423,7 +444,8 @@ fn in_a_pod_mfd_uses_the_mounted_account() {
     project.write("account/ca.crt", std::fs::read(lab_file("ca.crt")).unwrap());
     // In a mount namespace of its own, so that the machine's /var/run stays as it is.
     let script = r#"mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
-                    cp -r account /var/run/secrets/kubernetes.io/serviceaccount && exec "$0" wait --current deploy/web"#;
+                    cp -r account /var/run/secrets/kubernetes.io/serviceaccount &&
+        exec "$0" wait --current deploy/web"#;
     let mut pod = std::process::Command::new("unshare");
     pod.args(["--mount", "sh", "-c", script, env!("CARGO_BIN_EXE_mfd")])
         .current_dir(&project.folder);

@@ -2,7 +2,8 @@
 
 use crate::support::Project;
 
-const TWO_STEPS: &str = "service: shop\ndefaults: {wait_for_deployment: false}\npipeline:\n  - step: staging\n  - step: prod\n";
+const TWO_STEPS: &str = "service: shop\ndefaults: {wait_for_deployment: false}\n\
+     pipeline:\n  - step: staging\n  - step: prod\n";
 
 #[test]
 fn a_mark_is_paastas_lightweight_tag_behind_a_claim() {
@@ -171,7 +172,8 @@ fn a_commit_that_only_a_pull_requests_ref_holds_can_be_marked() {
 #[test]
 fn follow_ref_moves_forward_and_back_with_the_marks() {
     let project = Project::with(
-        "pipeline:\n  - {step: prod, wait_for_deployment: false, follow_ref: 'refs/heads/deploy/{step}'}\n",
+        "pipeline:\n  - {step: prod, wait_for_deployment: false, follow_ref: \
+         'refs/heads/deploy/{step}'}\n",
     );
     let old = project.commit();
     project.mfd("deploy").run().ends(0, "marked");

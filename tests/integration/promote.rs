@@ -33,11 +33,9 @@ fn counts(result: &Value) -> [u64; 4] {
 #[test]
 #[ignore = "needs the lab"]
 fn a_promoted_image_keeps_its_digest_and_runs() {
-    let (space, lab, away) = (
-        Space::new(),
-        Registry::of_the_lab(),
-        Registry::with_tokens(),
-    );
+    let space = Space::new();
+    let lab = Registry::of_the_lab();
+    let away = Registry::with_tokens();
     let built = space.image(
         "built",
         &format!(
@@ -47,7 +45,9 @@ fn a_promoted_image_keeps_its_digest_and_runs() {
         ),
     );
     let manifest = lab.get(&space.name, "manifests/built").unwrap();
-    let (same, host, login) = (digest(manifest), &away.host, Registry::login("registry"));
+    let same = digest(manifest);
+    let host = &away.host;
+    let login = Registry::login("registry");
 
     let staging = format!("promote --image {built} --to {host}/staging/shop");
     mfd(&staging)
@@ -91,11 +91,9 @@ fn a_promoted_image_keeps_its_digest_and_runs() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_multi_arch_image_reaches_a_second_registry_whole_and_only_once() {
-    let (from, to, project) = (
-        Registry::with_tokens(),
-        Registry::with_password(),
-        Project::new(),
-    );
+    let from = Registry::with_tokens();
+    let to = Registry::with_password();
+    let project = Project::new();
     let shared = from.put_blob("shop", LAYER, &"large ".repeat(500_000));
     let image = |os: &str, architecture: &str, layer: Value| {
         let platform = json!({"os": os, "architecture": architecture});
@@ -151,10 +149,8 @@ fn a_multi_arch_image_reaches_a_second_registry_whole_and_only_once() {
             .input("image", image)
             .input("to", to)
     };
-    let (source, destination) = (
-        format!("{}/shop:v1", from.host),
-        format!("{}/prod/shop", to.host),
-    );
+    let source = format!("{}/shop:v1", from.host);
+    let destination = format!("{}/prod/shop", to.host);
     let rehearsal = action(&source, &destination)
         .input("dry-run", "true")
         .run()
@@ -226,10 +222,8 @@ fn a_login_reaches_neither_the_other_registry_nor_the_host_of_a_blob_or_an_uploa
             _ => Response::text(200, FakeRegistry::LAYER),
         }
     });
-    let (signed, upload) = (
-        format!("{}/signed?key=signature", storage.url),
-        format!("{}/upload", storage.url),
-    );
+    let signed = format!("{}/signed?key=signature", storage.url);
+    let upload = format!("{}/upload", storage.url);
     let source = FakeRegistry::stocked(move |request| {
         wants_login(request).or_else(|| {
             FakeRegistry::is_for_layer(request)
@@ -277,7 +271,8 @@ fn a_copy_outlasts_a_slow_blob_an_overload_and_an_expired_token() {
             _ => None,
         }
     });
-    let (valid, issued) = (AtomicUsize::new(0), Arc::new(AtomicUsize::new(0)));
+    let valid = AtomicUsize::new(0);
+    let issued = Arc::new(AtomicUsize::new(0));
     let counter = issued.clone();
     let destination = FakeRegistry::empty(move |request| {
         if request.path == "/token" {
@@ -306,10 +301,8 @@ fn a_copy_outlasts_a_slow_blob_an_overload_and_an_expired_token() {
 
 #[test]
 fn a_copy_that_goes_wrong_writes_no_tag() {
-    let (sound, layer) = (
-        FakeRegistry::stocked(|_| None),
-        format!("blobs/{}", digest(FakeRegistry::LAYER)),
-    );
+    let sound = FakeRegistry::stocked(|_| None);
+    let layer = format!("blobs/{}", digest(FakeRegistry::LAYER));
     for (status, body, said) in [
         (200, "The Layer's Content", "does not match"),
         (200, "short", "does not match"),
@@ -369,9 +362,10 @@ fn a_cancelled_copy_writes_no_tag() {
     let (release, held) = mpsc::channel::<()>();
     let held = Mutex::new(held);
     let source = FakeRegistry::stocked(move |request| {
-        FakeRegistry::is_for_layer(request)
-            .then(|| held.lock().unwrap().recv_timeout(PATIENCE))
-            .and(None)
+        if FakeRegistry::is_for_layer(request) {
+            let _ = held.lock().unwrap().recv_timeout(PATIENCE);
+        }
+        None
     });
     let destination = FakeRegistry::empty(|_| None);
     promote(&source, &destination)
@@ -394,7 +388,8 @@ fn a_wrong_source_or_flag_is_refused_before_the_destination_is_asked() {
             .then(|| Response::json(200, json!({"manifests": []})))
     });
     let destination = FakeRegistry::empty(|request| panic!("{request:?}"));
-    let (from, to) = (source.repository(), destination.repository());
+    let from = source.repository();
+    let to = destination.repository();
     mfd(&format!("promote --image {from}:absent --to {to}"))
         .run()
         .ends(1, "refused/image-missing");

@@ -58,7 +58,8 @@ fn guarded_registry(uses_tokens: bool) -> Server {
 #[test]
 fn bearer_and_basic_registries_take_a_flag_a_docker_config_or_a_helper() {
     for uses_tokens in [true, false] {
-        let (registry, project) = (guarded_registry(uses_tokens), Project::new());
+        let registry = guarded_registry(uses_tokens);
+        let project = Project::new();
         project.commit();
         let host = registry.url.trim_start_matches("http://");
         let mark = |tag: &str| {
@@ -122,7 +123,8 @@ fn tunnel_to_plain_http() -> String {
 
 #[test]
 fn plain_http_beyond_loopback_is_believed_only_if_listed_and_never_gets_a_login() {
-    let (registry, project) = (Server::start(|_| Response::text(200, "")), Project::new());
+    let registry = Server::start(|_| Response::text(200, ""));
+    let project = Project::new();
     project.commit();
     let tunnel = tunnel_to_plain_http();
     let mark = |insecure: &str| {

@@ -37,10 +37,18 @@ fn action(space: &Space, line: &str, script: &str) -> Mfd {
 }
 
 fn template(space: &Space, name: &str, changes: &[(&str, Value)]) {
-    let spec = json!({"terminationGracePeriodSeconds": 1, "containers": [{"name": "app", "image": BUSYBOX}]});
+    let spec = json!({
+        "terminationGracePeriodSeconds": 1,
+        "containers": [{"name": "app", "image": BUSYBOX}],
+    });
     let template =
         with(json!({"spec": {"template": {"spec": spec}}}), changes)["spec"]["template"].take();
-    space.apply(&json!({"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": name}, "template": template}));
+    space.apply(&json!({
+        "apiVersion": "v1",
+        "kind": "PodTemplate",
+        "metadata": {"name": name},
+        "template": template,
+    }));
 }
 
 fn task_pods(space: &Space) -> Vec<Value> {
@@ -204,7 +212,11 @@ fn a_workloads_task_is_no_replica_and_its_sidecar_does_not_hold_it() {
         ("APP/env", json!([{"name": "DATABASE", "value": "shop"}])),
         (
             "APP/livenessProbe",
-            json!({"exec": {"command": ["test", "-f", "/tmp/ready"]}, "periodSeconds": 1, "initialDelaySeconds": 60}),
+            json!({
+                "exec": {"command": ["test", "-f", "/tmp/ready"]},
+                "periodSeconds": 1,
+                "initialDelaySeconds": 60,
+            }),
         ),
         (
             "POD/initContainers",
@@ -222,7 +234,8 @@ fn a_workloads_task_is_no_replica_and_its_sidecar_does_not_hold_it() {
     let task = task.spawn().until_it_says("migrating shop");
 
     let pod = task_pods(&space).remove(0);
-    let (metadata, app) = (&pod["metadata"], &pod["spec"]["containers"][1]);
+    let metadata = &pod["metadata"];
+    let app = &pod["spec"]["containers"][1];
     assert_eq!(
         [
             &metadata["ownerReferences"],
@@ -264,10 +277,8 @@ fn a_cancel_deletes_the_pod_and_so_does_the_post_step_of_a_killed_action() {
     let waits = format!(
         "echo '::add-mask::x'; printf 'a\\r ::error::b ##[error]c\\n'; echo at work; {IDLE}"
     );
-    let (on_terminal, in_action) = (
-        script(&space, "", &waits).spawn(),
-        action(&other, "action", &waits).spawn(),
-    );
+    let on_terminal = script(&space, "", &waits).spawn();
+    let in_action = action(&other, "action", &waits).spawn();
     let cancelled = on_terminal
         .until_it_says("at work")
         .signal("INT")
@@ -436,7 +447,9 @@ fn a_task_that_cannot_start_or_is_stopped_is_explained() {
 #[test]
 #[ignore = "needs the lab"]
 fn a_dropped_log_resumes_and_a_dropped_input_is_never_a_success() {
-    let (space, project, proxy) = (Space::new(), Project::new(), Proxy::start());
+    let space = Space::new();
+    let project = Project::new();
+    let proxy = Proxy::start();
     let pipe = project.folder.join("pipe");
     output_of(Command::new("mkfifo").arg(&pipe), "");
     let mut input = std::fs::OpenOptions::new()
@@ -445,17 +458,16 @@ fn a_dropped_log_resumes_and_a_dropped_input_is_never_a_success() {
         .open(&pipe)
         .unwrap();
     input.write_all(b"first half\n").unwrap();
-    let counts = "seq 5000; printf 'half a '; until [ -f /tmp/ready ]; do sleep 1; done; echo line; seq 5001 9000";
+    let counts = "seq 5000; printf 'half a '; until [ -f /tmp/ready ]; do sleep 1; done; \
+        echo line; seq 5001 9000";
     let counting = through(&proxy, script(&space, "--label role=counts", counts)).spawn();
     let reading = through(
         &proxy,
         script(&space, &format!("--stdin {}", pipe.display()), "cat"),
     )
     .spawn();
-    let (counting, reading) = (
-        counting.until_it_says("\n5000\n"),
-        reading.until_it_says("first half"),
-    );
+    let counting = counting.until_it_says("\n5000\n");
+    let reading = reading.until_it_says("first half");
 
     proxy.go_down();
     let name = space.kubectl("get pods -l role=counts -o name");
@@ -486,8 +498,12 @@ fn the_example_builder_unpacks_its_source() {
         "apply -f {}/examples/build-in-cluster/builder.yaml",
         env!("CARGO_MANIFEST_DIR")
     ));
-    space.kubectl("create secret docker-registry registry --docker-server=registry.example --docker-username=ci --docker-password=none");
-    space.kubectl(r#"patch podtemplate builder --type=json -p [{"op":"remove","path":"/template/spec/containers/0/resources"}]"#);
+    space.kubectl(
+        "create secret docker-registry registry --docker-server=registry.example \
+         --docker-username=ci --docker-password=none",
+    );
+    let patch = json!([{"op": "remove", "path": "/template/spec/containers/0/resources"}]);
+    space.kubectl(&format!("patch podtemplate builder --type=json -p {patch}"));
     project.write("asset", noise(2 << 20));
     project.write(
         "SUMS",
@@ -500,7 +516,8 @@ fn the_example_builder_unpacks_its_source() {
     );
     project.write_program(
         "bin/buildctl-daemonless.sh",
-        r#"cd /workspace/source && sha256sum -c SUMS && test -s "$DOCKER_CONFIG/config.json" && echo "$@""#,
+        "cd /workspace/source && sha256sum -c SUMS \
+         && test -s \"$DOCKER_CONFIG/config.json\" && echo \"$@\"",
     );
     project.git("add .");
     project.commit_locally();

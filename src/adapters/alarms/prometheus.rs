@@ -45,10 +45,8 @@ impl Source for Prometheus {
     async fn ask(&self, alarm: &AlarmSpec) -> Result<Answer, Fault> {
         let mut form = vec![("query", alarm.query.clone())];
         let path = if alarm.allowed_bad_percent.is_some() {
-            let (end, window) = (
-                Timestamp::now().as_millisecond() as f64 / 1000.0,
-                alarm.window.as_secs(),
-            );
+            let end = Timestamp::now().as_millisecond() as f64 / 1000.0;
+            let window = alarm.window.as_secs();
             let step = window.div_ceil(POINTS);
             // A whole number of steps, so that the last point is the present.
             let start = end - (window - window % step) as f64;

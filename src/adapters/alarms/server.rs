@@ -64,9 +64,9 @@ impl Server {
                 )
             }
         };
-        split_credentials(&url)
-            .1
-            .inspect(|password| console.mask(password));
+        if let (_, Some(password)) = split_credentials(&url) {
+            console.mask(&password);
+        }
         let credential = match login {
             Login::Anonymous => None,
             Login::Token(name) if alarm.kind == SourceKind::SignalFx => {
@@ -133,10 +133,8 @@ impl Server {
                 )));
             }
         }
-        let (status, body) = (
-            reply.status().as_u16(),
-            String::from_utf8_lossy(&bytes).into_owned(),
-        );
+        let status = reply.status().as_u16();
+        let body = String::from_utf8_lossy(&bytes).into_owned();
         let kind = match status {
             200..=299 => return Ok(body),
             401 | 403 => FaultKind::Credentials,

@@ -13,7 +13,7 @@ use super::Fault;
 use crate::domain::clip;
 
 /// A git that prints nothing for this long hangs, whatever its deadline.
-const SILENCE: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 const REFUSALS: [&str; 11] = [
     "permission denied",
     "authentication failed",
@@ -28,7 +28,7 @@ const REFUSALS: [&str; 11] = [
     "insufficient permission",
 ];
 /// Rejections that only mean that the server is unwell, or that another push was under way.
-const PASSING: [&str; 8] = [
+const TRANSIENT: [&str; 8] = [
     "internal server error",
     "internal error",
     "unpacker error",
@@ -39,10 +39,11 @@ const PASSING: [&str; 8] = [
     "already exists",
 ];
 
-/// Ends git with the helpers that it has started, which would otherwise keep a hanging connection open.
-struct Group(Child);
+/// Ends git with the helpers that it has started, which would otherwise keep a hanging connection
+/// open.
+struct ProcessGroup(Child);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         // There is an id only while git has not been waited for, so it cannot be another process's.
         if let Some(group) = self
@@ -57,13 +58,13 @@ impl Drop for Group {
 
 async fn drain(
     pipe: Option<impl AsyncRead + Unpin>,
-    heard: &Cell<Instant>,
+    last_output: &Cell<Instant>,
 ) -> std::io::Result<String> {
     let (Some(mut pipe), mut bytes) = (pipe, Vec::new()) else {
         return Ok(String::new());
     };
     while pipe.read_buf(&mut bytes).await? > 0 {
-        heard.set(Instant::now());
+        last_output.set(Instant::now());
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -81,30 +82,34 @@ pub(super) async fn run(
         .stderr(Stdio::piped());
     // In a group of its own, a push is not cut off halfway by a Ctrl-C that is meant for mfd.
     let spawned = command.process_group(0).spawn();
-    let mut git = Group(spawned.map_err(|error| Fault::Refused {
+    let mut git = ProcessGroup(spawned.map_err(|error| Fault::Refused {
         message: format!("cannot run git: {error}"),
         help: "install git".to_owned(),
     })?);
-    let (began, heard) = (Instant::now(), Cell::new(Instant::now()));
+    let began = Instant::now();
+    let last_output = Cell::new(Instant::now());
     let finish = async {
         if let Some(mut stdin) = git.0.stdin.take() {
             stdin.write_all(input.as_bytes()).await?;
         }
         let (stdout, stderr) = futures::try_join!(
-            drain(git.0.stdout.take(), &heard),
-            drain(git.0.stderr.take(), &heard)
+            drain(git.0.stdout.take(), &last_output),
+            drain(git.0.stderr.take(), &last_output)
         )?;
         git.0.wait().await.map(|status| (status, stdout, stderr))
     };
     let hang = async {
-        let limit = || (began + deadline).min(heard.get() + SILENCE);
+        let limit = || (began + deadline).min(last_output.get() + IDLE_TIMEOUT);
         while Instant::now() < limit() {
             sleep_until(limit()).await;
         }
     };
     let (status, stdout, stderr) = tokio::select! {
         finished = finish => finished.map_err(|error| Fault::Unclear(error.to_string()))?,
-        () = hang => return Err(Fault::Unclear(format!("git did not finish in {} s", began.elapsed().as_secs()))),
+        () = hang => {
+            let seconds = began.elapsed().as_secs();
+            return Err(Fault::Unclear(format!("git did not finish in {seconds} s")));
+        }
     };
     if status.success() {
         Ok(stdout)
@@ -161,7 +166,7 @@ fn classify(stdout: &str, stderr: &str) -> Fault {
             message,
             help: "check --git-url, and that git has credentials that may write to it".to_owned(),
         }
-    } else if says(&["[remote rejected]"]) && !says(&PASSING) {
+    } else if says(&["[remote rejected]"]) && !says(&TRANSIENT) {
         Fault::Refused {
             message,
             help: "let this user push the ref in the remote's rules or hooks".to_owned(),
@@ -177,7 +182,8 @@ mod tests {
 
     #[test]
     fn progress_is_left_out_and_a_servers_own_error_is_no_refusal() {
-        let stderr = "remote: Counting objects:  50% (1/2)   \rReceiving objects:  10% (1/10)\rfatal: early EOF\n";
+        let stderr = "remote: Counting objects:  50% (1/2)   \r\
+            Receiving objects:  10% (1/10)\rfatal: early EOF\n";
         assert_eq!(
             classify("", stderr),
             Fault::Unclear("fatal: early EOF".into())

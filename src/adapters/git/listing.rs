@@ -13,8 +13,9 @@ pub(super) fn of_ls_remote(output: &str) -> BTreeMap<String, Commit> {
     .collect()
 }
 
-/// The answer to `ls-refs` (gitprotocol-v2) in a fetch's packet trace. A missing mark would be a wrong verdict, so this
-/// is `None` unless the request, every line of the answer and its end are all as that protocol has them.
+/// The answer to `ls-refs` (gitprotocol-v2) in a fetch's packet trace. A missing mark would be a
+/// wrong verdict, so this is `None` unless the request, every line of the answer and its end are
+/// all as that protocol has them.
 pub(super) fn in_trace(trace: &str, prefixes: &[String]) -> Option<BTreeMap<String, Commit>> {
     let packets = trace
         .lines()

@@ -61,13 +61,15 @@ pub enum Relation {
     Diverged,
 }
 
-/// Reads are retried by the implementation. Writes are tried once: only the caller knows how to read them back.
+/// Reads are retried by the implementation. Writes are tried once: only the caller knows how to
+/// read them back.
 #[async_trait(?Send)]
 pub trait Remote {
     /// For messages. It holds no credential.
     fn name(&self) -> String;
 
-    /// The refs that start with one of the prefixes. Those under `refs/tags/` are peeled to their commits.
+    /// The refs that start with one of the prefixes. Those under `refs/tags/` are peeled to their
+    /// commits.
     async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault>;
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault>;

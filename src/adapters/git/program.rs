@@ -1,4 +1,5 @@
-//! Any remote, through the git program and a scratch repository. The user's checkout is never written to.
+//! Any remote, through the git program and a scratch repository. The user's checkout is never
+//! written to.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -95,7 +96,8 @@ impl GitProgram {
         let inherited = inherited
             .split('\0')
             .filter_map(|setting| setting.split_once('\n'));
-        // Through the environment, a credential in the URL stays off the command line and off the disk.
+        // Through the environment, a credential in the URL stays off the command line and off the
+        // disk.
         let own = [
             ("remote.origin.url", self.url.as_str()),
             ("remote.origin.promisor", "true"),
@@ -135,8 +137,9 @@ impl GitProgram {
         .await
     }
 
-    /// `ls-remote` has the remote send every ref, and filters them here. Only `fetch` passes its prefixes on, so this is a
-    /// fetch that excludes all that it lists, and downloads nothing. `None` if the remote's answer was no such listing.
+    /// `ls-remote` has the remote send every ref, and filters them here. Only `fetch` passes its
+    /// prefixes on, so this is a fetch that excludes all that it lists, and downloads nothing.
+    /// `None` if the remote's answer was no such listing.
     async fn list_at_the_remote(
         &self,
         prefixes: &[String],
@@ -324,7 +327,8 @@ impl Remote for GitProgram {
             Some(note) => {
                 let now = jiff::Timestamp::now().as_second();
                 let tag = format!(
-                    "object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n{note}\n",
+                    "object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n\
+                     {note}\n",
                     entry.commit
                 );
                 self.git(&["mktag"], &tag).await?.trim().to_owned()
@@ -351,7 +355,8 @@ impl Remote for GitProgram {
         if self.present.borrow().contains(commit) {
             return Ok(Some(commit.clone()));
         }
-        // With the branches at hand, a push knows that the remote has the commit, and sends no objects.
+        // With the branches at hand, a push knows that the remote has the commit, and sends no
+        // objects.
         if !self.has_branches.get() {
             self.fetch("+refs/heads/*:refs/heads/*").await?;
             self.has_branches.set(true);

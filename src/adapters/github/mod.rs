@@ -88,11 +88,14 @@ impl Reply {
             status if status.is_success() => return Ok(self),
             StatusCode::UNAUTHORIZED => "check github-token, or the App's id and key".to_owned(),
             StatusCode::FORBIDDEN if needs_workflows => format!(
-                "grant this job `{permission}`. If it has that, the commit's .github/workflows differ from every branch's: only an App or a token with `workflows: write` may tag it"
+                "grant this job `{permission}`. If it has that, the commit's .github/workflows \
+                 differ from every branch's: only an App or a token with `workflows: write` may \
+                 tag it"
             ),
             StatusCode::FORBIDDEN if permission.starts_with("checks") => {
                 format!(
-                    "grant this job `{permission}`; a personal access token cannot write checks at all"
+                    "grant this job `{permission}`; a personal access token cannot write checks \
+                     at all"
                 )
             }
             StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
@@ -115,13 +118,18 @@ impl Reply {
             return None;
         }
         let number = |name| self.header(name)?.parse::<i64>().ok();
-        let reset =
-            number("x-ratelimit-reset").filter(|_| number("x-ratelimit-remaining") == Some(0));
-        let is_limit =
-            self.status == StatusCode::TOO_MANY_REQUESTS || self.message().contains("rate limit");
-        let seconds = number("retry-after")
-            .or(reset.map(|reset| reset.saturating_sub(jiff::Timestamp::now().as_second() - 1)))
-            .or(is_limit.then_some(60))?;
+        let is_used_up = number("x-ratelimit-remaining") == Some(0);
+        let seconds = if let Some(seconds) = number("retry-after") {
+            seconds
+        } else if is_used_up && let Some(reset) = number("x-ratelimit-reset") {
+            reset.saturating_sub(jiff::Timestamp::now().as_second() - 1)
+        } else if self.status == StatusCode::TOO_MANY_REQUESTS
+            || self.message().contains("rate limit")
+        {
+            60
+        } else {
+            return None;
+        };
         Some(Duration::from_secs(seconds.clamp(1, 3600) as u64))
     }
 }
@@ -134,7 +142,8 @@ impl GitHub {
         http: Http,
         console: Console,
     ) -> Arc<Self> {
-        let (api_url, home) = (api_url.trim_end_matches('/').to_owned(), home.to_owned());
+        let api_url = api_url.trim_end_matches('/').to_owned();
+        let home = home.to_owned();
         Arc::new(Self {
             api_url,
             credential,
@@ -195,14 +204,11 @@ impl GitHub {
             self.pace.back_off(pause);
             return Err(used_up(pause));
         }
-        match found.json::<Value>()?["id"]
-            .as_u64()
-            .filter(|_| found.status.is_success())
-        {
-            Some(installation) => client
+        match found.json::<Value>()?["id"].as_u64() {
+            Some(installation) if found.status.is_success() => client
                 .installation(installation.into())
                 .map_err(refused("check app-id")),
-            None => Err(Fault::Refused {
+            _ => Err(Fault::Refused {
                 message: found.message(),
                 help: format!(
                     "check app-id and app-key, and that the App is installed on {}",
@@ -219,10 +225,11 @@ impl GitHub {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Reply, Fault> {
-        let cached = lock(&self.cached)
-            .get(path)
-            .cloned()
-            .filter(|_| method == Method::GET);
+        let cached = if method == Method::GET {
+            lock(&self.cached).get(path).cloned()
+        } else {
+            None
+        };
         let mut request = http::Request::builder()
             .method(method)
             .uri(path)
@@ -274,7 +281,8 @@ impl GitHub {
         Ok(reply)
     }
 
-    /// A read is repeated after a failure. A write is repeated only after a rate limit, which did not carry it out.
+    /// A read is repeated after a failure. A write is repeated only after a rate limit, which did
+    /// not carry it out.
     pub async fn call(
         &self,
         method: Method,
@@ -304,7 +312,8 @@ impl GitHub {
                         return Ok(reply);
                     };
                     self.pace.back_off(pause);
-                    (retries, limits) = (None, limits + 1);
+                    retries = None;
+                    limits += 1;
                     if limits > MAX_RATE_LIMITS || pause > MAX_PAUSE {
                         return Err(used_up(pause));
                     } else if urgency == Urgency::Deploy {

@@ -1,4 +1,5 @@
-//! When the next request may go: writes a second apart, progress updates rationed, rate limits obeyed.
+//! When the next request may go: writes a second apart, progress updates rationed, rate limits
+//! obeyed.
 
 use std::sync::Mutex;
 use std::time::Duration;
@@ -49,12 +50,13 @@ impl Pace {
             let now = Instant::now();
             let at = {
                 let mut state = lock(&self.0);
-                let reserved = state.reserved_until.filter(|_| urgency == Urgency::Report);
-                let at = state
-                    .blocked_until
-                    .max(state.next_write.max(reserved).filter(|_| is_write))
-                    .unwrap_or(now)
-                    .max(now);
+                let mut at = now.max(state.blocked_until.unwrap_or(now));
+                if is_write {
+                    at = at.max(state.next_write.unwrap_or(now));
+                }
+                if is_write && urgency == Urgency::Report {
+                    at = at.max(state.reserved_until.unwrap_or(now));
+                }
                 if at - now > longest {
                     return Err(at - now);
                 }
@@ -115,7 +117,9 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn writes_are_a_second_apart_and_the_deploy_goes_first() {
-        let (pace, start, order) = (Pace::default(), Instant::now(), Mutex::new(Vec::new()));
+        let pace = Pace::default();
+        let start = Instant::now();
+        let order = Mutex::new(Vec::new());
         let write = async |urgency| {
             pace.turn(true, urgency, HOUR).await.unwrap();
             lock(&order).push((urgency, start.elapsed().as_secs()));

@@ -1,4 +1,5 @@
-//! A step's check run and Deployment, kept up to date in the background. A failure here is only ever a warning.
+//! A step's check run and Deployment, kept up to date in the background. A failure here is only
+//! ever a warning.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -22,9 +23,9 @@ const CHECKS: &str = "checks: write";
 const DEPLOYMENTS: &str = "deployments: write";
 const ANNOTATIONS_PER_REQUEST: usize = 50;
 /// A burst of changes becomes one update.
-const QUIET: Duration = Duration::from_secs(3);
+const DEBOUNCE: Duration = Duration::from_secs(3);
 /// How long the end of a run waits for a GitHub that has stopped taking reports.
-const PATIENCE: Duration = Duration::from_secs(6);
+const FLUSH_IDLE_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// What stays the same for a step.
 #[derive(Debug, Clone)]
@@ -81,7 +82,8 @@ impl Publisher {
         run: &str,
         journal: Journal,
     ) -> Self {
-        let (repository, run) = (repository.to_owned(), run.to_owned());
+        let repository = repository.to_owned();
+        let run = run.to_owned();
         let shared = Shared {
             github,
             repository,
@@ -118,16 +120,15 @@ impl Publisher {
     /// Lets the last updates go out, for as long as GitHub keeps taking them.
     pub async fn flush(&self) {
         *lock(&self.shared.last_success) = Instant::now();
-        let deadline = || *lock(&self.shared.last_success) + PATIENCE;
+        let deadline = || *lock(&self.shared.last_success) + FLUSH_IDLE_TIMEOUT;
         let tasks = std::mem::take(&mut *lock(&self.tasks));
         for mut task in tasks {
             while timeout_at(deadline(), &mut task).await.is_err() {
                 if deadline() <= Instant::now() {
-                    return self
-                        .shared
-                        .github
-                        .console
-                        .warn("GitHub is not taking reports, so a check run or a Deployment may be left in progress");
+                    return self.shared.github.console.warn(
+                        "GitHub is not taking reports, so a check run or a Deployment may be \
+                             left in progress",
+                    );
                 }
             }
         }
@@ -155,7 +156,7 @@ impl Page {
                 return;
             }
             let turn = async {
-                sleep(QUIET).await;
+                sleep(DEBOUNCE).await;
                 self.shared.github.pace.update_turn().await;
             };
             tokio::select! {
@@ -203,7 +204,8 @@ impl Page {
         reply.success(permission)?.json()
     }
 
-    /// Creates something once: after an unclear answer it is looked for at `listing` before it is sent again.
+    /// Creates something once: after an unclear answer it is looked for at `listing` before it is
+    /// sent again.
     async fn create(
         &self,
         path: &str,
@@ -236,7 +238,8 @@ impl Page {
         }
     }
 
-    /// Repeats a write that does no harm twice. Annotations are appended, so a repeat goes without those that arrived.
+    /// Repeats a write that does no harm twice. Annotations are appended, so a repeat goes without
+    /// those that arrived.
     async fn update(
         &self,
         method: Method,
@@ -255,10 +258,11 @@ impl Page {
                 (Err(Fault::Unclear(_)), Some(pause)) => sleep(pause).await,
                 (result, _) => return result.map(drop),
             }
-            if body["output"]["annotations"][0].is_object()
-                && self.send(Method::GET, path, None, permission).await?["output"]["annotations_count"].as_u64() > Some(annotated)
-            {
-                body["output"]["annotations"] = json!([]);
+            if body["output"]["annotations"][0].is_object() {
+                let check_run = self.send(Method::GET, path, None, permission).await?;
+                if check_run["output"]["annotations_count"].as_u64() > Some(annotated) {
+                    body["output"]["annotations"] = json!([]);
+                }
             }
         }
     }
@@ -285,21 +289,26 @@ impl Page {
             .filter_map(Annotation::for_check_run)
             .collect();
         let mut batches = annotations.chunks(ANNOTATIONS_PER_REQUEST);
-        let output = |batch: Option<&[Value]>| json!({"title": clip(&one_line(&status.title), 255), "summary": status.summary, "annotations": batch.unwrap_or_default()});
+        let output = |batch: Option<&[Value]>| {
+            json!({
+                "title": clip(&one_line(&status.title), 255),
+                "summary": status.summary,
+                "annotations": batch.unwrap_or_default(),
+            })
+        };
         let mut body = json!({"status": "in_progress", "output": output(batches.next())});
         if let Some(outcome) = status.outcome {
-            (body["status"], body["conclusion"]) = (
-                json!("completed"),
-                json!(conclusion(outcome, status.is_ignored)),
-            );
+            body["status"] = json!("completed");
+            body["conclusion"] = json!(conclusion(outcome, status.is_ignored));
         }
         if let Some(id) = self.ids.check_run {
             self.update(Method::PATCH, &format!("/check-runs/{id}"), body, 0, CHECKS)
                 .await?;
         } else {
             let Publication { name, commit, .. } = &self.publication;
-            (body["name"], body["head_sha"], body["external_id"]) =
-                (json!(name), json!(commit), json!(self.key()));
+            body["name"] = json!(name);
+            body["head_sha"] = json!(commit);
+            body["external_id"] = json!(self.key());
             self.ids.check_run = self
                 .create(
                     "/check-runs",
@@ -342,18 +351,25 @@ impl Page {
             is_transient,
             ..
         } = &self.publication;
-        let Some(environment) = environment
-            .as_ref()
-            .filter(|_| !lock(&self.shared.denied).contains(&DEPLOYMENTS))
-        else {
+        let Some(environment) = environment else {
             return Ok(());
         };
+        if lock(&self.shared.denied).contains(&DEPLOYMENTS) {
+            return Ok(());
+        }
         let is_new = self.ids.deployment.is_none();
         if is_new {
-            // GitHub's defaults would merge the default branch into the ref, and wait for every check, this one included.
+            // GitHub's defaults would merge the default branch into the ref, and wait for every
+            // check, this one included.
             let body = json!({
-                "ref": commit, "environment": environment, "description": clip(name, 140), "payload": {"mfd": self.key()}, "auto_merge": false,
-                "required_contexts": [], "production_environment": is_production, "transient_environment": is_transient,
+                "ref": commit,
+                "environment": environment,
+                "description": clip(name, 140),
+                "payload": {"mfd": self.key()},
+                "auto_merge": false,
+                "required_contexts": [],
+                "production_environment": is_production,
+                "transient_environment": is_transient,
             });
             let listing = format!(
                 "/deployments?sha={commit}&environment={}",
@@ -364,14 +380,16 @@ impl Page {
                 .await?;
             self.remember();
         }
-        let Some(id) = self
-            .ids
-            .deployment
-            .filter(|_| is_new || status.outcome.is_some())
-        else {
+        if !is_new && status.outcome.is_none() {
+            return Ok(());
+        }
+        let Some(id) = self.ids.deployment else {
             return Ok(());
         };
-        let mut body = json!({"state": status.outcome.map_or("in_progress", state), "description": clip(&one_line(&status.title), 140)});
+        let mut body = json!({
+            "state": status.outcome.map_or("in_progress", state),
+            "description": clip(&one_line(&status.title), 140),
+        });
         for (key, url) in [
             ("log_url", &self.shared.run_url),
             ("environment_url", environment_url),

@@ -163,7 +163,12 @@ impl Remote for Repository {
         let sha = match &entry.note {
             None => entry.commit.clone(),
             Some(note) => {
-                let tag = json!({"tag": "mfd", "message": note, "object": entry.commit, "type": "commit"});
+                let tag = json!({
+                    "tag": "mfd",
+                    "message": note,
+                    "object": entry.commit,
+                    "type": "commit",
+                });
                 self.write(Method::POST, "/git/tags", Some(tag))
                     .await?
                     .success(WRITE)?
@@ -275,7 +280,14 @@ impl Remote for Repository {
     async fn foresee_refusal(&self, commit: &Commit) -> Option<String> {
         let differs = self.github.has_workflow_token()
             && self.workflows_at(Some(commit)).await? != self.workflows_at(None).await?;
-        differs.then(|| "its .github/workflows differ from the default branch's, and GITHUB_TOKEN may be refused a tag on such a commit; use app-id and app-key".to_owned())
+        if !differs {
+            return None;
+        }
+        Some(
+            "its .github/workflows differ from the default branch's, and GITHUB_TOKEN may be \
+             refused a tag on such a commit; use app-id and app-key"
+                .to_owned(),
+        )
     }
 
     fn is_metered(&self) -> bool {

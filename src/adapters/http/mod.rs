@@ -21,7 +21,8 @@ pub fn install_crypto() {
     drop(rustls::crypto::aws_lc_rs::default_provider().install_default());
 }
 
-/// The HTTP client, made on first use: loading the system's certificates takes longer than a short wait.
+/// The HTTP client, made on first use: loading the system's certificates takes longer than a short
+/// wait.
 #[derive(Debug, Clone, Default)]
 pub struct Http {
     ca_file: Option<PathBuf>,
@@ -42,8 +43,9 @@ impl Http {
         }
     }
 
-    /// It follows HTTPS_PROXY and NO_PROXY, and gives every request a deadline. A redirect to another server is handed back
-    /// unfollowed: reqwest would pass on a secret in a body, or in a header that it does not know, such as X-SF-Token.
+    /// It follows HTTPS_PROXY and NO_PROXY, and gives every request a deadline. A redirect to
+    /// another server is handed back unfollowed: reqwest would pass on a secret in a body, or in a
+    /// header that it does not know, such as X-SF-Token.
     pub fn client(&self) -> Result<reqwest::Client, Problem> {
         self.client.get_or_init(|| self.build()).clone()
     }

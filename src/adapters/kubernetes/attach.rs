@@ -1,4 +1,5 @@
-//! A container's standard input, over Kubernetes' WebSocket protocol. Each message starts with its channel's number.
+//! A container's standard input, over Kubernetes' WebSocket protocol. Each message starts with its
+//! channel's number.
 //!
 //! kube makes the connection. Its `AttachedProcess` is not used: on a server that cannot close one
 //! channel, it ends the input by closing the socket, and nothing confirms that all of it arrived.
@@ -42,7 +43,8 @@ pub enum Closing {
     Broken(String),
 }
 
-/// Only the input is attached. The output comes from the log, which also has what was written before this.
+/// Only the input is attached. The output comes from the log, which also has what was written
+/// before this.
 pub async fn open(
     cluster: &Cluster,
     pod_path: &str,
@@ -60,7 +62,8 @@ pub async fn open(
     Ok((Inlet(Box::pin(sink)), Receipt(stream.boxed())))
 }
 
-/// Each waits while the container does not read. A failure shows in the [`Receipt`], with its reason.
+/// Each waits while the container does not read. A failure shows in the [`Receipt`], with its
+/// reason.
 impl Inlet {
     pub async fn write(&mut self, bytes: &[u8]) -> bool {
         self.0

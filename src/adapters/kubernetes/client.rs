@@ -46,7 +46,12 @@ impl ApiError {
 
     pub fn is_transient(&self) -> bool {
         // Server-side apply answers 500 to an object that does not fit its schema.
-        let is_malformed = matches!(self, Self::Status { code: 500, message } if message.starts_with("failed to create typed patch object"));
+        let is_malformed = match self {
+            Self::Status { code: 500, message } => {
+                message.starts_with("failed to create typed patch object")
+            }
+            _ => false,
+        };
         !is_malformed
             && matches!(
                 self,
@@ -75,7 +80,10 @@ impl ApiError {
 
     /// The role lacks a verb. Admission and quotas answer 403 too.
     pub fn is_role_denial(&self) -> bool {
-        matches!(self, Self::Status { code: 403, message } if message.contains(" is forbidden: User \"") && message.contains("\" cannot "))
+        let Self::Status { code: 403, message } = self else {
+            return false;
+        };
+        message.contains(" is forbidden: User \"") && message.contains("\" cannot ")
     }
 
     pub fn cause(&self) -> Cause {
@@ -148,7 +156,8 @@ pub struct Cluster {
     identity: Option<Identity>,
     access: Arc<Access>,
     pub(super) console: Console,
-    /// Dropped after a failure: a new one has new connections, and runs its credential plugin again.
+    /// Dropped after a failure: a new one has new connections, and runs its credential plugin
+    /// again.
     client: tokio::sync::Mutex<Option<kube::Client>>,
     /// The API server's clock less ours.
     skew: Mutex<SignedDuration>,
@@ -229,8 +238,8 @@ impl Cluster {
 
     /// Waits for as long as the API server has asked to be left alone.
     async fn prepare(&self, call: &Call<'_>) -> Result<Request<Vec<u8>>, ApiError> {
-        let quiet_until = lock(&self.health).quiet_until();
-        OptionFuture::from(quiet_until.map(sleep_until)).await;
+        let backoff_until = lock(&self.health).backoff_until();
+        OptionFuture::from(backoff_until.map(sleep_until)).await;
         let mut request = Request::builder()
             .method(&call.method)
             .uri(call.path)
@@ -289,13 +298,14 @@ impl Cluster {
     }
 
     fn read_failure(&self, call: &Call<'_>, head: &http::response::Parts, body: &[u8]) -> ApiError {
-        let (mut health, now) = (lock(&self.health), Instant::now());
+        let mut health = lock(&self.health);
+        let now = Instant::now();
         if let Some(seconds) = head
             .headers
             .get(header::RETRY_AFTER)
             .and_then(|seconds| seconds.to_str().ok()?.parse().ok())
         {
-            health.keep_quiet(Duration::from_secs(seconds), now);
+            health.back_off(Duration::from_secs(seconds), now);
         }
         if matches!(
             head.status,
@@ -406,23 +416,20 @@ impl Cluster {
         Ok(self.within(deadline, body.collect()).await?.to_bytes())
     }
 
-    /// Repeats the call while the failure looks passing, until the cluster has failed for `patience`. The call must be safe to repeat.
-    pub async fn json(&self, call: &Call<'_>, patience: Duration) -> Result<Value, ApiError> {
-        let (is_write, mut pauses) = (
-            call.method != Method::GET,
-            crate::adapters::http::pauses(usize::MAX),
-        );
-        if let Some(error) = lock(&self.health).given_up(is_write, patience, Instant::now()) {
+    /// Repeats the call while the failure looks passing, until the cluster has failed for
+    /// `retry_for`. The call must be safe to repeat.
+    pub async fn json(&self, call: &Call<'_>, retry_for: Duration) -> Result<Value, ApiError> {
+        let is_write = call.method != Method::GET;
+        let mut pauses = crate::adapters::http::pauses(usize::MAX);
+        if let Some(error) = lock(&self.health).given_up(is_write, retry_for, Instant::now()) {
             return Err(error);
         }
-        let (start, first_deadline) = (
-            Instant::now(),
-            if is_write {
-                FIRST_WRITE_DEADLINE
-            } else {
-                FIRST_DEADLINE
-            },
-        );
+        let start = Instant::now();
+        let first_deadline = if is_write {
+            FIRST_WRITE_DEADLINE
+        } else {
+            FIRST_DEADLINE
+        };
         let mut deadline = first_deadline;
         loop {
             let began = Instant::now();
@@ -438,19 +445,19 @@ impl Cluster {
                 return result;
             };
             let Some(left) =
-                (since.min(start) + patience).checked_duration_since(Instant::now() + pause)
+                (since.min(start) + retry_for).checked_duration_since(Instant::now() + pause)
             else {
                 return result;
             };
             if left > FIRST_DEADLINE {
-                self.tell_of_retry(error, left);
+                self.announce_retry(error, left);
             }
             sleep(pause).await;
             deadline = left.clamp(first_deadline, LATER_DEADLINE);
         }
     }
 
-    fn tell_of_retry(&self, error: &ApiError, left: Duration) {
+    fn announce_retry(&self, error: &ApiError, left: Duration) {
         if lock(&self.health).is_time_to_tell(Instant::now()) {
             // A webhook's message may quote a Secret.
             let said = if let ApiError::Status { code, .. } = error {

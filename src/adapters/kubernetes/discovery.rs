@@ -8,8 +8,8 @@ use super::{ApiError, Call, Cluster};
 use crate::domain::{Kind, Problem, Resource, did_you_mean};
 
 /// Every group in one answer.
-const AGGREGATED: &str =
-    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json";
 
 struct Served {
     resource: Resource,
@@ -17,14 +17,14 @@ struct Served {
 }
 
 impl Cluster {
-    pub async fn resolve(&self, spelling: &str, patience: Duration) -> Result<Resource, Problem> {
+    pub async fn resolve(&self, spelling: &str, retry_for: Duration) -> Result<Resource, Problem> {
         if let Some(known) =
             Resource::known(spelling).filter(|known| known.kind != Kind::ArgoRollout)
         {
             return Ok(known);
         }
         let served = self
-            .served(patience)
+            .served(retry_for)
             .await
             .map_err(|error| error.problem(self, "list the kinds"))?;
         let (name, qualifier) = spelling.split_once('.').unwrap_or((spelling, ""));
@@ -43,8 +43,11 @@ impl Cluster {
                 served.iter().map(|served| served.names[0].as_str()),
             ))
             .filter(|help| help.ends_with('?'));
-            let help =
-                nearest.unwrap_or_else(|| "install its CustomResourceDefinition first; kubectl api-resources lists the kinds".to_owned());
+            let help = nearest.unwrap_or_else(|| {
+                "install its CustomResourceDefinition first; kubectl api-resources lists the \
+                     kinds"
+                    .to_owned()
+            });
             return Err(Problem::invalid(
                 format!("context {} has no kind `{spelling}`", self.context),
                 help,
@@ -64,9 +67,9 @@ impl Cluster {
     pub(super) async fn serves(
         &self,
         resource: &Resource,
-        patience: Duration,
+        retry_for: Duration,
     ) -> Result<bool, ApiError> {
-        match self.json(&Call::get(&resource.root()), patience).await {
+        match self.json(&Call::get(&resource.root()), retry_for).await {
             Ok(list) => {
                 Ok(items(&list["resources"]).any(|served| served["name"] == resource.plural))
             }
@@ -76,7 +79,7 @@ impl Cluster {
     }
 
     /// Each group's preferred version comes first.
-    async fn served(&self, patience: Duration) -> Result<Vec<Served>, ApiError> {
+    async fn served(&self, retry_for: Duration) -> Result<Vec<Served>, ApiError> {
         let mut served = Vec::new();
         for root in ["/api", "/apis"] {
             let list = self
@@ -85,7 +88,7 @@ impl Cluster {
                         accept: AGGREGATED,
                         ..Call::get(root)
                     },
-                    patience,
+                    retry_for,
                 )
                 .await?;
             for group in items(&list["items"]) {

@@ -23,7 +23,7 @@ const LOG_LINES: usize = 25;
 const LOG_BYTES: usize = 512 << 10;
 const LINE_BYTES: usize = 500;
 /// Whatever deployed the workload usually ran just before this step.
-const HEAD_START: Duration = Duration::from_secs(10);
+const EVENT_LOOKBACK: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy)]
 pub struct Scope {
@@ -50,22 +50,23 @@ pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec
             .iter()
             .enumerate()
             .map(async |(index, (cluster, view))| {
-                match failing.iter().any(|(of, _)| *of == index) {
-                    true => bounded(warnings(cluster, &view.namespace, scope.age)).await,
-                    false => Ok(Vec::new()),
+                if failing.iter().any(|(of, _)| *of == index) {
+                    bounded(warnings(cluster, &view.namespace, scope.age)).await
+                } else {
+                    Ok(Vec::new())
                 }
             }),
     );
+    let max_logs = if scope.pod_logs { MAX_LOGS } else { 0 };
     let logs = join_all(failing.iter().map(|(index, workload)| {
         let (cluster, view) = &targets[*index];
         let sources = workload
             .findings
             .iter()
-            .filter_map(|finding| finding.log.as_ref())
-            .filter(|_| scope.pod_logs);
+            .filter_map(|finding| finding.log.as_ref());
         join_all(
             sources
-                .take(MAX_LOGS)
+                .take(max_logs)
                 .map(|source| bounded(log(cluster, &view.namespace, source))),
         )
     }));
@@ -103,7 +104,9 @@ pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec
         .zip(logs)
         .map(|((index, workload), logs)| assemble(index, workload, logs))
         .collect();
-    if let Some(last) = evidence.last_mut().filter(|_| left_out > 0) {
+    if left_out > 0
+        && let Some(last) = evidence.last_mut()
+    {
         last.missing.push(format!(
             "{} that are not ready either",
             crate::domain::count(left_out, "more workload")
@@ -133,12 +136,13 @@ async fn warnings(
 ) -> Result<Vec<Event>, ApiError> {
     let since = cluster
         .time()
-        .saturating_sub(SignedDuration::try_from(age + HEAD_START).unwrap_or_default())
+        .saturating_sub(SignedDuration::try_from(age + EVENT_LOOKBACK).unwrap_or_default())
         .unwrap_or(Timestamp::MIN);
     let (mut events, mut next) = (Vec::new(), String::new());
     for _ in 0..MAX_EVENT_PAGES {
         let path = format!(
-            "/api/v1/namespaces/{namespace}/events?fieldSelector=type%3DWarning&limit=500&continue={}",
+            "/api/v1/namespaces/{namespace}/events?fieldSelector=type%3DWarning&limit=500\
+             &continue={}",
             encode(&next)
         );
         let page = cluster.json(&Call::get(&path), DEADLINE / 4).await?;
@@ -156,13 +160,14 @@ async fn warnings(
             None => break,
         }
     }
-    events
-        .iter_mut()
-        .for_each(|event| event.message = cluster.console.hide(&event.message));
+    for event in &mut events {
+        event.message = cluster.console.hide(&event.message);
+    }
     Ok(events)
 }
 
-/// One line for each reason, with its latest message: the messages of one reason differ mostly in the pod's name.
+/// One line for each reason, with its latest message: the messages of one reason differ mostly in
+/// the pod's name.
 fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
     let mut kinds = BTreeMap::<(&str, &str), (u32, &Event)>::new();
     for event in events
@@ -203,7 +208,8 @@ async fn log(
     let fetch = async |previous: bool| {
         let LogSource { pod, container, .. } = source;
         let path = format!(
-            "/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}&previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}"
+            "/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}\
+             &previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}"
         );
         let text = cluster.console.hide(&plain(&String::from_utf8_lossy(
             &cluster.send(&Call::get(&path), DEADLINE).await?,

@@ -7,14 +7,15 @@ use tokio::time::Instant;
 
 use super::ApiError;
 
-/// An API server that has just started denies everything, until it has read its roles and its accounts.
+/// An API server that has just started denies everything, until it has read its roles and its
+/// accounts.
 const WARM_UP: Duration = Duration::from_secs(20);
 /// The most of a Retry-After that is obeyed: a timeout's fresh read must still fit its bound.
-const MAX_QUIET: Duration = Duration::from_secs(10);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 /// Failures that are further apart than this are not one outage.
 const OUTAGE_GAP: Duration = Duration::from_secs(60);
 /// A failure this recent stands for the next attempt's.
-const JUST_NOW: Duration = Duration::from_secs(1);
+const RECENT_FAILURE: Duration = Duration::from_secs(1);
 const REMINDER_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -24,7 +25,7 @@ pub(super) struct Health {
     /// For the others that were denied: the time from which that is believed.
     believed_from: HashMap<String, Instant>,
     last_down: Option<Instant>,
-    quiet_until: Option<Instant>,
+    backoff_until: Option<Instant>,
     /// Of reads and of writes, since a broken webhook stops only writes.
     outages: [Option<Outage>; 2],
     last_told: Option<Instant>,
@@ -46,15 +47,18 @@ impl Health {
         self.last_down = Some(now);
     }
 
-    pub fn keep_quiet(&mut self, pause: Duration, now: Instant) {
-        self.quiet_until = self.quiet_until.max(Some(now + pause.min(MAX_QUIET)));
+    pub fn back_off(&mut self, pause: Duration, now: Instant) {
+        self.backoff_until = self
+            .backoff_until
+            .max(Some(now + pause.min(MAX_RETRY_AFTER)));
     }
 
-    pub fn quiet_until(&self) -> Option<Instant> {
-        self.quiet_until
+    pub fn backoff_until(&self) -> Option<Instant> {
+        self.backoff_until
     }
 
-    /// A refusal that goes against what is known is waited out like an outage, and says nothing about the deploy.
+    /// A refusal that goes against what is known is waited out like an outage, and says nothing
+    /// about the deploy.
     pub fn weigh(&mut self, error: ApiError, permission: String, now: Instant) -> ApiError {
         let is_doubted = match &error {
             ApiError::Credentials(_) => !self.allowed.is_empty(),
@@ -78,7 +82,8 @@ impl Health {
         }
     }
 
-    /// For an answer that is not in the API server's form. A load balancer with no backend can say 403 or 404.
+    /// For an answer that is not in the API server's form. A load balancer with no backend can say
+    /// 403 or 404.
     pub fn weigh_foreign(&self, error: ApiError, permission: &str) -> ApiError {
         if self.allowed.contains(permission) && !error.is_transient() && !error.is(401) {
             ApiError::Doubted(Box::new(error))
@@ -95,7 +100,8 @@ impl Health {
             .or_insert(self.last_down.map_or(now, |down| down + WARM_UP))
     }
 
-    /// Notes the result of an attempt that began at `began`. Returns when the outage began, if the call should be repeated.
+    /// Notes the result of an attempt that began at `began`. Returns when the outage began, if the
+    /// call should be repeated.
     pub fn note(
         &mut self,
         is_write: bool,
@@ -117,9 +123,9 @@ impl Health {
     }
 
     /// Otherwise each of many calls in a row would wait out its own deadline on a dead cluster.
-    pub fn given_up(&self, is_write: bool, patience: Duration, now: Instant) -> Option<ApiError> {
+    pub fn given_up(&self, is_write: bool, retry_for: Duration, now: Instant) -> Option<ApiError> {
         let outage = self.outages[usize::from(is_write)].as_ref()?;
-        let is_over = outage.since + patience <= now && now < outage.last + JUST_NOW;
+        let is_over = outage.since + retry_for <= now && now < outage.last + RECENT_FAILURE;
         Some(outage.error.clone())
             .filter(|error| is_over && matches!(error, ApiError::Unreachable(_)))
     }
@@ -147,7 +153,8 @@ mod tests {
 
     #[test]
     fn a_denial_is_doubted_only_for_what_has_worked_or_for_a_while_after_an_outage() {
-        let (mut health, start) = (Health::default(), Instant::now());
+        let mut health = Health::default();
+        let start = Instant::now();
         health.allow("pods".into());
         assert_eq!(
             ["pods", "nodes"].map(|what| doubts_denial(&mut health, what, start)),
@@ -168,11 +175,9 @@ mod tests {
 
     #[test]
     fn calls_share_one_outage_until_an_answer_or_a_long_gap_ends_it() {
-        let (mut health, start, down) = (
-            Health::default(),
-            Instant::now(),
-            ApiError::Unreachable("refused".into()),
-        );
+        let mut health = Health::default();
+        let start = Instant::now();
+        let down = ApiError::Unreachable("refused".into());
         let at = |seconds: u32| start + seconds * SECOND;
         assert_eq!(health.note(true, Some(&down), at(0), at(15)), Some(at(0)));
         assert_eq!(health.note(false, None, at(15), at(16)), None);

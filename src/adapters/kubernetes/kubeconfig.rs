@@ -1,5 +1,6 @@
 //! Where a cluster's address and credentials come from.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -41,7 +42,10 @@ impl Access {
             };
         };
         let names = || file.contexts.iter().map(|context| context.name.as_str());
-        let only = names().next().filter(|_| file.contexts.len() == 1);
+        let only = match &file.contexts[..] {
+            [only] => Some(only.name.as_str()),
+            _ => None,
+        };
         let name = context
             .or(file
                 .current_context
@@ -61,10 +65,13 @@ impl Access {
                 did_you_mean(&name, names()),
             ));
         }
-        file.auth_infos
+        for user in file
+            .auth_infos
             .iter()
             .filter_map(|user| user.auth_info.as_ref())
-            .for_each(|user| mask(user, console));
+        {
+            mask(user, console);
+        }
         let has_own_proxy = file.clusters.iter().any(|named| {
             named
                 .cluster
@@ -93,11 +100,8 @@ impl Access {
             config.proxy_url = None;
         }
         // Otherwise a plugin writes straight to the log, past the masks.
-        if let Some(plugin) = config
-            .auth_info
-            .exec
-            .as_mut()
-            .filter(|_| !std::io::IsTerminal::is_terminal(&std::io::stdin()))
+        if !std::io::stdin().is_terminal()
+            && let Some(plugin) = &mut config.auth_info.exec
         {
             plugin.interactive_mode = Some(ExecInteractiveMode::Never);
         }
@@ -130,7 +134,8 @@ impl Access {
         };
         let mut merged: Option<Kubeconfig> = None;
         for path in paths.iter().filter(|path| path.exists()) {
-            // kube panics on UTF-16 with a byte left over. A pipe can be read only once, so it is not looked at.
+            // kube panics on UTF-16 with a byte left over. A pipe can be read only once, so it is
+            // not looked at.
             if path.is_file()
                 && let Ok(bytes) = std::fs::read(path)
             {
@@ -197,8 +202,9 @@ fn unreadable(name: &str, error: &KubeconfigError) -> Problem {
 
 fn missing(message: &str) -> Problem {
     let help = if Runner::is_own_step() {
-        "the action's container cannot see the runner's ~/.kube or /tmp. Pass the file's content as the `kubeconfig` input, \
-         or write it to ${{ runner.temp }} or the workspace and name it in KUBECONFIG, or run mfd on the runner with the setup action"
+        "the action's container cannot see the runner's ~/.kube or /tmp. Pass the file's content \
+         as the `kubeconfig` input, or write it to ${{ runner.temp }} or the workspace and name it \
+         in KUBECONFIG, or run mfd on the runner with the setup action"
     } else {
         "pass --kubeconfig, or set KUBECONFIG"
     };
@@ -217,6 +223,7 @@ fn mask(user: &AuthInfo, console: &Console) {
     let provided = provided
         .filter(|(key, _)| key.ends_with("token") || key.ends_with("secret"))
         .map(|(_, value)| value.as_str());
-    own.chain(provided)
-        .for_each(|secret| console.mask(&Secret::from(secret)));
+    for secret in own.chain(provided) {
+        console.mask(&Secret::from(secret));
+    }
 }

@@ -1,4 +1,4 @@
-//! The feeds of one pod and of its events.
+//! The list-watches of one pod and of its events.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::feed::{Feed, Message};
+use super::list_watch::{ListWatch, Message};
 use super::{ApiError, Cluster};
 use crate::decide::verdict::{Change, Source};
 use crate::domain::Moment;
@@ -22,7 +22,7 @@ pub enum PodUpdate {
     Blind(ApiError),
 }
 
-/// Dropping it ends the feeds.
+/// Dropping it ends the list-watches.
 pub struct PodWatch {
     cluster: Arc<Cluster>,
     namespace: String,
@@ -32,7 +32,7 @@ pub struct PodWatch {
     tasks: JoinSet<()>,
     events: Option<AbortHandle>,
     pod: Option<AbortHandle>,
-    pod_feed: u64,
+    pod_watch_id: u64,
 }
 
 impl PodWatch {
@@ -48,7 +48,7 @@ impl PodWatch {
             tasks: JoinSet::new(),
             events: None,
             pod: None,
-            pod_feed: EVENTS,
+            pod_watch_id: EVENTS,
         };
         watch.events = Some(watch.spawn(EVENTS, Source::EventsOf(uid.to_owned())));
         watch.read_afresh();
@@ -56,19 +56,19 @@ impl PodWatch {
     }
 
     pub fn read_afresh(&mut self) {
-        self.pod_feed += 1;
-        let feed = self.spawn(self.pod_feed, Source::Pod(self.name.clone()));
-        self.pod.replace(feed).inspect(|earlier| earlier.abort());
+        self.pod_watch_id += 1;
+        let list_watch = self.spawn(self.pod_watch_id, Source::Pod(self.name.clone()));
+        if let Some(earlier) = self.pod.replace(list_watch) {
+            earlier.abort();
+        }
     }
 
     fn spawn(&mut self, id: u64, source: Source) -> AbortHandle {
-        let (cluster, namespace, messages) = (
-            self.cluster.clone(),
-            self.namespace.clone(),
-            self.messages.clone(),
-        );
+        let cluster = self.cluster.clone();
+        let namespace = self.namespace.clone();
+        let messages = self.messages.clone();
         self.tasks.spawn(
-            Feed {
+            ListWatch {
                 id,
                 cluster,
                 namespace,
@@ -88,11 +88,16 @@ impl PodWatch {
                 }
                 (EVENTS, Message::Changed(change)) => return PodUpdate::Events(change),
                 (EVENTS, Message::Failed(error, _)) if error.is_role_denial() => {
-                    self.events.take().inspect(|feed| feed.abort());
+                    if let Some(events) = self.events.take() {
+                        events.abort();
+                    }
                     let context = &self.cluster.context;
-                    self.cluster.console.warn(format!("the role in context {context} may not list events, so some causes are not seen"));
+                    self.cluster.console.warn(format!(
+                        "the role in context {context} may not list events, so some causes are \
+                         not seen"
+                    ));
                 }
-                _ if id != self.pod_feed => {}
+                _ if id != self.pod_watch_id => {}
                 (_, Message::Listed(pods, at)) => {
                     return PodUpdate::Pod(Change::Listed(pods), Some(at));
                 }

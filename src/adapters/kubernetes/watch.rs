@@ -1,4 +1,4 @@
-//! Runs a [`Tracker`] for each target: keeps its feeds going, and passes on its views.
+//! Runs a [`Tracker`] for each target: keeps its list-watches going, and passes on its views.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,14 +7,14 @@ use std::time::Duration;
 use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
-use super::feed::{Feed, Message};
+use super::list_watch::{ListWatch, Message};
 use super::{ApiError, Cluster};
 use crate::adapters::runner::clock;
 use crate::decide::verdict::{Change, Clock, Source, Tracker, WatchSpec};
 use crate::domain::time::format_duration;
 use crate::domain::{Moment, TargetView, Verdict};
 
-const INBOX: usize = 256;
+const CHANNEL_CAPACITY: usize = 256;
 /// The least time between fresh reads that timers ask for.
 const CONFIRM_GAP: Duration = Duration::from_secs(1);
 
@@ -50,7 +50,7 @@ impl Watches {
             JoinSet::new(),
         );
         for (index, (cluster, watch_spec)) in targets.into_iter().enumerate() {
-            let (messages, inbox) = mpsc::channel(INBOX);
+            let (messages, inbox) = mpsc::channel(CHANNEL_CAPACITY);
             let view = TargetView {
                 context: watch_spec.context.clone(),
                 namespace: watch_spec.namespace.clone(),
@@ -62,7 +62,7 @@ impl Watches {
                 tracker,
                 patience,
                 view,
-                feeds: BTreeMap::new(),
+                list_watches: BTreeMap::new(),
                 tasks: JoinSet::new(),
                 messages,
                 last_id: 0,
@@ -94,7 +94,7 @@ impl Watches {
 }
 
 #[derive(Default)]
-struct FeedState {
+struct ListWatchState {
     id: u64,
     task: Option<AbortHandle>,
     listed_at: Option<Moment>,
@@ -114,15 +114,16 @@ struct Watcher {
     patience: WatchTiming,
     /// The last view that was not blind.
     view: TargetView,
-    feeds: BTreeMap<Source, FeedState>,
+    list_watches: BTreeMap<Source, ListWatchState>,
     tasks: JoinSet<()>,
     messages: mpsc::Sender<(u64, Message)>,
     last_id: u64,
     last_confirm: Option<Moment>,
 }
 
-/// Changes that come within this time of a judgement are judged together. Judging on every change of every pod would cost the
-/// square of a rollout's size, and the more pods are still awaited, the less a moment's delay matters.
+/// Changes that come within this time of a judgement are judged together. Judging on every change
+/// of every pod would cost the square of a rollout's size, and the more pods are still awaited, the
+/// less a moment's delay matters.
 fn batch_time(view: &TargetView) -> Duration {
     let awaited: u32 = view
         .awaited()
@@ -140,9 +141,9 @@ impl Watcher {
     ) {
         let mut published = self.view.clone();
         loop {
-            self.match_feeds();
+            self.sync_list_watches();
             // A release of ConfigMaps alone has nothing to watch, and is as it should be.
-            if self.feeds.is_empty() {
+            if self.list_watches.is_empty() {
                 publish(TargetView {
                     verdict: Verdict::Ready,
                     confirmed: clock::now(),
@@ -157,17 +158,25 @@ impl Watcher {
                 .worst_failure()
                 .map(|(_, _, until)| until)
                 .filter(|until| *until > clock::now());
-            let is_behind = inbox.len() == INBOX;
+            let wake_at = self
+                .tracker
+                .events_needed_at()
+                .into_iter()
+                .chain(blind_until)
+                .min();
+            let is_behind = inbox.len() == CHANNEL_CAPACITY;
             tokio::select! {
                 Some(first) = inbox.recv() => {
                     self.receive(first);
-                    std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|message| self.receive(message));
+                    while let Ok(message) = inbox.try_recv() {
+                        self.receive(message);
+                    }
                 }
                 Ok(()) = confirms.changed() => self.read_afresh(),
                 () = clock::sleep_until(self.confirm_at()) => self.read_afresh(),
-                () = clock::sleep_until(self.tracker.events_needed_at().into_iter().chain(blind_until).min()) => {}
+                () = clock::sleep_until(wake_at) => {}
             }
-            self.match_feeds();
+            self.sync_list_watches();
             if let Some(view) = self.judge().filter(|view| *view != published) {
                 published = view.clone();
                 publish(view);
@@ -183,10 +192,10 @@ impl Watcher {
             .last_confirm
             .is_some_and(|asked| self.confirmed() < asked)
             || self.worst_failure().is_some();
-        let at = self
-            .tracker
-            .confirm_at()
-            .filter(|_| !is_reading && !self.view.workloads.is_empty())?;
+        if is_reading || self.view.workloads.is_empty() {
+            return None;
+        }
+        let at = self.tracker.confirm_at()?;
         Some(
             self.last_confirm
                 .map_or(at, |last| at.max(last + CONFIRM_GAP)),
@@ -194,46 +203,49 @@ impl Watcher {
     }
 
     fn confirmed(&self) -> Moment {
-        self.feeds
+        self.list_watches
             .values()
-            .filter(|feed| !feed.is_denied)
-            .filter_map(|feed| feed.listed_at)
+            .filter(|list_watch| !list_watch.is_denied)
+            .filter_map(|list_watch| list_watch.listed_at)
             .min()
             .unwrap_or_default()
     }
 
     fn read_afresh(&mut self) {
         self.last_confirm = Some(clock::now());
-        self.feeds
+        for task in self
+            .list_watches
             .values_mut()
-            .filter_map(|feed| feed.task.take())
-            .for_each(|task| task.abort());
+            .filter_map(|list_watch| list_watch.task.take())
+        {
+            task.abort();
+        }
     }
 
-    /// Starts and stops feeds, so that they are the ones that the tracker needs.
-    fn match_feeds(&mut self) {
+    /// Starts and stops list-watches, so that they are the ones that the tracker needs.
+    fn sync_list_watches(&mut self) {
         let sources = self.tracker.sources(clock::now());
         for (_, unneeded) in self
-            .feeds
+            .list_watches
             .extract_if(.., |source, _| !sources.contains(source))
         {
-            unneeded.task.inspect(|task| task.abort());
+            if let Some(task) = unneeded.task {
+                task.abort();
+            }
         }
         for source in sources {
             if self
-                .feeds
+                .list_watches
                 .get(source)
-                .is_some_and(|feed| feed.task.is_some() || feed.is_denied)
+                .is_some_and(|list_watch| list_watch.task.is_some() || list_watch.is_denied)
             {
                 continue;
             }
             self.last_id += 1;
-            let (cluster, namespace, messages) = (
-                self.cluster.clone(),
-                self.view.namespace.clone(),
-                self.messages.clone(),
-            );
-            let feed = Feed {
+            let cluster = self.cluster.clone();
+            let namespace = self.view.namespace.clone();
+            let messages = self.messages.clone();
+            let list_watch = ListWatch {
                 id: self.last_id,
                 cluster,
                 namespace,
@@ -241,31 +253,41 @@ impl Watcher {
                 polling_interval: self.patience.polling_interval,
                 messages,
             };
-            let state = self.feeds.entry(source.clone()).or_default();
-            (state.id, state.task) = (self.last_id, Some(self.tasks.spawn(feed.run())));
+            let state = self.list_watches.entry(source.clone()).or_default();
+            state.id = self.last_id;
+            state.task = Some(self.tasks.spawn(list_watch.run()));
         }
         while self.tasks.try_join_next().is_some() {}
     }
 
     fn receive(&mut self, (id, message): (u64, Message)) {
-        let Some((source, feed)) = self.feeds.iter_mut().find(|(_, feed)| feed.id == id) else {
+        let Some((source, list_watch)) = self
+            .list_watches
+            .iter_mut()
+            .find(|(_, list_watch)| list_watch.id == id)
+        else {
             return;
         };
         match message {
             Message::Listed(objects, at) => {
-                (feed.listed_at, feed.failure) = (Some(at), None);
+                list_watch.listed_at = Some(at);
+                list_watch.failure = None;
                 self.tracker.absorb(source, Change::Listed(objects));
             }
             Message::Changed(change) => self.tracker.absorb(source, change),
             Message::Failed(error, _)
-                if source.is_optional() && error.is(403) && feed.listed_at.is_none() =>
+                if source.is_optional() && error.is(403) && list_watch.listed_at.is_none() =>
             {
-                feed.task.take().inspect(|task| task.abort());
-                (feed.is_denied, feed.failure) = (true, None);
+                if let Some(task) = list_watch.task.take() {
+                    task.abort();
+                }
+                list_watch.is_denied = true;
+                list_watch.failure = None;
                 self.tracker.absorb(source, Change::Denied);
                 let loss = match source {
                     Source::Nodes => {
-                        "a DaemonSet is waited for on every node, even one that joins late or goes down"
+                        "a DaemonSet is waited for on every node, even one that joins late or \
+                         goes down"
                     }
                     Source::Events => "some causes are not seen",
                     _ => return,
@@ -277,8 +299,8 @@ impl Watcher {
                 ));
             }
             Message::Failed(error, verb) => {
-                feed.failure = Some(Failure {
-                    since: feed
+                list_watch.failure = Some(Failure {
+                    since: list_watch
                         .failure
                         .as_ref()
                         .map_or_else(clock::now, |failure| failure.since),
@@ -289,12 +311,15 @@ impl Watcher {
         }
     }
 
-    /// The failing feed that will be given up on first, and when.
+    /// The failing list-watch that will be given up on first, and when.
     fn worst_failure(&self) -> Option<(&Source, &Failure, Moment)> {
-        let has_seen = self.feeds.values().any(|feed| feed.listed_at.is_some());
-        let failures = self.feeds.iter().filter_map(|(source, feed)| {
-            let failure = feed.failure.as_ref()?;
-            let patience = match (feed.listed_at.is_some(), failure.error.is_transient()) {
+        let has_seen = self
+            .list_watches
+            .values()
+            .any(|list_watch| list_watch.listed_at.is_some());
+        let failures = self.list_watches.iter().filter_map(|(source, list_watch)| {
+            let failure = list_watch.failure.as_ref()?;
+            let patience = match (list_watch.listed_at.is_some(), failure.error.is_transient()) {
                 (false, false) => Duration::ZERO,
                 (false, true) if !has_seen => self.patience.at_first(),
                 _ => self.patience.blind,

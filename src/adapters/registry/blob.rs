@@ -10,7 +10,7 @@ use super::Fault;
 use super::connection::host_of;
 use super::manifest::{Descriptor, digest_of};
 
-pub(super) const STALL: Duration = Duration::from_secs(60);
+pub(super) const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// In place of the shared client's deadline. No job on a hosted runner lasts longer.
 pub(super) const MAX_TRANSFER: Duration = Duration::from_hours(6);
 
@@ -19,12 +19,14 @@ pub(super) async fn unless_stalled<T>(
     progress: impl Future<Output = T>,
 ) -> Result<T, Fault> {
     let stalled = |_| {
-        Fault::Passing(format!(
+        Fault::Transient(format!(
             "the transfer with {host} stood still for {}s",
-            STALL.as_secs()
+            STALL_TIMEOUT.as_secs()
         ))
     };
-    tokio::time::timeout(STALL, progress).await.map_err(stalled)
+    tokio::time::timeout(STALL_TIMEOUT, progress)
+        .await
+        .map_err(stalled)
 }
 
 pub(super) struct Download<'a> {
@@ -44,7 +46,8 @@ impl<'a> Download<'a> {
         }
     }
 
-    /// The last chunk is handed out only if the digest is right, so nobody gets the whole of a wrong blob.
+    /// The last chunk is handed out only if the digest is right, so nobody gets the whole of a
+    /// wrong blob.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
         let host = host_of(self.response.url());
         let chunk = unless_stalled(&host, self.response.chunk())

@@ -23,7 +23,8 @@ use crate::domain::clip;
 /// The variable that lists the registries which may be reached without TLS, besides loopback.
 pub(super) const INSECURE_REGISTRIES: &str = "MFD_INSECURE_REGISTRIES";
 const MAX_REDIRECTS: usize = 5;
-/// Of a manifest, a config, a token or an error. The distribution spec expects this limit on manifests.
+/// Of a manifest, a config, a token or an error. The distribution spec expects this limit on
+/// manifests.
 pub(super) const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 
 pub(super) struct Connection {
@@ -58,7 +59,8 @@ impl Connection {
             Ok(_) => secure,
             // What rustls makes of an answer in plain HTTP.
             Err(error) if explain(&error).contains("InvalidContentType") => {
-                // Anybody on the way can provoke this error, and then answer in the registry's place.
+                // Anybody on the way can provoke this error, and then answer in the registry's
+                // place.
                 let insecure = env(INSECURE_REGISTRIES).unwrap_or_default();
                 if !is_loopback(&secure) && !is_listed(host, &insecure) {
                     return Err(Fault::NoTls(host.to_owned()));
@@ -106,7 +108,7 @@ impl Connection {
         {
             lock(&self.authorizations).insert(scopes.to_vec(), authorization);
             let request = again().ok_or_else(|| {
-                Fault::Passing(format!(
+                Fault::Transient(format!(
                     "{} asked for a new login during an upload",
                     self.host
                 ))
@@ -115,11 +117,10 @@ impl Connection {
         }
         // Blobs are commonly kept on another host.
         for _ in 0..MAX_REDIRECTS {
-            let Some(mut request) = again()
-                .filter(|request| response.status().is_redirection() && request.method().is_safe())
-            else {
+            let Some(mut request) = again() else { break };
+            if !response.status().is_redirection() || !request.method().is_safe() {
                 break;
-            };
+            }
             *request.url_mut() = self.location(&response)?;
             response = self.execute(scopes, request).await?;
         }
@@ -138,11 +139,9 @@ impl Connection {
                 .headers_mut()
                 .insert(AUTHORIZATION, authorization.clone());
         }
-        let (method, host, path) = (
-            request.method().clone(),
-            host_of(request.url()),
-            request.url().path().to_owned(),
-        );
+        let method = request.method().clone();
+        let host = host_of(request.url());
+        let path = request.url().path().to_owned();
         let response = self
             .client
             .execute(request)
@@ -235,7 +234,8 @@ impl Connection {
 
     /// Turns any status but a success into a fault, with the registry's own words.
     pub async fn successful(&self, response: Response) -> Result<Response, Fault> {
-        let (status, host) = (response.status(), host_of(response.url()));
+        let status = response.status();
+        let host = host_of(response.url());
         if status.is_success() {
             return Ok(response);
         }
@@ -251,7 +251,7 @@ impl Connection {
         let said = format!("{host} answered {status}{words}");
         Err(match status.as_u16() {
             401 | 403 => Fault::Denied(said),
-            408 | 429 | 500.. => Fault::Passing(said),
+            408 | 429 | 500.. => Fault::Transient(said),
             _ => Fault::Rejected(said),
         })
     }
@@ -263,7 +263,8 @@ pub(super) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> 
 
 /// A whole body, which must be small.
 pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Fault> {
-    let (host, mut bytes) = (host_of(response.url()), Vec::new());
+    let host = host_of(response.url());
+    let mut bytes = Vec::new();
     while let Some(chunk) = response
         .chunk()
         .await

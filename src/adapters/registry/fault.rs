@@ -11,7 +11,7 @@ const RETRIES: usize = 4;
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     /// The network, an overload or a stall.
-    Passing(String),
+    Transient(String),
     Denied(String),
     /// This host answered without TLS, and is not allowed to.
     NoTls(String),
@@ -25,7 +25,7 @@ pub(super) enum Fault {
 impl Fault {
     /// The address is left out: that of a blob or an upload is often signed.
     pub fn of_network(host: &str, error: reqwest::Error) -> Self {
-        Self::Passing(format!(
+        Self::Transient(format!(
             "the connection to {host} failed: {}",
             explain(&error.without_url())
         ))
@@ -47,14 +47,16 @@ impl Fault {
                     outcome,
                     format!("{failure}: {host} does not answer with TLS"),
                     format!(
-                        "serve the registry over HTTPS, or, if you trust the network on the way, add {host} to {INSECURE_REGISTRIES}"
+                        "serve the registry over HTTPS, or, if you trust the network on the way, \
+                         add {host} to {INSECURE_REGISTRIES}"
                     ),
                 );
             }
-            Self::Passing(why) => (why, "check the way to the registry and try again"),
+            Self::Transient(why) => (why, "check the way to the registry and try again"),
             Self::Denied(why) => (
                 why,
-                "set registry-username and registry-password, or log in with Docker; a private repository that does not exist answers the same",
+                "set registry-username and registry-password, or log in with Docker; a private \
+                 repository that does not exist answers the same",
             ),
             Self::Rejected(why) => (
                 why,
@@ -71,6 +73,6 @@ pub(super) async fn retrying<T, F: Future<Output = Result<T, Fault>>>(
 ) -> Result<T, Fault> {
     attempt
         .retry(pauses(RETRIES))
-        .when(|fault| matches!(fault, Fault::Passing(_)))
+        .when(|fault| matches!(fault, Fault::Transient(_)))
         .await
 }

@@ -87,10 +87,13 @@ pub(super) enum Location {
     Unsettled,
 }
 
-/// Follows links as the kernel would, with the image as the root. The layers are the newest ones, newest first.
+/// Follows links as the kernel would, with the image as the root. The layers are the newest ones,
+/// newest first.
 pub(super) fn locate(layers: &[Listing], path: &str) -> Location {
     let reversed = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
-    let (mut folder, mut parts, mut links) = (String::new(), reversed(path), 0);
+    let mut folder = String::new();
+    let mut parts = reversed(path);
+    let mut links = 0;
     while let Some(part) = parts.pop() {
         let mut name = step(&folder, &part);
         if ["", ".", ".."].contains(&part.as_str()) {
@@ -102,7 +105,8 @@ pub(super) fn locate(layers: &[Listing], path: &str) -> Location {
         while let Ok((layer, Entry::HardLink(target))) = found
             && links < MAX_LINKS
         {
-            (name, links) = (normal(target), links + 1);
+            name = normal(target);
+            links += 1;
             found = look_up(layers, layer, &name);
         }
         match found {

@@ -76,7 +76,8 @@ impl Registries {
         })
     }
 
-    /// The contents of absolute paths, by those paths, as a container would see them. What is no regular file there is left out.
+    /// The contents of absolute paths, by those paths, as a container would see them. What is no
+    /// regular file there is left out.
     pub async fn read_files(
         &self,
         image: &Image,
@@ -101,7 +102,8 @@ async fn read_config(repository: &Repository, config: &Descriptor) -> Result<Val
             MAX_DOCUMENT_BYTES >> 20
         )));
     }
-    let (mut download, mut bytes) = (repository.download(config).await?, Vec::new());
+    let mut download = repository.download(config).await?;
+    let mut bytes = Vec::new();
     while let Some(chunk) = download.chunk().await? {
         bytes.extend(chunk);
     }
@@ -120,7 +122,8 @@ async fn read_files(
             .await
     };
     let wanted = paths.iter().map(|path| normal(path)).collect();
-    let (mut listings, mut contents) = (Vec::new(), Vec::new());
+    let mut listings = Vec::new();
+    let mut contents = Vec::new();
     for layer in layers {
         if paths
             .iter()

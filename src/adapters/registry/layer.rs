@@ -39,7 +39,7 @@ pub(super) async fn scan(
     let read = async {
         let read = tokio::task::spawn_blocking(move || {
             read_archive(
-                Arrivals {
+                ChunkReader {
                     receiver,
                     chunk: Bytes::new(),
                 },
@@ -136,12 +136,12 @@ impl<R: BufRead> Read for Zstd<R> {
 }
 
 /// Chunks from the runtime, for a reader that blocks.
-struct Arrivals {
+struct ChunkReader {
     receiver: mpsc::Receiver<Bytes>,
     chunk: Bytes,
 }
 
-impl Read for Arrivals {
+impl Read for ChunkReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
             let Some(next) = self.receiver.blocking_recv() else {

@@ -120,7 +120,8 @@ impl Manifest {
         self.config.iter().chain(&self.layers)
     }
 
-    /// linux/amd64, else the first for Linux, else the first that names no platform, as a nested index does.
+    /// linux/amd64, else the first for Linux, else the first that names no platform, as a nested
+    /// index does.
     pub fn child_for_linux(&self) -> Option<&Descriptor> {
         let rank = |child: &Descriptor| match &child.platform {
             _ if child.is_attestation() => None,
@@ -161,7 +162,12 @@ mod tests {
                     .map(|(os, architecture)| json!({"os": os, "architecture": architecture}));
                 let notes = (*name == "attestation")
                     .then(|| json!({"vnd.docker.reference.type": "attestation-manifest"}));
-                json!({"digest": format!("sha256:{}", "a".repeat(64)), "size": size, "platform": platform, "annotations": notes})
+                json!({
+                    "digest": format!("sha256:{}", "a".repeat(64)),
+                    "size": size,
+                    "platform": platform,
+                    "annotations": notes,
+                })
             };
             let index = parse(
                 &json!({"manifests": platforms.iter().enumerate().map(child).collect::<Vec<_>>()}),

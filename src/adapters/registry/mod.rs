@@ -67,7 +67,7 @@ impl Registries {
                 .await
         };
         ask.await.map_err(|fault| {
-            let is_unreachable = matches!(fault, Fault::Passing(_));
+            let is_unreachable = matches!(fault, Fault::Transient(_));
             let problem = fault.problem(
                 Outcome::Refused,
                 format!("cannot tell whether {image} exists"),
@@ -98,15 +98,18 @@ impl Registries {
     }
 
     async fn stored_login_for(&self, host: &str) -> Option<Login> {
-        docker_config::login_for(host)
-            .await
-            .inspect(|login| self.console.mask(&login.password))
+        let login = docker_config::login_for(host).await?;
+        self.console.mask(&login.password);
+        Some(login)
     }
 
     fn workflow_login_for(&self, host: &str) -> Option<Login> {
+        if host != "ghcr.io" {
+            return None;
+        }
         Some(Login {
             username: "mfd".to_owned(),
-            password: self.github_token.clone().filter(|_| host == "ghcr.io")?,
+            password: self.github_token.clone()?,
         })
     }
 

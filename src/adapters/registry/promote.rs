@@ -1,4 +1,5 @@
-//! Copies an image by digest: first its blobs, then its manifests from the inside out, and last its tag.
+//! Copies an image by digest: first its blobs, then its manifests from the inside out, and last its
+//! tag.
 
 use std::collections::BTreeMap;
 
@@ -6,15 +7,16 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
 use super::manifest::{Descriptor, MAX_DEPTH, Manifest};
-use super::push::Arrival;
+use super::push::Transfer;
 use super::{Access, Fault, Login, Registries, Repository, missing};
 use crate::domain::{Image, Outcome, Problem};
 
 const MAX_MANIFESTS: usize = 1000;
 const BLOBS_AT_ONCE: usize = 4;
-const SOURCE_LOGIN: &str = "set source-username and source-password, or log in with Docker; a private repository that does not exist answers the same";
-const DESTINATION_LOGIN: &str = "give registry-username and registry-password, or Docker, a login that may push there; \
-                                 for ghcr.io, grant the job `packages: write`";
+const SOURCE_LOGIN: &str = "set source-username and source-password, or log in with Docker; \
+    a private repository that does not exist answers the same";
+const DESTINATION_LOGIN: &str = "give registry-username and registry-password, or Docker, \
+    a login that may push there; for ghcr.io, grant the job `packages: write`";
 
 pub struct Promotion {
     pub source: Image,
@@ -122,13 +124,13 @@ impl Registries {
             "cannot copy {from} to {to}, and no tag has moved"
         )))?;
 
-        // A registry with immutable tags refuses even the same manifest again.
-        let Some(tag) = to
-            .tag()
-            .filter(|_| promoted.previous_digest.as_ref() != Some(&root.digest))
-        else {
+        let Some(tag) = to.tag() else {
             return Ok(promoted);
         };
+        // A registry with immutable tags refuses even the same manifest again.
+        if promoted.previous_digest.as_ref() == Some(&root.digest) {
+            return Ok(promoted);
+        }
         if !promotion.dry_run {
             move_tag(&destination, tag, &root)
                 .await
@@ -142,7 +144,8 @@ impl Registries {
         })
     }
 
-    /// registry-username is the destination's, and reaches the source only if that is the same registry.
+    /// registry-username is the destination's, and reaches the source only if that is the same
+    /// registry.
     async fn source_login(&self, promotion: &Promotion) -> Option<Login> {
         let host = promotion.source.registry_and_path().0;
         match &promotion.source_login {
@@ -176,7 +179,7 @@ impl Registries {
                 return Ok((None, blob.size));
             } else if dry_run {
                 return if source.has_blob(blob).await? {
-                    Ok((Some(Arrival::Uploaded), blob.size))
+                    Ok((Some(Transfer::Uploaded), blob.size))
                 } else {
                     Err(source.lacks(blob))
                 };
@@ -196,8 +199,8 @@ impl Registries {
         while let Some((arrival, size)) = copies.try_next().await? {
             match arrival {
                 None => counts.present += 1,
-                Some(Arrival::Mounted) => counts.mounted += 1,
-                Some(Arrival::Uploaded) => {
+                Some(Transfer::Mounted) => counts.mounted += 1,
+                Some(Transfer::Uploaded) => {
                     counts.uploaded += 1;
                     counts.uploaded_bytes = counts.uploaded_bytes.saturating_add(size);
                 }

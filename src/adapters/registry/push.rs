@@ -17,10 +17,10 @@ use super::repository::stated_digest;
 use super::{Fault, Repository, retrying};
 
 /// After the last byte, a registry hashes the blob and moves it into its store.
-const STORING: Duration = Duration::from_mins(5);
+const COMMIT_TIMEOUT: Duration = Duration::from_mins(5);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Arrival {
+pub(super) enum Transfer {
     Mounted,
     Uploaded,
 }
@@ -41,11 +41,11 @@ impl Repository {
     }
 
     /// Each try starts from the first byte.
-    pub async fn take_blob(&self, source: &Self, blob: &Descriptor) -> Result<Arrival, Fault> {
+    pub async fn take_blob(&self, source: &Self, blob: &Descriptor) -> Result<Transfer, Fault> {
         retrying(|| async {
             let begun = match self.mount(source, blob).await? {
                 Some(response) if response.status() == StatusCode::CREATED => {
-                    return Ok(Arrival::Mounted);
+                    return Ok(Transfer::Mounted);
                 }
                 Some(response) => response,
                 None => {
@@ -60,7 +60,7 @@ impl Repository {
                 blob,
             )
             .await
-            .map(|()| Arrival::Uploaded)
+            .map(|()| Transfer::Uploaded)
         })
         .await
     }
@@ -83,7 +83,7 @@ impl Repository {
             .send(&[self.scope.clone(), source.scope.clone()], request)
             .await
         {
-            Err(fault @ Fault::Passing(_)) => Err(fault),
+            Err(fault @ Fault::Transient(_)) => Err(fault),
             answer => Ok(answer
                 .ok()
                 .filter(|response| response.status().is_success())),
@@ -128,8 +128,11 @@ impl Repository {
             biased;
             fed = feed => {
                 fed?;
-                let late = |_| Fault::Passing(format!("{host} did not confirm an upload in {}s", STORING.as_secs()));
-                tokio::time::timeout(STORING, put).await.map_err(late)?
+                let seconds = COMMIT_TIMEOUT.as_secs();
+                let late = |_| {
+                    Fault::Transient(format!("{host} did not confirm an upload in {seconds}s"))
+                };
+                tokio::time::timeout(COMMIT_TIMEOUT, put).await.map_err(late)?
             }
             response = &mut put => response,
         };

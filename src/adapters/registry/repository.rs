@@ -93,7 +93,8 @@ impl Repository {
         )
     }
 
-    /// Checked against the digest that was asked for, else against the one that the registry states.
+    /// Checked against the digest that was asked for, else against the one that the registry
+    /// states.
     pub async fn manifest(&self, reference: &str) -> Result<Option<Manifest>, Fault> {
         retrying(|| async {
             let Some(response) = self.find_manifest(Method::GET, reference).await? else {

@@ -72,11 +72,9 @@ impl Lab {
     }
 
     async fn blob(&self, bytes: Vec<u8>) -> Value {
-        let (client, digest, size) = (
-            self.registries.http.client().unwrap(),
-            digest_of(Sha256::new_with_prefix(&bytes)),
-            bytes.len(),
-        );
+        let client = self.registries.http.client().unwrap();
+        let digest = digest_of(Sha256::new_with_prefix(&bytes));
+        let size = bytes.len();
         let begun = client
             .post(format!(
                 "http://127.0.0.1:5000/v2/{}/blobs/uploads/",
@@ -90,12 +88,17 @@ impl Lab {
             .query(&[("digest", &digest)])
             .body(bytes);
         put.send().await.unwrap().error_for_status().unwrap();
-        json!({"mediaType": "application/vnd.oci.image.layer.v1.tar", "digest": digest, "size": size})
+        json!({
+            "mediaType": "application/vnd.oci.image.layer.v1.tar",
+            "digest": digest,
+            "size": size,
+        })
     }
 
     async fn manifest(&self, tag: &str, mut manifest: Value) -> Value {
         let media_type = MEDIA_TYPES[usize::from(manifest["manifests"].is_array())];
-        (manifest["schemaVersion"], manifest["mediaType"]) = (2.into(), media_type.into());
+        manifest["schemaVersion"] = 2.into();
+        manifest["mediaType"] = media_type.into();
         let put = self.registries.http.client().unwrap().put(format!(
             "http://127.0.0.1:5000/v2/{}/manifests/{tag}",
             self.name
@@ -108,7 +111,11 @@ impl Lab {
             .unwrap()
             .error_for_status()
             .unwrap();
-        json!({"mediaType": media_type, "digest": digest_of(Sha256::new_with_prefix(&text)), "size": text.len()})
+        json!({
+            "mediaType": media_type,
+            "digest": digest_of(Sha256::new_with_prefix(&text)),
+            "size": text.len(),
+        })
     }
 
     /// Layers are oldest first.
@@ -128,13 +135,11 @@ impl Lab {
 
     /// As `path=content`.
     async fn read(&self, tag: &str, paths: &[&str]) -> Result<Vec<String>, Problem> {
-        let (image, paths) = (
-            self.image(tag),
-            paths
-                .iter()
-                .map(|path| (*path).to_owned())
-                .collect::<Vec<_>>(),
-        );
+        let image = self.image(tag);
+        let paths = paths
+            .iter()
+            .map(|path| (*path).to_owned())
+            .collect::<Vec<_>>();
         let files = self
             .registries
             .read_files(&image, &self.registries.inspect(&image).await?, &paths)
@@ -151,15 +156,16 @@ impl Lab {
 async fn the_facts_of_an_index_are_those_of_its_amd64_image() {
     let lab = Lab::new();
     let ports = json!({"9090/tcp": {}, "53/udp": {}, "10000": {}, "80/tcp": {}});
-    let config = json!({"ExposedPorts": ports, "WorkingDir": "/app", "Entrypoint": null, "Cmd": ["serve", "-v"]});
-    let (mut arm, mut amd) = (
-        lab.push("arm", Value::Null, vec![]).await,
-        lab.push("amd", config, vec![]).await,
-    );
-    (arm["platform"], amd["platform"]) = (
-        json!({"os": "linux", "architecture": "arm64"}),
-        json!({"os": "linux", "architecture": "amd64"}),
-    );
+    let config = json!({
+        "ExposedPorts": ports,
+        "WorkingDir": "/app",
+        "Entrypoint": null,
+        "Cmd": ["serve", "-v"],
+    });
+    let mut arm = lab.push("arm", Value::Null, vec![]).await;
+    let mut amd = lab.push("amd", config, vec![]).await;
+    arm["platform"] = json!({"os": "linux", "architecture": "arm64"});
+    amd["platform"] = json!({"os": "linux", "architecture": "amd64"});
     lab.manifest("both", json!({"manifests": [arm, amd]})).await;
 
     let facts = lab.registries.inspect(&lab.image("both")).await.unwrap();
@@ -189,10 +195,8 @@ async fn the_facts_of_an_index_are_those_of_its_amd64_image() {
 #[ignore = "needs the lab"]
 async fn files_are_read_through_whiteouts_links_and_compression() {
     let lab = Lab::new();
-    let (long, large) = (
-        format!("/{}/file", "long".repeat(40)),
-        format!("large={}", "x".repeat((1 << 20) + 1)),
-    );
+    let long = format!("/{}/file", "long".repeat(40));
+    let large = format!("large={}", "x".repeat((1 << 20) + 1));
     let layers = vec![
         b"no archive, and never read unless a path is still open".repeat(20),
         tar(&[

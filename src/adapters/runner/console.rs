@@ -1,4 +1,5 @@
-//! The one writer of standard output and standard error. Every line passes the masks, and stays text.
+//! The one writer of standard output and standard error. Every line passes the masks, and stays
+//! text.
 
 use std::io::{IsTerminal, Write};
 use std::os::fd::AsFd;
@@ -121,7 +122,8 @@ impl Console {
         self.0.in_workflow
     }
 
-    /// Whether a runner could be reading standard output. It reads a pipe, so a script's `>file` is safe from it.
+    /// Whether a runner could be reading standard output. It reads a pipe, so a script's `>file` is
+    /// safe from it.
     pub fn output_may_reach_runner(&self) -> bool {
         let output = std::io::stdout()
             .as_fd()

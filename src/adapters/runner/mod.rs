@@ -1,4 +1,5 @@
-//! The process's own surroundings: its console, its clock, its signals, and the runner that started it.
+//! The process's own surroundings: its console, its clock, its signals, and the runner that started
+//! it.
 
 pub mod clock;
 mod console;
@@ -12,7 +13,8 @@ pub use console::Console;
 pub use journal::Journal;
 pub use workflow::Runner;
 
-/// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default could name another cluster.
+/// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default
+/// could name another cluster.
 pub fn env(name: &str) -> Option<String> {
     std::env::var_os(name)
         .map(|value| value.to_string_lossy().trim().to_owned())

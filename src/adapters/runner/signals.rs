@@ -1,16 +1,15 @@
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-/// Counts SIGINT and SIGTERM. In a container mfd is process 1, which ignores both unless it has handlers.
+/// Counts SIGINT and SIGTERM. In a container mfd is process 1, which ignores both unless it has
+/// handlers.
 #[derive(Debug, Clone)]
 pub struct Signals(watch::Receiver<u32>);
 
 impl Signals {
     pub fn listen() -> std::io::Result<Self> {
-        let (mut interrupt, mut terminate) = (
-            signal(SignalKind::interrupt())?,
-            signal(SignalKind::terminate())?,
-        );
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let (sender, receiver) = watch::channel(0);
         tokio::spawn(async move {
             loop {

@@ -30,14 +30,13 @@ impl Runner {
         let sha = env("GITHUB_SHA").and_then(|sha| Commit::parse(&sha));
         let is_pull_request =
             env("GITHUB_EVENT_NAME").is_some_and(|name| name.starts_with("pull_request"));
-        let event = env("GITHUB_EVENT_PATH")
-            .filter(|_| is_pull_request)
-            .and_then(|path| std::fs::read(path).ok());
-        let event: Option<serde_json::Value> =
-            event.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let head =
-            event.and_then(|event| Commit::parse(event["pull_request"]["head"]["sha"].as_str()?));
-        // Under pull_request_target, GITHUB_SHA is the base branch, which is not this change at all.
+        let head = if is_pull_request {
+            head_of_pull_request()
+        } else {
+            None
+        };
+        // Under pull_request_target, GITHUB_SHA is the base branch, which is not this change at
+        // all.
         let has_merge =
             head.is_some() && env("GITHUB_EVENT_NAME").as_deref() != Some("pull_request_target");
         Self {
@@ -46,7 +45,7 @@ impl Runner {
                 .zip(env("GITHUB_RUN_ID"))
                 .map(|(repository, run)| format!("{server_url}/{repository}/actions/runs/{run}")),
             api_url: env("GITHUB_API_URL").unwrap_or_else(|| "https://api.github.com".to_owned()),
-            merge_commit: sha.clone().filter(|_| has_merge),
+            merge_commit: if has_merge { sha.clone() } else { None },
             commit: head.or(sha),
             actor: env("GITHUB_TRIGGERING_ACTOR").or_else(|| env("GITHUB_ACTOR")),
             is_rerun: env("GITHUB_RUN_ATTEMPT").is_some_and(|attempt| attempt != "1"),
@@ -92,4 +91,10 @@ impl Runner {
         }
         Self::append(variable, &format!("{name}={value}\n"))
     }
+}
+
+fn head_of_pull_request() -> Option<Commit> {
+    let event = std::fs::read(env("GITHUB_EVENT_PATH")?).ok()?;
+    let event: serde_json::Value = serde_json::from_slice(&event).ok()?;
+    Commit::parse(event["pull_request"]["head"]["sha"].as_str()?)
 }

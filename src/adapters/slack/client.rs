@@ -21,7 +21,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(60);
 const POST: &str = "chat.postMessage";
 const WEBHOOK: &str = "the webhook";
 /// Errors that come with status 200, and may pass.
-const PASSING: [&str; 5] = [
+const TRANSIENT: [&str; 5] = [
     "internal_error",
     "fatal_error",
     "service_unavailable",
@@ -120,7 +120,7 @@ impl Client {
         let reply: Value = serde_json::from_str(&body).unwrap_or_default();
         match (reply["ok"] == true, reply["error"].as_str()) {
             (true, _) => Ok(reply),
-            (false, Some(code)) if !PASSING.contains(&code) => Err(Fault::Refused {
+            (false, Some(code)) if !TRANSIENT.contains(&code) => Err(Fault::Refused {
                 method,
                 code: clip(code, 100),
             }),
@@ -132,7 +132,8 @@ impl Client {
     }
 
     pub async fn post(&self, channel: &str, mut message: Value) -> Result<Value, Fault> {
-        (message["channel"], message["unfurl_links"]) = (json!(channel), json!(false));
+        message["channel"] = json!(channel);
+        message["unfurl_links"] = json!(false);
         let turn = self.turn(channel);
         lock(&self.turns).insert(channel.to_owned(), turn + POST_GAP);
         sleep_until(turn).await;
@@ -143,7 +144,8 @@ impl Client {
         let Some(url) = &self.credentials.webhook else {
             return Ok(());
         };
-        let (http, message) = (self.http()?, self.console.hide_in(message));
+        let http = self.http()?;
+        let message = self.console.hide_in(message);
         match self
             .send(WEBHOOK, || http.post(url.expose()).json(&message))
             .await?
@@ -198,15 +200,16 @@ impl Client {
                     }
                     return Ok((status, body));
                 }
-                // A message whose answer is late may well have arrived. A webhook's URL is its secret.
+                // A message whose answer is late may well have arrived. A webhook's URL is its
+                // secret.
                 Err(error) => {
                     let may_repeat = error.is_connect() || ![POST, WEBHOOK].contains(&method);
                     (explain(&error.without_url()), may_repeat)
                 }
             };
-            match pauses.next().filter(|_| may_repeat) {
-                Some(pause) => sleep(pause).await,
-                None => return Err(Fault::Down(format!("{method}: {why}"))),
+            match pauses.next() {
+                Some(pause) if may_repeat => sleep(pause).await,
+                _ => return Err(Fault::Down(format!("{method}: {why}"))),
             }
         }
     }

@@ -14,11 +14,11 @@ use crate::report::slack::{Card, MAX_BYTES, Reach};
 
 const TOPIC: &str = "slack";
 /// A burst of changes becomes one update.
-const QUIET: Duration = Duration::from_secs(3);
+const DEBOUNCE: Duration = Duration::from_secs(3);
 /// How often a countdown is redrawn, and a write that failed is tried again.
 const REFRESH: Duration = Duration::from_secs(15);
 /// How long a mention waits for the list of commits.
-const AUTHORS_BOUND: Duration = Duration::from_secs(10);
+const AUTHORS_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What stays the same for a message.
 #[derive(Debug, Clone)]
@@ -174,7 +174,12 @@ impl Slack {
             };
             let body = card.render(reach, clock::now());
             if shown.as_ref() != Some(&body) {
-                let arguments = json!({"channel": at.channel, "ts": at.ts, "text": body["text"], "blocks": body["blocks"]});
+                let arguments = json!({
+                    "channel": at.channel,
+                    "ts": at.ts,
+                    "text": body["text"],
+                    "blocks": body["blocks"],
+                });
                 match self
                     .0
                     .client
@@ -188,7 +193,7 @@ impl Slack {
             }
             if card.outcome.is_some() {
                 return drop(self.0.journal.write(TOPIC, &topic.key, &None::<Address>));
-            } else if has_vanished(&mut cards, QUIET).await {
+            } else if has_vanished(&mut cards, DEBOUNCE).await {
                 return;
             } else if *cards.borrow() == card {
                 tokio::select! {
@@ -220,7 +225,7 @@ impl Slack {
                 };
             }
             if reply.mentions_authors {
-                drop(timeout(AUTHORS_BOUND, authors.wait_for(Option::is_some)).await);
+                drop(timeout(AUTHORS_TIMEOUT, authors.wait_for(Option::is_some)).await);
                 let known = authors.borrow().clone().unwrap_or_default();
                 if !known.is_empty() {
                     reply.text += &format!("\ncc {}", self.mentions(&known).await);

@@ -1,4 +1,5 @@
-//! Slack, in the background: live messages, the controls in their threads, and webhooks. A failure here is only ever a warning.
+//! Slack, in the background: live messages, the controls in their threads, and webhooks. A failure
+//! here is only ever a warning.
 
 mod client;
 mod message;
@@ -22,8 +23,9 @@ use crate::adapters::runner::{Console, Journal, clock, lock};
 use crate::domain::Secret;
 use crate::report::slack::{Card, Reach};
 
-/// How long the end of a run waits for a Slack that has stopped taking messages, and for one that is only slow.
-const PATIENCE: Duration = Duration::from_secs(6);
+/// How long the end of a run waits for a Slack that has stopped taking messages, and for one that
+/// is only slow.
+const FLUSH_IDLE_TIMEOUT: Duration = Duration::from_secs(6);
 const MAX_FLUSH: Duration = Duration::from_secs(15);
 
 pub struct Credentials {
@@ -88,11 +90,9 @@ impl Slack {
 
     /// A message that is never updated.
     pub fn announce(&self, channel: &str, card: &Card) {
-        let (slack, channel, body) = (
-            self.clone(),
-            channel.to_owned(),
-            card.render(Reach::Nowhere, clock::now()),
-        );
+        let slack = self.clone();
+        let channel = channel.to_owned();
+        let body = card.render(Reach::Nowhere, clock::now());
         if self.0.client.credentials.bot_token.is_some() {
             self.spawn(async move {
                 drop(
@@ -108,9 +108,12 @@ impl Slack {
     /// Lets the last messages go out, for as long as Slack keeps taking them.
     pub async fn flush(&self) {
         // Slack then hands clicks to the runs that go on.
-        self.0.socket.get().inspect(|socket| socket.abort());
+        if let Some(socket) = self.0.socket.get() {
+            socket.abort();
+        }
         let began = Instant::now();
-        let deadline = || (self.0.client.last_write().max(began) + PATIENCE).min(began + MAX_FLUSH);
+        let deadline =
+            || (self.0.client.last_write().max(began) + FLUSH_IDLE_TIMEOUT).min(began + MAX_FLUSH);
         let tasks = std::mem::take(&mut *lock(&self.0.tasks));
         for mut task in tasks {
             while timeout_at(deadline(), &mut task).await.is_err() {

@@ -66,7 +66,9 @@ impl Slack {
                 || escape(&one_line(&author.name), 60),
                 |member| mention(&member),
             );
-            names.extend((!names.contains(&name)).then_some(name));
+            if !names.contains(&name) {
+                names.push(name);
+            }
         }
         some_of(names, MAX_MENTIONS)
     }

@@ -23,7 +23,10 @@ pub(super) fn control_in(message: &Value, app: &Identity) -> Option<(OperatorCom
         }
         _ => return None,
     };
-    Some((OperatorCommand::from_words(words)?, member.to_owned())).filter(|_| is_member_id(member))
+    if !is_member_id(member) {
+        return None;
+    }
+    Some((OperatorCommand::from_words(words)?, member.to_owned()))
 }
 
 /// The message shows the words as code, and a copy keeps the backticks.
@@ -49,12 +52,10 @@ pub(super) struct Relay {
 pub(super) fn relay_of(payload: &Value) -> Option<Relay> {
     let action = Some(&payload["actions"][0])
         .filter(|action| payload["type"] == "block_actions" && action["block_id"] == BUTTONS)?;
-    let (ask, member) = (
-        OperatorCommand::from_words(action["value"].as_str()?)?,
-        payload["user"]["id"]
-            .as_str()
-            .filter(|id| is_member_id(id))?,
-    );
+    let ask = OperatorCommand::from_words(action["value"].as_str()?)?;
+    let member = payload["user"]["id"]
+        .as_str()
+        .filter(|id| is_member_id(id))?;
     Some(Relay {
         channel: payload["container"]["channel_id"].as_str()?.to_owned(),
         thread: payload["container"]["message_ts"].as_str()?.to_owned(),

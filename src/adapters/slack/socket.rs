@@ -1,4 +1,5 @@
-//! Socket Mode. Slack hands a click to any one connected run, so that run relays it to the thread where the owner reads it.
+//! Socket Mode. Slack hands a click to any one connected run, so that run relays it to the thread
+//! where the owner reads it.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use super::reply::relay_of;
 use crate::adapters::http::explain;
 
 /// Slack pings far more often than this.
-const MAX_SILENCE: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const PAUSE: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
 
@@ -100,7 +101,7 @@ impl Slack {
     /// Whether Slack greeted the connection before it ended.
     async fn serve(&self, mut socket: Socket) -> bool {
         let mut is_greeted = false;
-        while let Ok(Some(Ok(frame))) = timeout(MAX_SILENCE, socket.next()).await {
+        while let Ok(Some(Ok(frame))) = timeout(IDLE_TIMEOUT, socket.next()).await {
             let Message::Text(text) = frame else { continue };
             let envelope: Value = serde_json::from_str(&text).unwrap_or_default();
             is_greeted |= envelope["type"] == "hello";

@@ -74,7 +74,8 @@ impl<'a> Reader<'a> {
 
     /// `false` if nobody may steer.
     async fn read(&mut self) -> Result<bool, Fault> {
-        let (app, allowed) = (self.app().await?, self.allowed().await?);
+        let app = self.app().await?;
+        let allowed = self.allowed().await?;
         if allowed.as_ref().is_some_and(HashSet::is_empty) {
             return Ok(false);
         }
@@ -135,7 +136,12 @@ impl<'a> Reader<'a> {
 
     /// Oldest first. Slack repeats the thread's own message on every page.
     async fn new_messages(&self) -> Result<Vec<Value>, Fault> {
-        let mut arguments = json!({"channel": self.address.channel, "ts": self.address.ts, "oldest": self.newest, "limit": 200});
+        let mut arguments = json!({
+            "channel": self.address.channel,
+            "ts": self.address.ts,
+            "oldest": self.newest,
+            "limit": 200,
+        });
         let order = |message: &Value| message["ts"].as_str().and_then(order_of);
         let mut messages = Vec::new();
         for _ in 0..MAX_PAGES {

@@ -1,4 +1,5 @@
-//! EKS, in place of `aws eks get-token`. A token is a presigned request to STS that names the cluster.
+//! EKS, in place of `aws eks get-token`. A token is a presigned request to STS that names the
+//! cluster.
 
 use std::time::{Duration, SystemTime};
 
@@ -47,11 +48,11 @@ impl Eks {
         flags: &IdentityFlags,
         console: &Console,
     ) -> Result<Option<Self>, Problem> {
-        let cluster = option(plugin, &["--cluster-name", "--cluster-id", "-i"])
-            .filter(|_| matches!(program(plugin), "aws" | "aws-iam-authenticator"));
-        let Some(cluster) =
-            cluster.filter(|_| flags.aws_role_arn.is_some() || !is_installed(plugin))
-        else {
+        let is_aws = matches!(program(plugin), "aws" | "aws-iam-authenticator");
+        if !is_aws || (flags.aws_role_arn.is_none() && is_installed(plugin)) {
+            return Ok(None);
+        }
+        let Some(cluster) = option(plugin, &["--cluster-name", "--cluster-id", "-i"]) else {
             return Ok(None);
         };
         let variable = |name: &str| {
@@ -216,10 +217,8 @@ impl Eks {
 
     fn presign(&self, keys: &Credentials, time: SystemTime) -> Result<Secret, ApiError> {
         let mut settings = SigningSettings::default();
-        (settings.signature_location, settings.expires_in) = (
-            SignatureLocation::QueryParams,
-            Some(Duration::from_secs(60)),
-        );
+        settings.signature_location = SignatureLocation::QueryParams;
+        settings.expires_in = Some(Duration::from_secs(60));
         let url = format!(
             "{}?Action=GetCallerIdentity&Version=2011-06-15",
             self.regional_endpoint()
@@ -280,9 +279,11 @@ mod tests {
     /// The URLs are from botocore 1.45.8's `generate_presigned_url`, for the same key and time.
     #[test]
     fn a_token_holds_the_url_that_botocore_presigns() {
-        const FRONT: &str = "https://sts.eu-west-1.amazonaws.com/?Action=GetCallerIdentity&Version=2011-06-15&X-Amz-Algorithm=AWS4-HMAC-SHA256\
-            &X-Amz-Credential=AKIDEXAMPLE%2F20261225%2Feu-west-1%2Fsts%2Faws4_request&X-Amz-Date=20261225T100000Z&X-Amz-Expires=60\
-            &X-Amz-SignedHeaders=host%3Bx-k8s-aws-id";
+        const FRONT: &str = "https://sts.eu-west-1.amazonaws.com/\
+            ?Action=GetCallerIdentity&Version=2011-06-15\
+            &X-Amz-Algorithm=AWS4-HMAC-SHA256\
+            &X-Amz-Credential=AKIDEXAMPLE%2F20261225%2Feu-west-1%2Fsts%2Faws4_request\
+            &X-Amz-Date=20261225T100000Z&X-Amz-Expires=60&X-Amz-SignedHeaders=host%3Bx-k8s-aws-id";
         let time = SystemTime::UNIX_EPOCH + Duration::from_secs(1_798_192_800);
         for (session, rest) in [
             (
@@ -291,7 +292,8 @@ mod tests {
             ),
             (
                 Some("session/token+with=signs".to_owned()),
-                "X-Amz-Security-Token=session%2Ftoken%2Bwith%3Dsigns&X-Amz-Signature=463e4bb547950e02a54842906c6ddfe15116c9f2d56c5739456bb9da9b06211d",
+                "X-Amz-Security-Token=session%2Ftoken%2Bwith%3Dsigns\
+                 &X-Amz-Signature=463e4bb547950e02a54842906c6ddfe15116c9f2d56c5739456bb9da9b06211d",
             ),
         ] {
             let keys = Credentials::new(

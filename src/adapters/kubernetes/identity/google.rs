@@ -62,7 +62,10 @@ impl Federation {
         };
 
         // GKE knows a service account by its e-mail address only if the token may reveal that.
-        let body = json!({"scope": [SCOPE, "https://www.googleapis.com/auth/userinfo.email"], "lifetime": format!("{}s", LIFETIME.as_secs())});
+        let body = json!({
+            "scope": [SCOPE, "https://www.googleapis.com/auth/userinfo.email"],
+            "lifetime": format!("{}s", LIFETIME.as_secs()),
+        });
         let url = format!(
             "{}/v1/projects/-/serviceAccounts/{account}:generateAccessToken",
             endpoint("iamcredentials")

@@ -1,4 +1,5 @@
-//! Tokens that mfd gets and renews itself, because a container has no cloud CLI and a wait outlives any one token.
+//! Tokens that mfd gets and renews itself, because a container has no cloud CLI and a wait outlives
+//! any one token.
 
 mod aws;
 mod azure;
@@ -102,10 +103,8 @@ impl Exchange {
             ))
         };
         let response = request.send().await.map_err(unreachable)?;
-        let (status, text) = (
-            response.status(),
-            response.text().await.map_err(unreachable)?,
-        );
+        let status = response.status();
+        let text = response.text().await.map_err(unreachable)?;
         let message = || {
             format!(
                 "{service} answered {}: {}",
@@ -194,7 +193,8 @@ fn is_installed(plugin: &ExecConfig) -> bool {
     }
 }
 
-/// Decides whether mfd gets this user's tokens itself, and if so takes the kubeconfig's own credentials away.
+/// Decides whether mfd gets this user's tokens itself, and if so takes the kubeconfig's own
+/// credentials away.
 /// A cloud's flags apply to the users that are that cloud's, and to those that have no credentials.
 pub(super) fn choose(
     context: &str,
@@ -231,13 +231,14 @@ pub(super) fn choose(
         .flatten()
     {
         Issuer::Aws(eks)
-    } else if let Some(audience) = flags.oidc_audience.clone().filter(|_| is_bare) {
+    } else if is_bare && let Some(audience) = flags.oidc_audience.clone() {
         Issuer::GitHub { audience }
-    } else if let Some(federation) = google::Federation::new(flags).filter(|_| is_google || is_bare)
+    } else if (is_google || is_bare)
+        && let Some(federation) = google::Federation::new(flags)
     {
         Issuer::Google(federation)
-    } else if let Some(federation) =
-        azure::Federation::new(flags, plugin)?.filter(|_| runs("kubelogin") || is_bare)
+    } else if let Some(federation) = azure::Federation::new(flags, plugin)?
+        && (runs("kubelogin") || is_bare)
     {
         Issuer::Azure(federation)
     } else {
@@ -278,7 +279,8 @@ fn missing_plugin(context: &str, plugin: &ExecConfig) -> Problem {
         _ => "use a kubeconfig with a token, or oidc-audience",
     };
     let help = format!(
-        "{way_out}. Or install the plugin on the runner and run mfd there, with the setup action: a container cannot see the runner's programs"
+        "{way_out}. Or install the plugin on the runner and run mfd there, with the setup action: \
+         a container cannot see the runner's programs"
     );
     Problem::invalid(
         format!(

@@ -1,7 +1,8 @@
 //! Finds the place where the last reading of a log stopped.
 //!
-//! Times alone cannot: lines share them, and those of stdout and stderr are not in order. Counting bytes from the
-//! start cannot either, since the node rotates the file. So the place is a count of bytes from a line with a known time.
+//! Times alone cannot: lines share them, and those of stdout and stderr are not in order. Counting
+//! bytes from the start cannot either, since the node rotates the file. So the place is a count of
+//! bytes from a line with a known time.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -12,7 +13,8 @@ const MAX_REMARK_BYTES: usize = 300;
 
 #[derive(Debug, Default)]
 pub struct Bookmark {
-    /// The greatest time so far, and how many bytes have been passed on since the first line that had it began.
+    /// The greatest time so far, and how many bytes have been passed on since the first line that
+    /// had it began.
     place: Option<(Timestamp, usize)>,
     /// The place was rotated away, perhaps with lines after it.
     pub has_gap: bool,
@@ -66,10 +68,9 @@ impl Reading<'_> {
                     let repeated = self.repeated.min(piece.len());
                     self.repeated -= repeated;
                     new.extend_from_slice(&piece[repeated..]);
-                    self.bookmark
-                        .place
-                        .iter_mut()
-                        .for_each(|(_, bytes)| *bytes += piece.len() - repeated);
+                    if let Some((_, bytes)) = &mut self.bookmark.place {
+                        *bytes += piece.len() - repeated;
+                    }
                 }
                 Part::Remark => self.unstamped.extend(
                     piece
@@ -80,10 +81,9 @@ impl Reading<'_> {
             }
             if ends_line {
                 self.part = Part::Stamp;
-                self.unstamped.extend(
-                    (!self.unstamped.is_empty() && !self.unstamped.ends_with(b"\n"))
-                        .then_some(b'\n'),
-                );
+                if !self.unstamped.is_empty() && !self.unstamped.ends_with(b"\n") {
+                    self.unstamped.push(b'\n');
+                }
             }
         }
         new
@@ -120,12 +120,15 @@ impl Reading<'_> {
         self.unstamped.clear();
         match self.bookmark.place {
             Some((newest, bytes)) if time == newest && self.is_seeking => {
-                (self.is_seeking, self.repeated) = (false, bytes)
+                self.is_seeking = false;
+                self.repeated = bytes;
             }
             Some((newest, _)) if time <= newest => {}
             _ => {
                 self.bookmark.has_gap |= self.is_seeking;
-                (self.bookmark.place, self.is_seeking, self.repeated) = (Some((time, 0)), false, 0);
+                self.bookmark.place = Some((time, 0));
+                self.is_seeking = false;
+                self.repeated = 0;
             }
         }
     }
@@ -152,22 +155,40 @@ mod tests {
         .concat()
     }
 
+    fn any_text() -> impl Strategy<Value = Vec<u8>> {
+        prop::collection::vec(prop::sample::select(&b"ab \r\0\xff"[..]), 0..60)
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(512))]
 
         #[test]
         fn any_breaks_lose_and_repeat_nothing(
-            lines in prop::collection::vec((0..6u8, prop::collection::vec(prop::sample::select(&b"ab \r\0\xff"[..]), 0..60)), 0..12),
+            lines in prop::collection::vec((0..6u8, any_text()), 0..12),
             breaks in prop::collection::vec(0..600usize, 0..5),
             chunk in 1..90usize,
         ) {
-            let served: Vec<u8> = lines.iter().flat_map(|(second, text)| line(*second, text)).collect();
-            let (mut bookmark, mut passed) = (Bookmark::default(), Vec::new());
+            let served: Vec<u8> = lines
+                .iter()
+                .flat_map(|(second, text)| line(*second, text))
+                .collect();
+            let mut bookmark = Bookmark::default();
+            let mut passed = Vec::new();
             for end in breaks.into_iter().chain([usize::MAX; 2]) {
                 let mut reading = bookmark.reading();
-                passed.extend(served[..end.min(served.len())].chunks(chunk).flat_map(|chunk| reading.take(chunk)));
+                passed.extend(
+                    served[..end.min(served.len())]
+                        .chunks(chunk)
+                        .flat_map(|chunk| reading.take(chunk)),
+                );
             }
-            prop_assert_eq!(passed, lines.iter().flat_map(|(_, text)| [text, &b"\n"[..]].concat()).collect::<Vec<_>>());
+            prop_assert_eq!(
+                passed,
+                lines
+                    .iter()
+                    .flat_map(|(_, text)| [text, &b"\n"[..]].concat())
+                    .collect::<Vec<_>>()
+            );
             prop_assert!(!bookmark.has_gap);
         }
     }

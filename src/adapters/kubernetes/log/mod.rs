@@ -14,13 +14,14 @@ use super::{ApiError, Call, Cluster};
 use crate::adapters::http::encode;
 
 /// A dead connection looks like a quiet task, so a quiet one is replaced.
-const MAX_SILENCE: Duration = Duration::from_secs(45);
-/// Once the container has ended. The open stream is not just dropped: it may hold a file that has since been rotated.
-const LAST_SILENCE: Duration = Duration::from_secs(2);
+const MAX_IDLE_TIMEOUT: Duration = Duration::from_secs(45);
+/// Once the container has ended. The open stream is not just dropped: it may hold a file that has
+/// since been rotated.
+const LAST_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_secs(1);
 /// How long the last reading is tried, after a passing failure and after any other.
-const PATIENCE: Duration = Duration::from_secs(60);
-const SHORT_PATIENCE: Duration = Duration::from_secs(3);
+const LAST_READ_TIMEOUT: Duration = Duration::from_secs(60);
+const SHORT_LAST_READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Writer {
@@ -55,8 +56,8 @@ impl<'a> Log<'a> {
         let stop = async || reach(|writer| *writer != Writer::Running).await;
         let silence = async || {
             tokio::select! {
-                () = sleep(MAX_SILENCE) => {}
-                () = async { stop().await; sleep(LAST_SILENCE).await } => {}
+                () = sleep(MAX_IDLE_TIMEOUT) => {}
+                () = async { stop().await; sleep(LAST_IDLE_TIMEOUT).await } => {}
             }
         };
         while *writer.borrow() == Writer::Running {
@@ -66,7 +67,8 @@ impl<'a> Log<'a> {
             }
             drop(tokio::time::timeout(PAUSE, stop()).await);
         }
-        // A stream can end cleanly and early, so only a reading that began after the container's end is known to be whole.
+        // A stream can end cleanly and early, so only a reading that began after the container's
+        // end is known to be whole.
         let mut failing_since = None;
         while let Err(error) = self
             .read(
@@ -80,9 +82,9 @@ impl<'a> Log<'a> {
             let is_worth_waiting = error.is_transient() && *writer.borrow() == Writer::Ended;
             if failing_since.get_or_insert_with(Instant::now).elapsed()
                 >= if is_worth_waiting {
-                    PATIENCE
+                    LAST_READ_TIMEOUT
                 } else {
-                    SHORT_PATIENCE
+                    SHORT_LAST_READ_TIMEOUT
                 }
             {
                 return Err(format!("its end could not be read: {error}"));
@@ -108,9 +110,8 @@ impl<'a> Log<'a> {
             .since()
             .map(|since| format!("&sinceTime={}", encode(&format!("{since:.0}"))));
         let path = format!("{}&follow={follow}{}", self.path, since.unwrap_or_default());
-        let (call, silent) = (Call::get(&path), || {
-            ApiError::Unreachable("the stream is silent".to_owned())
-        });
+        let call = Call::get(&path);
+        let silent = || ApiError::Unreachable("the stream is silent".to_owned());
         let mut body = tokio::select! {
             body = self.cluster.open(&call, LATER_DEADLINE) => body?,
             () = silence() => return Err(silent()),

@@ -34,7 +34,11 @@ impl FakeRegistry {
     /// With an image of one layer, tagged v1.
     pub fn stocked(meddle: impl Fn(&Request) -> Option<Response> + Send + Sync + 'static) -> Self {
         let registry = Self::empty(meddle);
-        let manifest = json!({"mediaType": MANIFEST, "config": descriptor("config", "{}"), "layers": [descriptor("layer", Self::LAYER)]});
+        let manifest = json!({
+            "mediaType": MANIFEST,
+            "config": descriptor("config", "{}"),
+            "layers": [descriptor("layer", Self::LAYER)],
+        });
         let blobs =
             ["{}", Self::LAYER].map(|blob| (format!("blobs/{}", digest(blob)), blob.to_owned()));
         registry.store.lock().unwrap().extend(
@@ -59,10 +63,8 @@ impl FakeRegistry {
 }
 
 fn answer(store: &mut Store, request: &Request) -> Response {
-    let (path, body) = (
-        request.path.trim_start_matches("/v2/shop/"),
-        String::from_utf8_lossy(&request.body).into_owned(),
-    );
+    let path = request.path.trim_start_matches("/v2/shop/");
+    let body = String::from_utf8_lossy(&request.body).into_owned();
     match request.method.as_str() {
         "POST" => {
             Response::text(202, "").header("location", "/v2/shop/blobs/uploads/1?state=signed")

@@ -1,4 +1,5 @@
-//! Image registries: real ones that want a login, and a fake for what a real one cannot be made to do.
+//! Image registries: real ones that want a login, and a fake for what a real one cannot be made to
+//! do.
 
 mod fake;
 mod real;

@@ -59,22 +59,33 @@ impl Registry {
                 json!({"token": token(scopes.map(|(_, scope)| scope.as_str()))}),
             )
         });
-        let auth = json!({"token": {"realm": tokens.url, "service": "test", "issuer": "test", "rootcertbundle": lab_file("ca.crt")}});
+        let auth = json!({
+            "token": {
+                "realm": tokens.url,
+                "service": "test",
+                "issuer": "test",
+                "rootcertbundle": lab_file("ca.crt"),
+            },
+        });
         Self::start(auth, json!({"addr": "127.0.0.1:0"}), Some(tokens))
     }
 
     fn start(auth: Value, http: Value, tokens: Option<Server>) -> Self {
-        let (folder, scheme) = (
-            TempDir::new().unwrap(),
-            if http["tls"].is_null() {
-                "http"
-            } else {
-                "https"
-            },
-        );
+        let folder = TempDir::new().unwrap();
+        let scheme = if http["tls"].is_null() {
+            "http"
+        } else {
+            "https"
+        };
         let storage = json!({"filesystem": {"rootdirectory": folder.path().join("store")}});
         // Validation would refuse foreign layers.
-        let config = json!({"version": "0.1", "storage": storage, "auth": auth, "http": http, "validation": {"disabled": true}});
+        let config = json!({
+            "version": "0.1",
+            "storage": storage,
+            "auth": auth,
+            "http": http,
+            "validation": {"disabled": true},
+        });
         std::fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
         std::fs::write(folder.path().join("htpasswd"), HTPASSWD).unwrap();
         let log = folder.path().join("log");
@@ -183,7 +194,8 @@ impl Registry {
         } else {
             MANIFEST
         };
-        (manifest["schemaVersion"], manifest["mediaType"]) = (2.into(), media_type.into());
+        manifest["schemaVersion"] = 2.into();
+        manifest["mediaType"] = media_type.into();
         let text = format!("{manifest:#}").replace("  ", "   ");
         self.put(
             repository,
@@ -226,13 +238,23 @@ impl Drop for Registry {
 fn token<'a>(scopes: impl Iterator<Item = &'a str>) -> String {
     let grant = |scope: &str| {
         let parts: Vec<&str> = scope.split(':').collect();
-        json!({"type": parts[0], "name": parts[1], "actions": parts[2].split(',').collect::<Vec<_>>()})
+        json!({
+            "type": parts[0],
+            "name": parts[1],
+            "actions": parts[2].split(',').collect::<Vec<_>>(),
+        })
     };
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap()
         .as_secs();
-    let claims = json!({"iss": "test", "aud": "test", "sub": USER, "exp": now + 600, "access": scopes.map(grant).collect::<Vec<_>>()});
+    let claims = json!({
+        "iss": "test",
+        "aud": "test",
+        "sub": USER,
+        "exp": now + 600,
+        "access": scopes.map(grant).collect::<Vec<_>>(),
+    });
     let certificate = std::fs::read_to_string(lab_file("tls.crt"))
         .unwrap()
         .lines()

@@ -1,6 +1,7 @@
 //! Keeps one collection flowing: list, then watch, and list again after any break.
 //!
-//! kube's own watcher notices a silent connection only after five minutes, and cannot fall back to polling.
+//! kube's own watcher notices a silent connection only after five minutes, and cannot fall back to
+//! polling.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +23,7 @@ use crate::domain::{Kind, Moment};
 /// The server ends each watch after this long. One that outlasts it by `GRACE` has gone silent.
 const WATCH_SECONDS: u64 = 12;
 const GRACE: Duration = Duration::from_secs(4);
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 
 pub(super) enum Message {
     /// With the time that the read began.
@@ -32,7 +33,7 @@ pub(super) enum Message {
     Failed(ApiError, &'static str),
 }
 
-pub(super) struct Feed {
+pub(super) struct ListWatch {
     pub id: u64,
     pub cluster: Arc<Cluster>,
     pub namespace: String,
@@ -56,7 +57,7 @@ struct PageMeta {
 }
 
 #[derive(Deserialize)]
-struct Notice<'a> {
+struct WatchEvent<'a> {
     r#type: &'a str,
     #[serde(borrow)]
     object: &'a RawValue,
@@ -64,19 +65,20 @@ struct Notice<'a> {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Bare {
+struct PartialObject {
     metadata: Meta,
     code: u16,
 }
 
-fn garbled(error: serde_json::Error) -> ApiError {
+fn unreadable(error: serde_json::Error) -> ApiError {
     ApiError::Unreachable(format!("the API server's answer cannot be read: {error}"))
 }
 
-impl Feed {
+impl ListWatch {
     pub async fn run(self) {
         let (mut may_list, mut may_watch) = (true, true);
-        let (mut deadline, mut backoff) = (FIRST_DEADLINE, pauses(usize::MAX));
+        let mut deadline = FIRST_DEADLINE;
+        let mut backoff = pauses(usize::MAX);
         loop {
             let (began, at) = (Instant::now(), clock::now());
             let listed = if may_list {
@@ -85,16 +87,19 @@ impl Feed {
                 self.get(deadline).await
             };
             let version = match listed {
-                Ok((objects, version)) => self
-                    .send(Message::Listed(objects, at))
-                    .await
-                    .then_some(version),
+                Ok((objects, version)) => {
+                    if !self.send(Message::Listed(objects, at)).await {
+                        return;
+                    }
+                    version
+                }
                 Err(error) if !error.is_transient() && self.is_of_absent_rollouts().await => {
                     self.send(Message::Listed(Vec::new(), at)).await;
                     return;
                 }
                 Err(error) if error.is(403) && may_list && self.source.name().is_some() => {
-                    (may_list, may_watch) = (false, false);
+                    may_list = false;
+                    may_watch = false;
                     continue;
                 }
                 Err(error) => {
@@ -103,20 +108,17 @@ impl Feed {
                         if may_list { "list" } else { "get" },
                     ))
                     .await;
-                    (may_list, may_watch, deadline) = (
-                        true,
-                        true,
-                        if deadline == FIRST_DEADLINE {
-                            LATER_DEADLINE
-                        } else {
-                            FIRST_DEADLINE
-                        },
-                    );
+                    may_list = true;
+                    may_watch = true;
+                    deadline = if deadline == FIRST_DEADLINE {
+                        LATER_DEADLINE
+                    } else {
+                        FIRST_DEADLINE
+                    };
                     sleep(backoff.next().unwrap_or(GRACE).min(GRACE)).await;
                     continue;
                 }
             };
-            let Some(version) = version else { return };
             deadline = FIRST_DEADLINE;
             if may_watch {
                 let error = self.watch(version).await;
@@ -125,11 +127,13 @@ impl Feed {
             }
             if !may_watch {
                 self.cluster.console.warn(format!(
-                    "the role in context {} may not watch, so mfd polls; grant it `watch` for a quicker verdict",
+                    "the role in context {} may not watch, so mfd polls; grant it `watch` for a \
+                     quicker verdict",
                     self.cluster.context
                 ));
             }
-            // Watches that keep breaking must not turn into a storm of lists, which cost the server far more.
+            // Watches that keep breaking must not turn into a storm of lists, which cost the server
+            // far more.
             if !may_watch || began.elapsed().as_secs() >= WATCH_SECONDS {
                 backoff = pauses(usize::MAX);
             }
@@ -151,7 +155,11 @@ impl Feed {
 
     /// A selector covers Argo Rollouts unless the cluster was seen to lack them.
     async fn is_of_absent_rollouts(&self) -> bool {
-        let is_selected = matches!(&self.source, Source::Workloads { resource, labels: Some(_), .. } if resource.kind == Kind::ArgoRollout);
+        let is_selected = matches!(
+            &self.source,
+            Source::Workloads { resource, labels: Some(_), .. }
+                if resource.kind == Kind::ArgoRollout
+        );
         is_selected
             && self
                 .cluster
@@ -186,22 +194,23 @@ impl Feed {
     }
 
     async fn list(&self, deadline: Duration) -> Result<(Vec<Object>, String), ApiError> {
-        let (mut objects, mut next) = (Vec::new(), String::new());
+        let mut objects = Vec::new();
+        let mut next = String::new();
         loop {
             let bytes = self
                 .cluster
                 .send(
                     &Call::get(&format!(
-                        "{}limit={PAGE}&continue={}",
+                        "{}limit={PAGE_SIZE}&continue={}",
                         self.query(),
                         encode(&next)
                     )),
                     deadline,
                 )
                 .await?;
-            let page: Page<'_> = serde_json::from_slice(&bytes).map_err(garbled)?;
+            let page: Page<'_> = serde_json::from_slice(&bytes).map_err(unreadable)?;
             for item in page.items.unwrap_or_default() {
-                objects.push(self.source.parse(item.get()).map_err(garbled)?);
+                objects.push(self.source.parse(item.get()).map_err(unreadable)?);
             }
             next = page.metadata.r#continue;
             if next.is_empty() {
@@ -227,7 +236,7 @@ impl Feed {
                 vec![
                     self.source
                         .parse(&String::from_utf8_lossy(&bytes))
-                        .map_err(garbled)?,
+                        .map_err(unreadable)?,
                 ],
                 String::new(),
             )),
@@ -290,7 +299,8 @@ impl Feed {
     }
 
     fn read_notice(&self, line: &[u8], version: &mut String) -> Result<Option<Change>, ApiError> {
-        // Most notices are changes, spelt as the API server always does. Taking those apart by hand spares a pass over the object.
+        // Most notices are changes, spelt as the API server always does. Taking those apart by hand
+        // spares a pass over the object.
         let change = str::from_utf8(line).ok().and_then(|line| {
             line.strip_prefix(r#"{"type":"MODIFIED","object":"#)?
                 .strip_suffix('}')
@@ -299,10 +309,10 @@ impl Feed {
             version.clone_from(&object.meta().resource_version);
             return Ok(Some(Change::Put(object)));
         }
-        let notice: Notice<'_> = serde_json::from_slice(line).map_err(garbled)?;
+        let notice: WatchEvent<'_> = serde_json::from_slice(line).map_err(unreadable)?;
         let json = notice.object.get();
         if matches!(notice.r#type, "ERROR" | "BOOKMARK") {
-            let bare: Bare = serde_json::from_str(json).map_err(garbled)?;
+            let bare: PartialObject = serde_json::from_str(json).map_err(unreadable)?;
             *version = bare.metadata.resource_version;
             return if notice.r#type == "ERROR" {
                 Err(ApiError::from_status(bare.code, json.as_bytes()))
@@ -310,7 +320,7 @@ impl Feed {
                 Ok(None)
             };
         }
-        let object = self.source.parse(json).map_err(garbled)?;
+        let object = self.source.parse(json).map_err(unreadable)?;
         version.clone_from(&object.meta().resource_version);
         Ok(Some(if notice.r#type == "DELETED" {
             Change::Deleted(object)
