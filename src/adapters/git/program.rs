@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::Retryable;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::sync::{Mutex, OnceCell};
 
@@ -31,8 +31,6 @@ pub struct GitProgram {
     /// Two fetches into one repository would fight over its locks.
     fetching: Mutex<()>,
     has_branches: Cell<bool>,
-    /// The remote can be asked for the refs with a prefix, for all that is known.
-    takes_prefixes: Cell<bool>,
     /// Commits that have come from the remote.
     present: RefCell<BTreeSet<Commit>>,
 }
@@ -73,7 +71,6 @@ impl GitProgram {
             scratch: OnceCell::new(),
             fetching: Mutex::default(),
             has_branches: Cell::new(false),
-            takes_prefixes: Cell::new(true),
             present: RefCell::default(),
         }
     }
@@ -137,49 +134,21 @@ impl GitProgram {
         .await
     }
 
-    /// `ls-remote` has the remote send every ref, and filters them here. Only `fetch` passes its
-    /// prefixes on, so this is a fetch that excludes all that it lists, and downloads nothing.
-    /// `None` if the remote's answer was no such listing.
-    async fn list_at_the_remote(
-        &self,
-        prefixes: &[String],
-    ) -> Result<Option<BTreeMap<String, Commit>>, Fault> {
-        let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
-        let Ok(trace) = NamedTempFile::new_in(&scratch.folder) else {
-            return Ok(None);
-        };
-        tracing::debug!("git fetch, to list {}", prefixes.join(" "));
-        let mut command = scratch.command(&[
-            "fetch",
-            "--quiet",
-            "--no-tags",
-            "--no-prune",
-            "--no-write-fetch-head",
-            "origin",
-            "^refs/*",
-        ]);
-        command
-            .args(prefixes.iter().map(|prefix| format!("{prefix}*:{prefix}*")))
-            .env("GIT_TRACE_PACKET", trace.path());
-        run(command, "", DEADLINE).await?;
-        Ok(std::fs::read(&trace)
-            .ok()
-            .and_then(|bytes| listing::in_trace(&String::from_utf8_lossy(&bytes), prefixes)))
-    }
-
+    /// The remote sends every ref, or with `--tags` every tag, and git applies the patterns here.
+    /// Only `fetch` passes prefixes on, but it downloads what the refs point at: from a remote that
+    /// cannot filter, the whole repository.
     async fn list_once(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
-        if self.takes_prefixes.get() {
-            match self.list_at_the_remote(prefixes).await? {
-                Some(refs) => return Ok(refs),
-                None => self.takes_prefixes.set(false),
-            }
-        }
         let patterns: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
-        let args: Vec<&str> = ["ls-remote", "origin"]
-            .into_iter()
-            .chain(patterns.iter().map(String::as_str))
-            .collect();
-        Ok(listing::of_ls_remote(&self.git(&args, "").await?))
+        let mut args = vec!["ls-remote"];
+        if prefixes
+            .iter()
+            .all(|prefix| prefix.starts_with("refs/tags/"))
+        {
+            args.push("--tags");
+        }
+        args.push("origin");
+        args.extend(patterns.iter().map(String::as_str));
+        Ok(listing::parse(&self.git(&args, "").await?, prefixes))
     }
 
     /// `false` if the remote has no such thing.
