@@ -1,6 +1,7 @@
 //! A folder for each outside thing. They carry decisions out, and make none.
 
 pub mod alarms;
+pub mod audit_log;
 pub mod git;
 pub mod github;
 pub mod http;

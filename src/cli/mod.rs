@@ -49,6 +49,8 @@ pub fn main() -> ExitCode {
     crate::adapters::http::install_crypto();
     let runtime = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // Files are parsed off the main thread, and may be nested as deeply there.
+        .thread_stack_size(8 << 20)
         .build()
     {
         Ok(runtime) => runtime,

@@ -1,9 +1,11 @@
 //! The flags that every command takes, and the session that they make.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use clap::{ArgAction, ArgMatches, Args};
 
+use crate::adapters::audit_log::AuditLog;
 use crate::adapters::github::{Credential, GitHub, Publisher};
 use crate::adapters::http::{Http, split_credentials};
 use crate::adapters::kubernetes::{Access, Clusters, IdentityFlags};
@@ -18,7 +20,6 @@ use crate::cli::commands::{Command, Phase};
 use crate::config::keys;
 use crate::domain::{Problem, Secret};
 use crate::engine::session::{Session, repository_in};
-use crate::paasta::audit::Audit;
 use crate::report::advice::RepeatedFlags;
 
 /// By their ids. See [`RepeatedFlags`].
@@ -30,19 +31,17 @@ const PROJECT_FLAGS: [&str; 6] = [
     "git_url",
     "var",
 ];
-const TARGET_FLAGS: [&str; 11] = [
+const TARGET_FLAGS: [&str; 8] = [
     "context",
     "namespace",
     "workloads",
     "named",
     "selector",
     "kinds",
-    "apply",
     "manifests",
-    "allow_protected_namespace",
     "mark",
-    "follow_ref",
 ];
+const WRITE_FLAGS: [&str; 3] = ["apply", "allow_protected_namespace", "follow_ref"];
 
 #[derive(Debug, Args)]
 pub struct Globals {
@@ -204,7 +203,13 @@ impl Globals {
                 .clone()
                 .zip(runner.repository.as_ref())
                 .map(|(github, repository)| {
-                    Publisher::new(github, repository, runner.run_url.clone(), &run, journal)
+                    Rc::new(Publisher::new(
+                        github,
+                        repository,
+                        runner.run_url.clone(),
+                        &run,
+                        journal,
+                    ))
                 });
         let identity = IdentityFlags {
             oidc_audience: flags.oidc_audience.clone(),
@@ -249,9 +254,9 @@ impl Globals {
                 http.clone(),
                 console.clone(),
             ),
-            registries: Registries::new(http, console.clone(), login, token),
-            audit: Audit::open(self.audit_log.as_deref(), &actor, console.clone())?,
-            metrics: Metrics::from_env(console.clone()),
+            registries: Rc::new(Registries::new(http, console.clone(), login, token)),
+            audit: Rc::new(AuditLog::open(self.audit_log.as_deref(), console.clone())?),
+            metrics: Rc::new(Metrics::from_env(console.clone())),
             directory,
             actor,
             repeated: repeated(given),
@@ -289,12 +294,13 @@ fn repeated(given: &ArgMatches) -> RepeatedFlags {
             })
             .collect()
     };
-    let others = keys::STEP
-        .iter()
-        .filter(|key| key.is_flag && !TARGET_FLAGS.contains(&key.name));
+    let others = keys::STEP.iter().filter(|key| {
+        key.is_flag && !TARGET_FLAGS.contains(&key.name) && !WRITE_FLAGS.contains(&key.name)
+    });
     RepeatedFlags {
         project: PROJECT_FLAGS.into_iter().flat_map(words).collect(),
         target: TARGET_FLAGS.into_iter().flat_map(words).collect(),
+        write: WRITE_FLAGS.into_iter().flat_map(words).collect(),
         deploy: others.flat_map(|key| words(key.name)).collect(),
     }
 }

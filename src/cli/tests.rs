@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Cli, inputs};
 use crate::config::keys::{self, Type};
-use crate::config::{DeployFile, Manner, Request, Variables, schema};
-use crate::domain::{Cause, Outcome};
+use crate::config::{DeployFile, Request, Variables, schema};
+use crate::domain::{Cause, Operation, Outcome};
 use crate::report::Report;
 
 fn path(name: impl AsRef<Path>) -> PathBuf {
@@ -181,7 +181,7 @@ fn every_cause_has_its_section() {
 fn each_example_pipeline_passes_mfd_and_the_schema_and_a_typo_passes_neither() {
     let validator = jsonschema::validator_for(&schema::json_schema()).unwrap();
     let request = Request {
-        manner: Manner::Pipeline,
+        operation: Operation::Deploy,
         variables: Variables::default().lenient(),
         ..Request::default()
     };

@@ -158,6 +158,8 @@ pub struct AlarmSpec {
     pub allowed_bad_percent: Option<f64>,
     pub fails_on_no_data: bool,
     pub dry_run: bool,
+    /// An alert with this label set to `true` is only reported.
+    pub dry_run_label: Option<&'static str>,
     /// It counts only while more than `allowed_failing` alarms of its pool fail.
     pub pool: String,
     pub allowed_failing: usize,
@@ -181,6 +183,7 @@ impl AlarmSpec {
             allowed_bad_percent: None,
             fails_on_no_data: false,
             dry_run: false,
+            dry_run_label: None,
             pool: String::new(),
             allowed_failing: 0,
             check_interval: CHECK_INTERVAL,
@@ -413,14 +416,15 @@ fn login(node: &Node) -> Result<Login, Problem> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{DeployFile, Manner, Request, Step};
+    use super::super::{DeployFile, Request, Step};
     use super::*;
+    use crate::domain::Operation;
     use crate::domain::{Commit, Version};
 
     const ERRORS: &str =
         "name: errors, prometheus: 'http://prom.example', query: up, upper_bound: 1";
 
-    fn step(manner: Manner, defaults: &str, alarm: &str) -> Result<Step, String> {
+    fn step(operation: Operation, defaults: &str, alarm: &str) -> Result<Step, String> {
         let text = format!(
             "service: shop\ndefaults: {{{defaults}}}\npipeline:\n- step: prod\n  targets: {{selector: a}}\n  alarms:\n  - {{{alarm}}}\n"
         );
@@ -434,7 +438,7 @@ mod tests {
             .map_err(|problems| said(&problems[0]))?;
         let plan = file
             .plan(&Request {
-                manner,
+                operation,
                 version,
                 ..Request::default()
             })
@@ -448,7 +452,7 @@ mod tests {
             "up,",
             r#"'sum(e{job="{service}",v="{short_sha}",c=~"5.{2}"}) / sum(all{})',"#,
         );
-        let alarm = step(Manner::Pipeline, "", &written)
+        let alarm = step(Operation::Deploy, "", &written)
             .unwrap()
             .alarms
             .remove(0);
@@ -460,11 +464,12 @@ mod tests {
             )
         );
         assert_eq!(
-            [&written, ERRORS].map(|alarm| step(Manner::Restart, "", alarm).unwrap().alarms.len()),
+            [&written, ERRORS]
+                .map(|alarm| step(Operation::Restart, "", alarm).unwrap().alarms.len()),
             [0, 1]
         );
         let alerts = step(
-            Manner::Pipeline,
+            Operation::Deploy,
             "",
             r#"name: a, alertmanager: 'http://am.example', filters: 'team="a, {step}"'"#,
         )
@@ -474,24 +479,24 @@ mod tests {
 
     #[test]
     fn alarms_set_the_certify_delay_except_where_they_are_off() {
-        for (manner, defaults, alarms, seconds) in [
-            (Manner::Pipeline, "", 1, 600),
-            (Manner::Mark, "rollback_window_s: 90", 1, 90),
+        for (operation, defaults, alarms, seconds) in [
+            (Operation::Deploy, "", 1, 600),
+            (Operation::Mark, "rollback_window_s: 90", 1, 90),
             (
-                Manner::Pipeline,
+                Operation::Deploy,
                 "rollback_window_s: 90, auto_certify_delay: 5",
                 1,
                 5,
             ),
-            (Manner::Pipeline, "wait_for_deployment: false", 0, 0),
-            (Manner::Rollback, "", 0, 0),
-            (Manner::Wait, "", 0, 0),
+            (Operation::Deploy, "wait_for_deployment: false", 0, 0),
+            (Operation::Rollback, "", 0, 0),
+            (Operation::Wait, "", 0, 0),
         ] {
-            let step = step(manner, defaults, ERRORS).unwrap();
+            let step = step(operation, defaults, ERRORS).unwrap();
             assert_eq!(
                 (step.alarms.len(), step.recovery.certify_delay.as_secs()),
                 (alarms, seconds),
-                "{manner:?} {defaults}"
+                "{operation:?} {defaults}"
             );
         }
     }
@@ -499,7 +504,7 @@ mod tests {
     #[test]
     fn an_alarms_own_key_beats_the_steps() {
         let step = step(
-            Manner::Pipeline,
+            Operation::Deploy,
             "check_interval_s: 5, allowed_failing_queries: 2",
             &format!("{ERRORS}, check_interval_s: 1m"),
         );
@@ -557,7 +562,7 @@ mod tests {
                 "add `query_type: number`",
             ),
         ] {
-            let error = step(Manner::Pipeline, "", &ERRORS.replace(from, to)).unwrap_err();
+            let error = step(Operation::Deploy, "", &ERRORS.replace(from, to)).unwrap_err();
             assert!(
                 error.starts_with("deploy.yaml:7: ")
                     && error.contains(said)

@@ -1,15 +1,14 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::check::Checked;
+use super::frontend::{Frontend, NoFrontend};
 use super::settings::Settings;
 use super::step::StepBuilder;
 use super::targets::Scope;
 use super::yaml::{self, Node};
-use super::{
-    Manner, Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets,
-};
-use crate::domain::{Group, Problem, Version, did_you_mean, is_ref_name};
-use crate::paasta::soa::Soa;
+use super::{Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets};
+use crate::domain::{Group, Operation, Problem, Version, did_you_mean, is_ref_name};
 
 /// A deploy.yaml whose keys and values have been checked. The default is no file at all.
 #[derive(Debug, Default)]
@@ -41,9 +40,9 @@ impl Steps {
 }
 
 /// What the command line adds to the file.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Request {
-    pub manner: Manner,
+    pub operation: Operation,
     pub steps: Steps,
     pub service: Option<String>,
     pub tag_prefix: Option<String>,
@@ -51,8 +50,22 @@ pub struct Request {
     pub variables: Variables,
     pub overrides: Overrides,
     pub target: TargetFlags,
-    pub soa: Option<Soa>,
+    pub frontend: Option<Rc<dyn Frontend>>,
     pub authors: Vec<String>,
+}
+
+impl Request {
+    fn frontend(&self) -> &dyn Frontend {
+        self.frontend.as_deref().unwrap_or(&NoFrontend)
+    }
+
+    /// The groups that stand in for a pipeline. A deploy always follows the file.
+    fn groups_in_use(&self) -> Option<BTreeSet<&str>> {
+        if self.operation == Operation::Deploy {
+            return None;
+        }
+        self.frontend().groups()
+    }
 }
 
 /// A step of the file, before its settings are read.
@@ -89,6 +102,16 @@ impl DeployFile {
         self.root.place.is_some()
     }
 
+    /// The kube context that `clusters` gives a platform's cluster.
+    pub fn context_of(&self, cluster: &str) -> Option<&str> {
+        self.root
+            .get("clusters")?
+            .get(cluster)?
+            .get("context")?
+            .text()
+            .ok()
+    }
+
     /// Whether it has any key that only mfd reads.
     pub fn has_own_keys(&self) -> bool {
         self.root
@@ -104,9 +127,8 @@ impl DeployFile {
 
     pub fn plan(&self, request: &Request) -> Result<Plan, Problem> {
         request.overrides.check()?;
-        // PaaSTA's commands for one group need no pipeline.
-        let needs_steps =
-            self.exists() && (request.soa.is_none() || request.manner == Manner::Pipeline);
+
+        let needs_steps = self.exists() && request.groups_in_use().is_none();
         if needs_steps
             && self
                 .root
@@ -120,7 +142,7 @@ impl DeployFile {
         }
         let (variables, service, prefix) = self.naming(request)?;
         let mut stages = BTreeMap::<usize, Stage>::new();
-        let listed = self.with_soa_groups(self.list(&variables, &request.steps)?, request);
+        let listed = self.with_groups_in_use(self.list(&variables, request)?, request);
         self.check_weight(&listed)?;
         for (listed, is_selected) in self.select(listed, &request.steps)? {
             let settings = Settings {
@@ -130,7 +152,6 @@ impl DeployFile {
                     .iter()
                     .copied()
                     .chain(self.root.get("defaults"))
-                    .chain(request.soa.as_ref().map(|soa| &soa.defaults))
                     .collect(),
             };
             let gated = settings.is_on("trigger_next_step_manually", false)?;
@@ -164,7 +185,7 @@ impl DeployFile {
             .get("allowed_push_groups")
             .map(group_names)
             .transpose()?
-            .or_else(|| request.soa.as_ref()?.default_push_groups.clone());
+            .or_else(|| request.frontend().push_groups());
         Ok(Plan {
             service,
             push_groups,
@@ -225,7 +246,7 @@ impl DeployFile {
             (Some(prefix), ..) => variables.fill(prefix)?,
             (None, Some(node), _) => variables.render(node)?,
             (None, None, Some(service)) => format!("deploy/{service}/"),
-            (None, None, None) => Group::PAASTA_PREFIX.to_owned(),
+            (None, None, None) => request.frontend().tag_prefix().to_owned(),
         };
         if !is_ref_name(&format!("refs/tags/{prefix}x")) {
             let source = self
@@ -242,7 +263,8 @@ impl DeployFile {
     }
 
     /// A step whose name needs a variable is passed over when other steps are asked for by name.
-    fn list(&self, variables: &Variables, wanted: &Steps) -> Result<Vec<Listed<'_>>, Problem> {
+    fn list(&self, variables: &Variables, request: &Request) -> Result<Vec<Listed<'_>>, Problem> {
+        let wanted = &request.steps;
         if !self.exists() {
             return Ok(wanted
                 .only
@@ -283,7 +305,7 @@ impl DeployFile {
                     continue;
                 };
                 if listed.iter().any(|earlier| earlier.name == name)
-                    && !super::step::is_build_step(&name)
+                    && !request.frontend().is_build_step(&name, Some(step))
                 {
                     return Err(node.problem(
                         format!("step {name} is listed twice"),
@@ -306,30 +328,22 @@ impl DeployFile {
         unnamed.filter(|_| !all_found).map_or(Ok(listed), Err)
     }
 
-    /// With soa-configs, a command for groups takes any group, in the pipeline or not. All of them are those that instances use.
-    fn with_soa_groups<'a>(
+    /// Where the front end lists the groups, a command for groups takes any, in the pipeline or
+    /// not. "All of them" are then those in use.
+    fn with_groups_in_use<'a>(
         &self,
         mut listed: Vec<Listed<'a>>,
         request: &Request,
     ) -> Vec<Listed<'a>> {
-        let Some(soa) = request
-            .soa
-            .as_ref()
-            .filter(|_| request.manner != Manner::Pipeline)
-        else {
+        let Some(in_use) = request.groups_in_use() else {
             return listed;
         };
-        let used = soa.groups();
-        let takes_all =
-            request.steps.only.is_empty() && (request.manner == Manner::Rollback || !self.exists());
-        listed.retain(|step| !takes_all || used.contains(step.name.as_str()));
-        for name in request
-            .steps
-            .only
-            .iter()
-            .map(String::as_str)
-            .chain(used.into_iter().filter(|_| takes_all))
-        {
+        let mut names: Vec<&str> = request.steps.only.iter().map(String::as_str).collect();
+        if names.is_empty() && (request.operation == Operation::Rollback || !self.exists()) {
+            listed.retain(|step| in_use.contains(step.name.as_str()));
+            names.extend(in_use);
+        }
+        for name in names {
             if !listed.iter().any(|step| step.is_called(name)) {
                 listed.push(Listed {
                     name: name.to_owned(),
@@ -412,7 +426,7 @@ impl DeployFile {
         variables.set("step", name);
         let scope = match settings
             .get("apply", Node::text)?
-            .filter(|_| request.manner != Manner::Restart)
+            .filter(|_| request.operation != Operation::Restart)
         {
             Some("manifests" | "app") => Scope::Applied,
             None | Some("none") if settings.node("manifests").is_some() || settings.is_app() => {
@@ -420,44 +434,21 @@ impl DeployFile {
             }
             _ => Scope::Nothing,
         };
-        let mut targets =
-            targets::read(settings.node("targets"), &request.target, &variables, scope)?;
-        let soa = request.soa.as_ref();
-        let instances = soa
-            .filter(|_| targets.is_empty())
-            .map(|soa| soa.long_running(name, self.root.get("clusters")))
-            .transpose()?;
-        if let Some((soa, instances)) = soa.zip(instances.as_ref()) {
-            let flagged = settings
-                .flag("bounce_margin_factor")
-                .map(Node::share)
-                .transpose()?;
-            targets = soa.targets(
-                instances,
-                flagged,
-                settings.get("bounce_margin_factor", Node::share)?,
-            );
-        }
-        let (image, is_asked_for) = (
-            self.root
-                .get("image")
-                .or(soa.and_then(|soa| soa.image.as_ref())),
-            !request.steps.only.is_empty(),
-        );
-        let slack = slack::read(&settings, &self.root, &request.authors)?;
-        StepBuilder {
+        let targets = targets::read(settings.node("targets"), &request.target, &variables, scope)?;
+        let frontend = request.frontend();
+        let builder = StepBuilder {
             group,
             place,
+            defaults: frontend.step_defaults(name, &settings, !targets.is_empty())?,
+            slack: slack::read(&settings, &self.root, &request.authors)?,
             settings,
             variables,
-            image,
-            slack,
-            soa,
-            manner: request.manner,
-            instances,
-            is_asked_for,
-        }
-        .finish(targets)
+            image: self.root.get("image"),
+            operation: request.operation,
+            is_build: frontend.is_build_step(name, listed.layers.first().copied()),
+            is_asked_for: !request.steps.only.is_empty(),
+        };
+        builder.finish(targets)
     }
 }
 

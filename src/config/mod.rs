@@ -4,6 +4,7 @@ pub mod alarms;
 pub mod app;
 pub mod check;
 mod deploy_file;
+mod frontend;
 pub mod keys;
 pub mod limits;
 pub mod manifests;
@@ -22,9 +23,9 @@ mod tests;
 
 pub use alarms::{AlarmSpec, Bounds, Login, SourceKind};
 pub use deploy_file::{DeployFile, Request, Steps};
+pub use frontend::{Frontend, StepDefaults};
 pub use plan::{Apply, Plan, Stage, Step};
 pub use settings::Overrides;
 pub use source_file::SourceFile;
-pub use step::Manner;
 pub use targets::{TargetFlags, check_namespace};
 pub use variables::Variables;

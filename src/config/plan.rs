@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::Serialize;
@@ -8,9 +8,9 @@ use super::manifests::ManifestSettings;
 use super::slack::SlackSettings;
 use super::yaml::Node;
 use super::{AlarmSpec, Variables};
-use crate::domain::{Criteria, Desired, Group, Image, Place, Problem, Recovery, Target, Version};
-use crate::paasta::soa::Instance;
-use crate::paasta::stops::Stops;
+use crate::domain::{
+    Commit, Criteria, Desired, Group, Image, Place, Problem, Recovery, Target, Version,
+};
 
 /// The steps that a run will take, with every default, flag and variable resolved.
 #[derive(Debug, Clone)]
@@ -49,19 +49,12 @@ pub enum Apply {
     Restart,
 }
 
-impl Apply {
-    /// It applies a whole set of objects, and keeps a record of them.
-    pub fn is_release(self) -> bool {
-        matches!(self, Self::Manifests | Self::App)
-    }
-}
-
 #[derive(Debug, Clone)]
 pub struct Step {
     pub group: Group,
     pub place: Option<Place>,
     pub disabled: bool,
-    /// One of PaaSTA's build steps, which mfd does not run.
+    /// It is for a build system, and mfd does not run it.
     pub is_build: bool,
     pub ignore_failure: bool,
 
@@ -75,13 +68,15 @@ pub struct Step {
     pub image: Option<Node>,
     pub variables: Variables,
     pub verify_image: bool,
-    /// PaaSTA's command only warns about a commit that was rolled back.
+    /// Otherwise a commit that was rolled back is only warned about.
     pub refuses_rolled_back: bool,
 
     pub waits: bool,
     pub targets: Vec<Target>,
-    /// With soa-configs: what the targets stand for.
-    pub instances: Vec<Instance>,
+    /// The targets are a platform's, which deploys to them whatever is marked.
+    pub has_platform_targets: bool,
+    /// For each commit, the keys of the workloads that are stopped on purpose at it.
+    pub stopped: BTreeMap<Commit, BTreeSet<String>>,
     pub criteria: Criteria,
     pub timeout: Duration,
     pub warn_percent: f64,
@@ -111,21 +106,6 @@ impl Step {
 
     pub fn applies(&self) -> bool {
         self.apply != Apply::None
-    }
-
-    /// The keys of the workloads that have a stop tag on this version.
-    pub fn stopped(&self, stops: &Stops, desired: &Desired) -> BTreeSet<String> {
-        let is_stopped = |instance: &&Instance| {
-            !instance.is_cassandra
-                && desired
-                    .commit()
-                    .is_some_and(|commit| stops.is_stopped(&instance.branch(), commit))
-        };
-        self.instances
-            .iter()
-            .filter(is_stopped)
-            .filter_map(Instance::key)
-            .collect()
     }
 
     /// What this step deploys for a version: the given image, else its own template's.

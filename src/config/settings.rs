@@ -17,6 +17,36 @@ impl Overrides {
         );
     }
 
+    /// For a key that a command leaves no choice about. A flag that says otherwise is refused.
+    pub fn require(&mut self, key: &'static str, value: &str, why: &str) -> Result<(), Problem> {
+        let required = Node::text_named(key, value);
+        if let Some(given) = self.0.get(key) {
+            let agrees = match required.boolean() {
+                Ok(is_on) => given.boolean()? == is_on,
+                Err(_) => given.text()? == value,
+            };
+            if !agrees {
+                return Err(Problem::invalid(
+                    format!("{}={} cannot be obeyed: {why}", given.name, given.text()?),
+                    "leave it out",
+                ));
+            }
+        }
+        self.set(key, value);
+        Ok(())
+    }
+
+    /// Refuses the flags for keys that a command has no use for.
+    pub fn forbid(&self, keys: &[&str], why: &str) -> Result<(), Problem> {
+        match keys.iter().find_map(|key| self.0.get(key)) {
+            Some(given) => Err(Problem::invalid(
+                format!("{} cannot be obeyed: {why}", given.name),
+                "leave it out",
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn set_default(&mut self, key: &'static str, value: impl Into<String>) {
         if !self.0.contains_key(key) {
             self.set(key, value);

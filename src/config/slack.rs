@@ -1,12 +1,12 @@
 //! Where a step is told in Slack, who is mentioned, and who may steer it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::settings::Settings;
 use super::yaml::Node;
 use crate::domain::{Problem, is_email, is_member_id};
 
-/// PaaSTA's.
 const DEFAULT_CHANNEL: &str = "#deploy";
 
 #[derive(Debug, Clone)]
@@ -17,6 +17,8 @@ pub struct SlackSettings {
     pub more_channels: Vec<String>,
     pub notify: Notify,
     pub pings_for_unhealthy_pods: bool,
+    /// The workloads that are left out of that, by their keys.
+    pub quiet_workloads: BTreeSet<String>,
     /// In place of the commits' authors.
     pub authors: Vec<String>,
     /// Member IDs and e-mail addresses. Without a list, everyone in the channel.
@@ -69,6 +71,7 @@ pub fn read(
             wait: settings.is_on("notify_after_wait", usual)?,
         },
         pings_for_unhealthy_pods: settings.is_on("should_ping_for_unhealthy_pods", true)?,
+        quiet_workloads: BTreeSet::new(),
         authors: authors
             .iter()
             .flat_map(|text| people(text))

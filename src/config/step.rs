@@ -1,5 +1,6 @@
-//! One step's settings, with the built-in defaults.
+//! One step's settings, from its keys and its defaults.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::app::AppSettings;
@@ -7,49 +8,22 @@ use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::slack::SlackSettings;
 use super::yaml::Node;
-use super::{AlarmSpec, Apply, Step, Variables, alarms};
-use crate::domain::Recovery;
-use crate::domain::{Criteria, Group, Place, Problem, Target, is_ref_name};
-use crate::paasta::soa::{Instance, Soa};
-
-const BUILD_STEPS: [&str; 5] = [
-    "itest",
-    "itest-and-push-to-registry",
-    "security-check",
-    "performance-check",
-    "push-to-registry",
-];
-
-/// The command that a step is read for. It decides some defaults.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Manner {
-    #[default]
-    Pipeline,
-    Mark,
-    Wait,
-    Rollback,
-    Restart,
-    /// The step is only looked at, so it needs no target.
-    Inspect,
-}
+use super::{AlarmSpec, Apply, Step, StepDefaults, Variables, alarms};
+use crate::domain::{Criteria, Group, Operation, Place, Problem, Recovery, Target, is_ref_name};
 
 pub struct StepBuilder<'a> {
     pub group: Group,
     pub place: Option<Place>,
     pub settings: Settings<'a>,
+    pub defaults: StepDefaults,
     pub variables: Variables,
+    /// The one at the top of the file.
     pub image: Option<&'a Node>,
     pub slack: SlackSettings,
-    pub manner: Manner,
-    pub soa: Option<&'a Soa>,
-    /// With soa-configs, the step's long-running instances.
-    pub instances: Option<Vec<Instance>>,
+    pub operation: Operation,
+    pub is_build: bool,
     /// By its name, so that a command for one group takes it even if the pipeline skips it.
     pub is_asked_for: bool,
-}
-
-pub fn is_build_step(name: &str) -> bool {
-    BUILD_STEPS.contains(&name) || name.starts_with("command-")
 }
 
 fn crash_loop_rule(settings: &Settings<'_>) -> Result<(u32, f64), Problem> {
@@ -69,185 +43,181 @@ fn crash_loop_rule(settings: &Settings<'_>) -> Result<(u32, f64), Problem> {
 }
 
 impl StepBuilder<'_> {
+    /// `targets` are those of the file or the flags.
     pub fn finish(self, targets: Vec<Target>) -> Result<Step, Problem> {
         let Self {
             settings,
+            defaults,
             variables,
-            manner,
+            operation,
             ..
         } = &self;
-        // PaaSTA rolls back every group that an instance uses, whatever the pipeline says.
-        let may_skip = *manner == Manner::Pipeline
-            || !(self.is_asked_for || (*manner == Manner::Rollback && self.soa.is_some()));
-        let is_paasta = *manner == Manner::Mark || self.instances.is_some();
-        let duration = |key, seconds| {
-            Ok::<_, Problem>(
-                settings
-                    .get(key, Node::duration)?
-                    .unwrap_or(Duration::from_secs(seconds)),
-            )
-        };
-        let limit = |key, seconds| {
-            Ok::<_, Problem>(Some(duration(key, seconds)?).filter(|span| !span.is_zero()))
-        };
-        let text = |key| {
-            Ok::<_, Problem>(
-                settings
-                    .get(key, |node| variables.render(node))?
-                    .filter(|text| !text.is_empty()),
-            )
-        };
-        let usual = Criteria::default();
-
-        // In soa-configs, a group with no long-running instance is only marked.
-        let waits = settings.is_on("wait_for_deployment", true)?
-            && !(self.instances.is_some() && targets.is_empty());
-        let on_crash_loop = settings.is_on("enable_crashloop_auto_rollback", false)? && waits;
-        let (fatal_crashes, crashing_share) = if on_crash_loop {
-            crash_loop_rule(settings)?
-        } else {
-            (usual.fatal_crashes, usual.crashing_share)
-        };
-        let auto_rollback = settings.is_on("auto_rollback", false)? && waits;
-        let apply = match settings.get("apply", Node::text)? {
-            _ if *manner == Manner::Restart => Apply::Restart,
-            Some("app") => Apply::App,
-            Some("image") => Apply::Image,
-            Some("manifests") => Apply::Manifests,
-            _ => Apply::None,
-        };
-        let describes_app = apply == Apply::App && *manner != Manner::Rollback;
+        let may_skip =
+            *operation == Operation::Deploy || !(self.is_asked_for || defaults.is_never_skipped);
+        let targets = defaults.targets.clone().unwrap_or(targets);
+        let is_only_marked = defaults.targets.is_some() && targets.is_empty();
+        let waits = settings.is_on("wait_for_deployment", true)? && !is_only_marked;
         let marks = settings.is_on("mark", true)?;
-        let alarms = match manner {
-            // A restart knows no version for an alarm to ask about.
-            Manner::Restart if waits => alarms::read(settings, &variables.with_any_version())?
-                .into_iter()
-                .filter(|alarm| !alarm.names_version)
-                .collect(),
-            Manner::Pipeline | Manner::Mark if waits => [
-                alarms::read(settings, variables)?,
-                self.soa_alarms(auto_rollback)?,
-            ]
-            .concat(),
-            Manner::Inspect if waits => alarms::read(settings, &variables.with_any_version())?,
-            _ => Vec::new(),
+        let apply = self.apply()?;
+        let app = if apply == Apply::App && *operation != Operation::Rollback {
+            Some(AppSettings::read(settings, variables, self.place.as_ref())?)
+        } else {
+            None
         };
-        let on_alarm = !alarms.is_empty()
-            && self.soa.is_some()
-            && *manner != Manner::Restart
-            && settings.is_on("alertmanager_rollback", false)?;
-        let certify_delay = alarms::certify_delay(&alarms)
-            .map_or(if is_paasta && auto_rollback { 600 } else { 0 }, |span| {
-                span.as_secs()
-            });
-
+        let alarms = if waits { self.alarms()? } else { Vec::new() };
         let step = Step {
+            group: self.group.clone(),
             place: self.place.clone(),
             disabled: may_skip && settings.is_on("disabled", false)?,
-            is_build: may_skip && is_build_step(&self.group.name) && targets.is_empty(),
-            ignore_failure: matches!(manner, Manner::Pipeline | Manner::Inspect)
+            is_build: may_skip && self.is_build && targets.is_empty(),
+            ignore_failure: matches!(operation, Operation::Deploy | Operation::Inspect)
                 && settings.is_on("ignore_failure", false)?,
             marks,
-            follow_ref: text("follow_ref")?,
+            follow_ref: self.text("follow_ref")?,
             keep_marks: settings
                 .get("keep_marks", Node::count)?
                 .filter(|keep| *keep > 0)
                 .map(|keep| keep as usize),
             apply,
             manifests: ManifestSettings::read(settings, variables)?,
-            app: describes_app
-                .then(|| AppSettings::read(settings, variables, self.place.as_ref()))
-                .transpose()?,
-            image: settings.node("image").or(self.image).cloned(),
+            app,
+            image: settings
+                .node("image")
+                .or(self.image)
+                .or(defaults.image.as_ref())
+                .cloned(),
+            variables: variables.clone(),
             verify_image: settings.is_on("verify_image_exists", false)?,
-            refuses_rolled_back: !is_paasta,
+            refuses_rolled_back: defaults.refuses_rolled_back,
             waits,
+            has_platform_targets: defaults.targets.is_some() && !targets.is_empty(),
             targets,
-            instances: self.instances.clone().unwrap_or_default(),
-            criteria: Criteria {
-                margin: settings
-                    .get("bounce_margin_factor", Node::share)?
-                    .unwrap_or(usual.margin),
-                settle: duration("settle", usual.settle.as_secs())?,
-                fail_after: duration("fail_after", usual.fail_after.as_secs())?,
-                fatal_crashes,
-                crashing_share,
-                require_pods: settings.is_on("require_pods", usual.require_pods)?,
-                arrival_timeout: limit(
-                    "arrival_timeout",
-                    usual
-                        .arrival_timeout
-                        .filter(|_| !is_paasta)
-                        .unwrap_or_default()
-                        .as_secs(),
-                )?,
-                healthcheck_timeout: limit(
-                    "healthcheck_timeout",
-                    if settings.is_app() {
-                        AppSettings::HEALTHCHECK_SECONDS
-                    } else {
-                        0
-                    },
-                )?,
-            },
-            timeout: duration(
-                "timeout",
-                match (is_paasta, manner) {
-                    (true, Manner::Wait) => 3600,
-                    (true, _) => 3 * 3600,
-                    (false, _) => 1800,
-                },
-            )?,
+            stopped: BTreeMap::new(),
+            criteria: self.criteria(waits)?,
+            timeout: self.duration("timeout", defaults.timeout)?,
             warn_percent: settings.get("warn", Node::percent)?.unwrap_or(17.0),
-            blind_timeout: duration("blind_timeout", 300)?,
-            polling_interval: duration("polling_interval", 2)?.max(Duration::from_millis(200)),
-            recovery: Recovery {
-                auto_rollback,
-                on_crash_loop: on_crash_loop && matches!(manner, Manner::Pipeline | Manner::Mark),
-                certify_delay: duration("auto_certify_delay", certify_delay)?,
-                rollback_delay: duration("auto_rollback_delay", if on_alarm { 120 } else { 30 })?,
-                on_alarm,
-                abandon_delay: duration("auto_abandon_delay", 600)?,
-            },
+            blind_timeout: self.duration("blind_timeout", Duration::from_mins(5))?,
+            polling_interval: self
+                .duration("polling_interval", defaults.polling_interval)?
+                .max(Duration::from_millis(200)),
+            recovery: self.recovery(waits, &alarms)?,
             alarms,
-            first_diagnosis: duration("time_before_first_diagnosis", 300)?,
-            diagnosis_interval: duration("diagnosis_interval", 60)?.max(Duration::from_secs(1)),
+            first_diagnosis: self
+                .duration("time_before_first_diagnosis", defaults.first_diagnosis)?,
+            diagnosis_interval: self
+                .duration("diagnosis_interval", defaults.diagnosis_interval)?
+                .max(Duration::from_secs(1)),
             pod_logs: settings.is_on("pod_logs", true)?,
-            runbook: text("runbook")?,
+            runbook: self.text("runbook")?.or(defaults.runbook.clone()),
             records_deployment: settings
                 .is_on("github_deployment", marks || apply != Apply::None)?,
-            environment: text("environment")?.unwrap_or_else(|| self.group.name.clone()),
-            environment_url: text("environment_url")?,
-            slack: self.slack.clone(),
-            group: self.group.clone(),
-            variables: variables.clone(),
+            environment: self
+                .text("environment")?
+                .unwrap_or_else(|| self.group.name.clone()),
+            environment_url: self.text("environment_url")?,
+            slack: SlackSettings {
+                quiet_workloads: defaults.quiet_workloads.clone(),
+                ..self.slack.clone()
+            },
         };
         self.check(&step)?;
         Ok(step)
     }
 
-    /// As in PaaSTA, the queries of `rollback-<cluster>.yaml` count only with auto-rollback.
-    fn soa_alarms(&self, auto_rollback: bool) -> Result<Vec<AlarmSpec>, Problem> {
-        let Some((soa, instances)) = self.soa.zip(self.instances.as_ref()) else {
-            return Ok(Vec::new());
+    fn duration(&self, key: &str, default: Duration) -> Result<Duration, Problem> {
+        Ok(self.settings.get(key, Node::duration)?.unwrap_or(default))
+    }
+
+    /// Zero stands for no limit.
+    fn time_limit(
+        &self,
+        key: &str,
+        default: Option<Duration>,
+    ) -> Result<Option<Duration>, Problem> {
+        let limit = self.settings.get(key, Node::duration)?.or(default);
+        Ok(limit.filter(|limit| !limit.is_zero()))
+    }
+
+    fn text(&self, key: &str) -> Result<Option<String>, Problem> {
+        let text = self.settings.get(key, |node| self.variables.render(node))?;
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    fn apply(&self) -> Result<Apply, Problem> {
+        if self.operation == Operation::Restart {
+            return Ok(Apply::Restart);
+        }
+        Ok(match self.settings.get("apply", Node::text)? {
+            Some("app") => Apply::App,
+            Some("image") => Apply::Image,
+            Some("manifests") => Apply::Manifests,
+            _ => Apply::None,
+        })
+    }
+
+    fn criteria(&self, waits: bool) -> Result<Criteria, Problem> {
+        let (settings, default) = (&self.settings, &self.defaults.criteria);
+        let healthcheck_timeout = if settings.is_app() {
+            Some(Duration::from_secs(AppSettings::HEALTHCHECK_SECONDS))
+        } else {
+            default.healthcheck_timeout
         };
-        let (clusters, names): (Vec<&str>, Vec<&str>) = instances
-            .iter()
-            .map(|instance| (instance.cluster.as_str(), instance.name.as_str()))
-            .unzip();
-        let of_clusters = soa
-            .alarms
-            .iter()
-            .filter(|(cluster, _)| auto_rollback && clusters.contains(&cluster.as_str()))
-            .flat_map(|(_, alarms)| alarms.clone());
-        Ok(of_clusters
-            .chain(crate::paasta::alarms::from_alertmanager_keys(
-                &self.settings,
-                &soa.service,
-                &clusters,
-                &names,
-            )?)
-            .collect())
+        let mut criteria = Criteria {
+            margin: settings
+                .get("bounce_margin_factor", Node::share)?
+                .unwrap_or(default.margin),
+            settle: self.duration("settle", default.settle)?,
+            fail_after: self.duration("fail_after", default.fail_after)?,
+            require_pods: settings.is_on("require_pods", default.require_pods)?,
+            arrival_timeout: self.time_limit("arrival_timeout", default.arrival_timeout)?,
+            healthcheck_timeout: self.time_limit("healthcheck_timeout", healthcheck_timeout)?,
+            ..default.clone()
+        };
+        if waits && settings.is_on("enable_crashloop_auto_rollback", false)? {
+            (criteria.fatal_crashes, criteria.crashing_share) = crash_loop_rule(settings)?;
+        }
+        Ok(criteria)
+    }
+
+    fn alarms(&self) -> Result<Vec<AlarmSpec>, Problem> {
+        let any_version = self.variables.with_any_version();
+        let mut alarms = match self.operation {
+            Operation::Deploy | Operation::Mark => {
+                let own = alarms::read(&self.settings, &self.variables)?;
+                [own, self.defaults.alarms.clone()].concat()
+            }
+            Operation::Restart | Operation::Inspect => alarms::read(&self.settings, &any_version)?,
+            Operation::Wait | Operation::Rollback => Vec::new(),
+        };
+        if self.operation == Operation::Restart {
+            // A restart knows no version for an alarm to ask about.
+            alarms.retain(|alarm| !alarm.names_version);
+        }
+        for alarm in &mut alarms {
+            alarm.dry_run_label = self.defaults.dry_run_alert_label;
+        }
+        Ok(alarms)
+    }
+
+    fn recovery(&self, waits: bool, alarms: &[AlarmSpec]) -> Result<Recovery, Problem> {
+        let (settings, defaults) = (&self.settings, &self.defaults);
+        let auto_rollback = waits && settings.is_on("auto_rollback", false)?;
+        let on_alarm = defaults.rolls_back_on_alarm && !alarms.is_empty();
+        let certify_delay = match alarms::certify_delay(alarms) {
+            Some(window) => window,
+            None if auto_rollback => defaults.certify_delay,
+            None => Duration::ZERO,
+        };
+        Ok(Recovery {
+            auto_rollback,
+            on_crash_loop: waits
+                && self.operation.is_deploy()
+                && settings.is_on("enable_crashloop_auto_rollback", false)?,
+            on_alarm,
+            certify_delay: self.duration("auto_certify_delay", certify_delay)?,
+            rollback_delay: self.duration("auto_rollback_delay", defaults.rollback_delay)?,
+            abandon_delay: self.duration("auto_abandon_delay", Duration::from_mins(10))?,
+        })
     }
 
     fn check(&self, step: &Step) -> Result<(), Problem> {
@@ -274,7 +244,7 @@ impl StepBuilder<'_> {
         if let Some(template) = &step.image {
             step.variables.with_any_version().render(template)?;
         }
-        if step.is_skipped() || self.manner == Manner::Inspect {
+        if step.is_skipped() || self.operation == Operation::Inspect {
             return Ok(());
         }
         let problem = |what: &str, help: &str| {
@@ -285,7 +255,7 @@ impl StepBuilder<'_> {
         };
         if step.apply == Apply::Manifests
             && step.manifests.paths.is_empty()
-            && self.manner != Manner::Rollback
+            && self.operation != Operation::Rollback
         {
             return problem(
                 "has `apply: manifests` and no `manifests`",
@@ -293,7 +263,7 @@ impl StepBuilder<'_> {
             );
         }
         match (step.targets.is_empty(), step.waits, step.applies()) {
-            (true, ..) if self.manner == Manner::Restart => problem(
+            (true, ..) if self.operation == Operation::Restart => problem(
                 "has nothing to restart",
                 "name workloads, such as deployment/web, or pass --selector",
             ),
@@ -301,7 +271,7 @@ impl StepBuilder<'_> {
                 "has no target to apply to",
                 "give it `targets`, or pass --workloads or --selector",
             ),
-            (true, true, _) if self.manner == Manner::Wait => problem(
+            (true, true, _) if self.operation == Operation::Wait => problem(
                 "has nothing to wait for",
                 "name workloads, such as deployment/web, or pass --selector",
             ),

@@ -1,10 +1,7 @@
-use std::time::Duration;
-
 use proptest::prelude::*;
 
-use super::{DeployFile, Manner, Plan, Request, Steps, keys, limits};
-use crate::domain::{Commit, Desired, Version};
-use crate::paasta::soa::SystemConfig;
+use super::{DeployFile, Plan, Request, Steps, keys, limits};
+use crate::domain::{Commit, Desired, Operation, Version};
 
 const CLEAN: &str = "service: shop
 image: ghcr.io/acme/shop:{sha}
@@ -31,7 +28,7 @@ fn plan(text: impl AsRef<[u8]>) -> Result<Plan, String> {
     plan_with(
         text,
         &Request {
-            manner: Manner::Inspect,
+            operation: Operation::Inspect,
             ..Request::default()
         },
     )
@@ -399,7 +396,7 @@ fn a_large_pipeline_is_within_the_limits() {
 fn a_flag_outranks_the_step_its_block_and_the_defaults_in_that_order() {
     let text = "defaults: {timeout: 4}\npipeline:\n  - timeout: 3\n    parallel: [{step: a, timeout: 2}, {step: b}]\n  - step: c\n";
     let mut request = Request {
-        manner: Manner::Inspect,
+        operation: Operation::Inspect,
         ..Request::default()
     };
     let timeouts = |request: &Request| {
@@ -415,67 +412,13 @@ fn a_flag_outranks_the_step_its_block_and_the_defaults_in_that_order() {
 }
 
 #[test]
-fn paastas_command_has_paastas_defaults() {
-    let step = |manner| {
-        plan_with(
-            CLEAN.replace("  timeout: 600\n", ""),
-            &Request {
-                manner,
-                ..Request::default()
-            },
-        )
-        .unwrap()
-        .stages[0]
-            .steps[0]
-            .clone()
-    };
-    let defaults = |manner| {
-        (
-            step(manner).timeout.as_secs(),
-            step(manner).criteria.arrival_timeout,
-            step(manner).recovery.certify_delay.as_secs(),
-        )
-    };
-    assert_eq!(defaults(Manner::Mark), (10_800, None, 600));
-    assert_eq!(
-        defaults(Manner::Pipeline),
-        (1800, Some(Duration::from_secs(600)), 0)
-    );
-}
-
-#[test]
-fn a_paasta_file_is_valid_and_keeps_its_prefix() {
-    let text = "allow_no_verify_deploy: false\npipeline:\n  - step: itest\n  - step: command-x\n    command: make\n  - step: dev.all\n    deployment_steps: [{deploy_group: a, progress: 5}]\n";
-    assert_eq!(
-        DeployFile::parse("deploy.yaml", text.as_bytes())
-            .unwrap()
-            .notices
-            .len(),
-        3
-    );
-    let steps: Vec<_> = plan(text)
-        .unwrap()
-        .steps()
-        .map(|step| (step.group.to_string(), step.is_build))
-        .collect();
-    assert_eq!(
-        steps,
-        [
-            ("paasta-itest".into(), true),
-            ("paasta-command-x".into(), true),
-            ("paasta-dev.all".into(), false)
-        ]
-    );
-}
-
-#[test]
 fn leaving_a_gated_step_out_does_not_open_its_gate() {
     let text = "pipeline: [{step: a}, {step: b, trigger_next_step_manually: true}, {step: c}]";
     let gates = |steps| {
         plan_with(
             text,
             &Request {
-                manner: Manner::Inspect,
+                operation: Operation::Inspect,
                 steps,
                 ..Request::default()
             },
@@ -555,33 +498,6 @@ fn one_text_may_stand_for_a_list() {
         ["a@example.com", "U024BE7LH", "Ann Other", "b@example.com"]
     );
     assert_eq!(plan.push_groups.unwrap(), ["Shop Team", "ops"]);
-}
-
-#[test]
-fn paastas_system_files_are_merged_and_a_fault_has_its_line_and_no_value() {
-    let read = |texts: &[&str]| {
-        let files = texts
-            .iter()
-            .enumerate()
-            .map(|(number, text)| (format!("{number}.json"), text.as_bytes().to_vec()));
-        SystemConfig::parse(files)
-            .map(|system| system.docker_registry)
-            .map_err(|problem| problem.to_string())
-    };
-    let later =
-        "\u{feff}{\"docker_registry\": \"b\",\r\n\"auto_config_instance_types_enabled\": null}";
-    assert_eq!(
-        read(&[r#"{"docker_registry": 1}"#, later]),
-        Ok(Some("b".into()))
-    );
-    assert_eq!(
-        read(&["{}", "{\n\"ldap_reader_password\": 1234}"]),
-        Err("1.json:2: `ldap_reader_password` has a value of the wrong type".into())
-    );
-    assert_eq!(
-        read(&["{\n\"a\": 1,\n}"]),
-        Err("0.json:3: this is not a valid JSON object".into())
-    );
 }
 
 /// Mappings of mfd's own keys, with values of any shape.

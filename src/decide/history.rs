@@ -41,6 +41,8 @@ pub struct History {
     pub marks: Vec<Mark>,
     pub rollbacks: Vec<Mark>,
     pub records: BTreeSet<(Record, Stamp)>,
+    /// By the time of their marks: the deadlines that runs have put in place of their claims'.
+    pub extensions: BTreeSet<(Stamp, Stamp)>,
     pub on_hold: bool,
     /// The claims that have been read, by the time that they follow. Reading one costs a request.
     pub claims: BTreeMap<Stamp, Option<Claim>>,
@@ -59,6 +61,7 @@ impl History {
                 .rollbacks
                 .extend(group.read_tag(name, commit, "rollback"));
             history.records.extend(group.read_record(name));
+            history.extensions.extend(group.read_extension(name));
             history.on_hold |= *name == hold;
         }
         history
@@ -157,10 +160,17 @@ impl History {
         } else {
             match self.claim_of(mark).and_then(|claim| claim.waits_until) {
                 None => MarkState::NotWaitedFor,
-                Some(until) if now < until => MarkState::InProgress,
+                Some(until) if now < until || self.is_extended(mark, now) => MarkState::InProgress,
                 Some(_) => MarkState::Unverified,
             }
         }
+    }
+
+    fn is_extended(&self, mark: &Mark, now: Timestamp) -> bool {
+        let now = Stamp::at(now);
+        self.extensions
+            .iter()
+            .any(|(stamp, until)| *stamp == mark.stamp && now < *until)
     }
 
     /// Newest first, of any version but `other_than`.
@@ -218,7 +228,12 @@ impl History {
         // Tags go first: a mark that outlived its claim would read as never waited for, and so as good.
         let tags = old.iter().rev().map(|(_, mark)| mark.ref_name());
         let records = self.records.iter().filter(|record| !is_needed(record));
+        let extensions = self
+            .extensions
+            .iter()
+            .filter(|(stamp, _)| !is_needed(&(Record::Ended, stamp.clone())));
         tags.chain(records.map(|(record, stamp)| group.record_ref(*record, stamp)))
+            .chain(extensions.map(|(stamp, until)| group.extension_ref(stamp, until)))
             .collect()
     }
 }

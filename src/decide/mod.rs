@@ -1,6 +1,11 @@
 //! Every decision, as a function of what has been read. Time is an argument.
 
 pub mod alarms;
+pub mod deadline;
+pub mod guards;
 pub mod history;
+pub mod last_good;
 pub mod machine;
+pub mod marking;
+pub mod release;
 pub mod verdict;

@@ -14,3 +14,12 @@ pub struct Change {
     pub author: String,
     pub email: String,
 }
+
+/// Where a commit stands in relation to a base.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    Same,
+    Ahead,
+    Behind,
+    Diverged,
+}

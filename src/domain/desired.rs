@@ -32,6 +32,13 @@ pub struct Snapshot {
 }
 
 impl Desired {
+    pub fn of(version: Version) -> Self {
+        Self {
+            version: Some(version),
+            ..Self::default()
+        }
+    }
+
     pub fn is_current(&self) -> bool {
         self.version.is_none() && self.image.is_none()
     }

@@ -2,26 +2,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::{Cause, WorkloadView};
-
-/// One thing that is wrong, with all the pods that share it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Finding {
-    pub cause: Cause,
-    pub detail: String,
-    pub pods: Vec<String>,
-    #[serde(skip)]
-    pub log: Option<LogSource>,
-}
-
-/// The container whose log could explain a finding.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct LogSource {
-    pub pod: String,
-    pub container: String,
-    /// The run that failed is the one before the present one.
-    pub previous: bool,
-}
+use super::{LogSource, WorkloadView};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct LogExcerpt {

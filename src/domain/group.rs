@@ -51,8 +51,6 @@ impl Record {
 }
 
 impl Group {
-    pub const PAASTA_PREFIX: &str = "paasta-";
-
     pub fn deploy_tag(&self, version: &Version, stamp: Stamp) -> Mark {
         self.tag(version, stamp, "deploy")
     }
@@ -105,6 +103,19 @@ impl Group {
         ))
     }
 
+    /// A mark's time, and the later time by which its run will have a verdict.
+    pub fn read_extension(&self, ref_name: &str) -> Option<(Stamp, Stamp)> {
+        let times = ref_name
+            .strip_prefix(&self.records_prefix())?
+            .strip_prefix("until/")?;
+        let (mark, until) = times.split_once('-')?;
+        Some((Stamp::parse(mark)?, Stamp::parse(until)?))
+    }
+
+    pub fn extension_ref(&self, mark: &Stamp, until: &Stamp) -> String {
+        format!("{}until/{mark}-{until}", self.records_prefix())
+    }
+
     pub fn tags_prefix(&self) -> String {
         format!("refs/tags/{self}")
     }
@@ -148,7 +159,7 @@ mod tests {
 
     fn group(name: &str) -> Group {
         Group {
-            prefix: Group::PAASTA_PREFIX.to_owned(),
+            prefix: "paasta-".to_owned(),
             name: name.to_owned(),
         }
     }
@@ -201,11 +212,21 @@ mod tests {
             }
         }
 
+
         #[test]
-        fn any_tag_that_is_read_ends_in_its_time(middle in "[-+aé]{0,3}[0-9é]{7,8}T[0-9é]{5,6}|[-+a]{0,3}-[0-9]{8}T[0-9]{6}") {
-            if let Some(mark) = group("a").read_tag(&format!("refs/tags/paasta-a{middle}-deploy"), &commit(), "deploy") {
-                prop_assert!(middle.starts_with(['-', '+']) && middle.ends_with(&format!("-{}", mark.stamp)), "{}", middle);
-                prop_assert!(Stamp::next(jiff::Timestamp::UNIX_EPOCH, Some(&mark.stamp)).is_none_or(|next| next > mark.stamp));
+        fn a_tag_is_read_if_and_only_if_it_ends_in_a_time(
+            front in "[-+aé]{0,3}",
+            time in "[0-9]{8}T[0-9]{6}|[0-9é]{7,8}T[0-9é]{5,6}",
+        ) {
+            let name = format!("refs/tags/paasta-a{front}-{time}-deploy");
+            let read = group("a").read_tag(&name, &commit(), "deploy");
+            let is_time = time.len() == Stamp::LENGTH && time.is_ascii();
+            let is_build = front.is_empty() || front.starts_with('+');
+            let expected = if is_time && is_build { Some(time) } else { None };
+            prop_assert_eq!(read.as_ref().map(|mark| mark.stamp.to_string()), expected);
+            if let Some(mark) = read {
+                let next = Stamp::next(jiff::Timestamp::UNIX_EPOCH, Some(&mark.stamp));
+                prop_assert!(next.is_none_or(|next| next > mark.stamp));
             }
         }
     }

@@ -2,11 +2,15 @@
 
 mod cause;
 mod changes;
+mod claim;
 mod control;
 mod desired;
 mod evidence;
+mod fence;
 mod group;
 mod image;
+mod object_key;
+mod operation;
 mod operator;
 mod outcome;
 mod problem;
@@ -19,16 +23,21 @@ mod stored;
 mod target;
 pub mod time;
 mod version;
+mod version_labels;
 mod view;
 mod words;
 
 pub use cause::Cause;
-pub use changes::{Change, Changes};
+pub use changes::{Change, Changes, Relation};
+pub use claim::{Claim, Hold};
 pub use control::{Alarm, Control};
 pub use desired::{Desired, Snapshot};
-pub use evidence::{Evidence, Finding, LogExcerpt, LogSource};
+pub use evidence::{Evidence, LogExcerpt};
+pub use fence::Fence;
 pub use group::{Group, Mark, Record, is_ref_name};
 pub use image::Image;
+pub use object_key::ObjectKey;
+pub use operation::Operation;
 pub use operator::{OperatorCommand, Sender, is_email, is_member_id};
 pub use outcome::Outcome;
 pub use problem::{Place, Problem, did_you_mean};
@@ -37,11 +46,12 @@ pub use recovery::Recovery;
 pub use secret::Secret;
 pub use selector::{Labels, Selector};
 pub use stamp::Stamp;
-pub use stored::{Claim, Hold, decode, encode};
+pub use stored::{FormatError, Stored};
 pub use target::{
     Criteria, Kind, Resource, Selection, StatusRule, StatusRules, Target, WorkloadRef,
 };
 pub use time::Moment;
-pub use version::{Commit, VERSION_LABEL, Version};
-pub use view::{Limit, TargetView, Verdict, VersionCount, WorkloadView};
+pub use version::{Commit, Version};
+pub use version_labels::{VERSION_LABEL, VersionLabels};
+pub use view::{Finding, Limit, LogSource, TargetView, Verdict, VersionCount, WorkloadView};
 pub use words::{clip, count, some_of};

@@ -1,8 +1,8 @@
 //! What an alarm showed, for reports.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Health {
     Healthy,
@@ -10,7 +10,7 @@ pub enum Health {
     NoData,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reading {
     pub health: Health,
     /// The worst series' value, an SLO's percentage of bad points, or the number of alerts.
@@ -41,13 +41,13 @@ impl Reading {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct AlarmView {
     pub name: String,
     /// What healthy means, in words.
     pub limit: String,
     /// Why it cannot fail the step.
-    pub ignored: Option<&'static str>,
+    pub ignored: Option<String>,
     pub before: Reading,
     /// The last one before the step ended or turned back.
     pub after: Option<Reading>,

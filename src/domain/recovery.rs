@@ -1,9 +1,11 @@
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Cause;
 
 /// When a step rolls back, and how long it waits before each of its decisions.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recovery {
     pub auto_rollback: bool,
     /// Roll back after a crash loop, even without `auto_rollback`.

@@ -51,6 +51,11 @@ impl Stamp {
         }
     }
 
+    /// Like [`Self::next`], for a time that no tag will hold.
+    pub fn following(now: Timestamp, newest: Option<&Self>) -> Self {
+        Self::next(now, newest).unwrap_or_else(|| Self::at(now))
+    }
+
     pub fn time(&self) -> Option<Timestamp> {
         Offset::UTC
             .to_timestamp(DateTime::strptime(FORMAT, &self.0).ok()?)

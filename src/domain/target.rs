@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
-use super::{Place, Problem};
+use super::{Place, Problem, VersionLabels};
 
 /// The kinds that have rules of their own. All others are judged by their conditions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -244,6 +244,7 @@ pub struct Criteria {
     pub require_pods: bool,
     pub arrival_timeout: Option<Duration>,
     pub healthcheck_timeout: Option<Duration>,
+    pub version_labels: VersionLabels,
 }
 
 impl Default for Criteria {
@@ -257,6 +258,7 @@ impl Default for Criteria {
             require_pods: false,
             arrival_timeout: Some(Duration::from_secs(600)),
             healthcheck_timeout: None,
+            version_labels: VersionLabels::default(),
         }
     }
 }

@@ -10,6 +10,8 @@ const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Moment(pub Duration);
 
 impl Moment {
+    pub const MAX: Self = Self(Duration::MAX);
+
     pub fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }

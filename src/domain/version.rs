@@ -2,8 +2,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub const VERSION_LABEL: &str = "app.kubernetes.io/version";
-
 /// A commit id in lower case, whole or abbreviated to 7 or more digits.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -130,18 +128,6 @@ impl Version {
             .into_iter()
             .chain(digest)
             .reduce(|front, last| format!("{front}+{last}"))
-    }
-
-    pub fn in_paastas_words(&self) -> String {
-        self.build().map_or_else(
-            || self.commit.to_string(),
-            |build| {
-                format!(
-                    "DeploymentVersion(sha={}, image_version={build})",
-                    self.commit
-                )
-            },
-        )
     }
 
     pub fn is_digest(text: &str) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::time::format_duration;
-use super::{Cause, Finding, Moment, Snapshot};
+use super::{Cause, Moment, Snapshot};
 
 /// A time limit that can end a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,4 +134,23 @@ impl TargetView {
             .iter()
             .filter(|workload| workload.verdict != Verdict::Ready)
     }
+}
+
+/// One thing that is wrong, with all the pods that share it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub cause: Cause,
+    pub detail: String,
+    pub pods: Vec<String>,
+    #[serde(skip)]
+    pub log: Option<LogSource>,
+}
+
+/// The container whose log could explain a finding.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct LogSource {
+    pub pod: String,
+    pub container: String,
+    /// The run that failed is the one before the present one.
+    pub previous: bool,
 }

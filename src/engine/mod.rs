@@ -1,10 +1,18 @@
-//! Runs a pipeline and its steps.
+//! Runs a pipeline and its steps, with their appliers, checks and observers.
 
 pub mod appliers;
 pub mod checks;
 pub mod guards;
-pub mod job;
+pub mod holds;
+mod marks;
+pub mod observers;
+mod operators;
 pub mod pipeline;
+mod preflight;
+pub mod request;
 pub mod session;
-pub mod step;
+pub mod status;
+mod step;
+pub mod step_log;
+pub mod targets;
 pub mod task;

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use crate::adapters::audit_log::AuditLog;
 use crate::adapters::git::{GitProgram, Remote, url_of_remote};
 use crate::adapters::github::{GitHub, Publisher, Repository};
 use crate::adapters::http::Http;
@@ -14,9 +15,7 @@ use crate::adapters::runner::signals::Signals;
 use crate::adapters::runner::{Console, Journal, Runner};
 use crate::adapters::slack::Slack;
 use crate::adapters::statsd::Metrics;
-use crate::config::Step;
 use crate::domain::Problem;
-use crate::paasta::audit::Audit;
 use crate::report::advice::RepeatedFlags;
 
 pub struct Session {
@@ -26,12 +25,12 @@ pub struct Session {
     pub signals: Signals,
     pub http: Http,
     pub clusters: Clusters,
-    pub registries: Registries,
+    pub registries: Rc<Registries>,
     pub directory: Directory,
-    pub audit: Audit,
-    pub metrics: Metrics,
+    pub audit: Rc<AuditLog>,
+    pub metrics: Rc<Metrics>,
     pub github: Option<Arc<GitHub>>,
-    pub publisher: Option<Publisher>,
+    pub publisher: Option<Rc<Publisher>>,
     pub slack: Slack,
     pub keyboard: Keyboard,
     /// This is the post step, which starts nothing new.
@@ -43,11 +42,6 @@ pub struct Session {
 }
 
 impl Session {
-    /// A run that was cancelled must not pass, whatever its step says.
-    pub fn may_ignore(&self, step: &Step) -> bool {
-        step.ignore_failure && !self.resumes && !self.signals.has_come()
-    }
-
     /// The remote for marks: the one given, else the workflow's repository, else the checkout's `origin`.
     pub async fn remote(&self, given: Option<&str>) -> Result<Rc<dyn Remote>, Problem> {
         let url = match (given, &self.runner.repository) {

@@ -1,54 +1,81 @@
-use std::fs::{File, OpenOptions};
-use std::io::Write;
-use std::path::Path;
+//! A step's marks, rollbacks and controls, as records of PaaSTA's audit log.
 
+use std::rc::Rc;
+
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::adapters::runner::{Console, env};
-use crate::domain::Problem;
+use super::names::{desired_name, version_name};
+use super::rollback_type::{BY_A_PERSON, rollback_type};
+use crate::adapters::audit_log::AuditLog;
+use crate::adapters::runner::env;
+use crate::decide::machine::Notification;
+use crate::domain::{Desired, OperatorCommand, Sender};
+use crate::engine::observers::{Observer, StepEvent, StepInfo, StepState};
 
-pub struct Audit {
-    file: Option<File>,
-    user: String,
-    console: Console,
+pub struct AuditObserver {
+    pub log: Rc<AuditLog>,
+    pub user: String,
+    pub info: StepInfo,
 }
 
-impl Audit {
-    /// Opens the log now, so that a deploy that could not be audited does not begin.
-    pub fn open(path: Option<&Path>, user: &str, console: Console) -> Result<Self, Problem> {
-        let open = |path: &Path| {
-            let file = OpenOptions::new().create(true).append(true).open(path);
-            file.map_err(|error| {
-                Problem::invalid(
-                    format!("cannot write {}: {error}", path.display()),
-                    "give --audit-log a path that can be written",
-                )
-            })
-        };
-        Ok(Self {
-            file: path.map(open).transpose()?,
-            user: user.to_owned(),
-            console,
-        })
+impl Observer for AuditObserver {
+    fn on_event(&mut self, event: &StepEvent<'_>, state: &StepState) {
+        let info = &self.info;
+        match (event, &state.last_good) {
+            (StepEvent::Marked(mark), _) => {
+                let version = &mark.version;
+                self.record(
+                    "mark-for-deployment",
+                    json!({"commit": version.commit, "image_version": version.build()}),
+                );
+            }
+            (StepEvent::Replaced(bad), _) => {
+                self.rollback(&version_name(bad), &info.desired, BY_A_PERSON)
+            }
+            (StepEvent::Decided(Notification::RollingBack(failure)), Some(good)) => {
+                let kind = rollback_type(failure, &info.step, &state.alarms);
+                self.rollback(&desired_name(&info.desired), good, kind);
+            }
+            _ => {}
+        }
     }
 
-    /// One line of JSON with sorted keys, in one write, so that runs can share a log.
-    pub fn record(&self, action: &str, service: Option<&str>, details: Value) {
-        let Some(mut file) = self.file.as_ref() else {
-            return;
-        };
+    fn on_command(&mut self, command: OperatorCommand, sender: &Sender, is_obeyed: bool) {
+        let details = json!({
+            "control": command.to_string(),
+            "sender": sender.to_string(),
+            "obeyed": is_obeyed,
+        });
+        self.record("control", details);
+    }
+}
+
+impl AuditObserver {
+    fn rollback(&self, from: &str, to: &Desired, kind: &str) {
+        let details = json!({
+            "rolled_back_from": from,
+            "rolled_back_to": desired_name(to),
+            "rollback_type": kind,
+            "dry_run": "False",
+        });
+        self.record("rollback", details);
+    }
+
+    fn record(&self, action: &str, mut details: Value) {
+        details["deploy_group"] = json!(self.info.step.name());
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
             .ok()
-            .or_else(|| env("HOSTNAME"))
-            .unwrap_or_default();
-        let record = json!({
-            "action": action, "action_details": details, "cluster": "N/A", "host": host.trim(), "instance": "N/A", "service": service,
-            "timestamp": jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string(), "user": self.user,
-        });
-        if let Err(error) = file.write_all(format!("{}\n", self.console.hide_in(record)).as_bytes())
-        {
-            self.console
-                .warn(format!("cannot write the audit log: {error}"));
-        }
+            .or_else(|| env("HOSTNAME"));
+        self.log.append(json!({
+            "action": action,
+            "action_details": details,
+            "cluster": "N/A",
+            "host": host.unwrap_or_default().trim(),
+            "instance": "N/A",
+            "service": self.info.run.service,
+            "timestamp": Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string(),
+            "user": self.user,
+        }));
     }
 }

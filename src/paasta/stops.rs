@@ -36,9 +36,14 @@ impl Stops {
         Self(stops)
     }
 
-    pub fn is_stopped(&self, branch: &str, commit: &Commit) -> bool {
-        self.0
-            .get(&(branch.to_owned(), commit.clone()))
-            .is_some_and(|(_, is_stop)| *is_stop)
+    /// The commits at which an instance is stopped.
+    pub fn stopped_at(&self, instance: &str) -> Vec<&Commit> {
+        let mut commits = Vec::new();
+        for ((name, commit), (_, is_stop)) in &self.0 {
+            if name == instance && *is_stop {
+                commits.push(commit);
+            }
+        }
+        commits
     }
 }

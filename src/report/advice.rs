@@ -14,6 +14,8 @@ pub struct RepeatedFlags {
     pub project: Vec<String>,
     /// What a step acts on.
     pub target: Vec<String>,
+    /// How it writes, which a wait does not.
+    pub write: Vec<String>,
     /// How a deploy is judged, which a wait or a rollback has its own defaults for.
     pub deploy: Vec<String>,
 }
@@ -83,6 +85,9 @@ impl CommandBuilder<'_> {
     fn mfd(self, purpose: &'static str, words: &[&[&str]]) -> Suggestion {
         let words = words.concat();
         let mut flags = Vec::from_iter(self.flags.project.iter().chain(&self.flags.target));
+        if words[0] != "wait" {
+            flags.extend(&self.flags.write);
+        }
         if words[0] == "deploy" {
             flags.extend(&self.flags.deploy);
         }

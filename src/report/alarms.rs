@@ -18,7 +18,7 @@ fn shown(reading: &Reading) -> String {
 }
 
 fn limit(alarm: &AlarmView) -> String {
-    alarm.ignored.map_or_else(
+    alarm.ignored.as_ref().map_or_else(
         || alarm.limit.clone(),
         |why| format!("{}; not counted: {why}", alarm.limit),
     )
@@ -64,7 +64,7 @@ mod tests {
         let alarms = [AlarmView {
             name: "errors".into(),
             limit: "at most 1".into(),
-            ignored: Some("a dry run"),
+            ignored: Some("a dry run".to_owned()),
             before,
             after,
         }];

@@ -3,12 +3,15 @@
 pub mod advice;
 mod alarms;
 pub mod annotation;
+pub mod diff;
+pub mod ending;
 pub mod log;
 mod masks;
 pub mod progress;
 pub mod slack;
 pub mod summary;
 pub mod text;
+pub mod timeline;
 
 #[cfg(test)]
 mod tests;

@@ -48,9 +48,9 @@ impl Source for Alertmanager {
                     .unwrap_or(&listed.fingerprint),
             ),
             is_active: listed.status.state == "active",
-            is_dry_run: listed
-                .labels
-                .get("paasta_rollback_dry_run")
+            is_dry_run: alarm
+                .dry_run_label
+                .and_then(|label| listed.labels.get(label))
                 .is_some_and(|value| value == "true"),
             fingerprint: listed.fingerprint,
         };

@@ -13,8 +13,8 @@ use crate::adapters::http::retries;
 use crate::adapters::runner::Console;
 use crate::decide::history::{History, MarkState};
 use crate::domain::{
-    Claim, Commit, Group, Hold, Image, Mark, Outcome, Problem, Record, Stamp, Version, decode,
-    encode,
+    Claim, Commit, FormatError, Group, Hold, Image, Mark, Outcome, Problem, Record, Stamp, Stored,
+    Version,
 };
 
 /// Each lost round is another run's mark, so this bounds how many runs can race.
@@ -43,6 +43,9 @@ pub struct MarkRequest<'a> {
 }
 
 impl MarkStore {
+    /// How many marks back the search for a good version reads claims.
+    pub const CLAIM_DEPTH: usize = 10;
+
     pub fn new(remote: Rc<dyn Remote>, group: Group, console: Console) -> Self {
         Self {
             remote,
@@ -116,12 +119,10 @@ impl MarkStore {
     ) -> Result<(), Problem> {
         for stamp in wanted {
             if !self.claims.borrow().contains_key(&stamp) {
-                let entry = self
-                    .read(&self.group.record_ref(Record::Claim, &stamp))
-                    .await?;
-                self.claims
-                    .borrow_mut()
-                    .insert(stamp, entry.and_then(|entry| decode(&entry.note?)));
+                let name = self.group.record_ref(Record::Claim, &stamp);
+                let entry = self.read(&name).await?;
+                let claim = entry.map(|entry| claim_in(&entry, &name)).transpose()?;
+                self.claims.borrow_mut().insert(stamp, claim);
             }
         }
         history.claims = self.claims.borrow().clone();
@@ -240,12 +241,12 @@ impl MarkStore {
                 &claim_ref,
                 &Entry {
                     commit: mark.version.commit.clone(),
-                    note: Some(encode(&claim)),
+                    note: Some(claim.encode()),
                 },
             )
             .await
         {
-            Ok(found) if found.note.as_deref().and_then(decode).as_ref() == Some(&claim) => None,
+            Ok(found) if claim_in(&found, &claim_ref).as_ref() == Ok(&claim) => None,
             Ok(found) => return self.complete(&claim_ref, &found).await.map(|_| false),
             Err(Fault::Refused { message, .. }) => Some(message),
             Err(fault) => return Err(self.mark_problem(fault, &claim_ref)),
@@ -277,19 +278,15 @@ impl MarkStore {
 
     /// Makes the mark that a claim is for, in case its run has died.
     async fn complete(&self, claim_ref: &str, found: &Entry) -> Result<Mark, Problem> {
-        let named = found
-            .note
-            .as_deref()
-            .and_then(decode::<Claim>)
-            .map(|claim| format!("refs/tags/{}", claim.mark));
-        let mark = History::read(&self.group, named.iter().map(|name| (name, &found.commit)))
-            .marks
-            .pop()
+        let tag = format!("refs/tags/{}", claim_in(found, claim_ref)?.mark);
+        let mark = self
+            .group
+            .read_tag(&tag, &found.commit, "deploy")
             .ok_or_else(|| {
                 Problem::new(
                     Outcome::MarkFailed,
-                    format!("{claim_ref} is not a claim that this mfd can read"),
-                    "upgrade mfd, or delete that ref",
+                    format!("{claim_ref} is not a claim for a mark of this group"),
+                    "delete that ref",
                 )
             })?;
         self.put_tag(&mark)
@@ -306,29 +303,37 @@ impl MarkStore {
                 .await?
                 .is_some_and(|tag| tag.commit == mark.version.commit));
         };
-        let is_ours = found
-            .note
-            .as_deref()
-            .and_then(decode::<Claim>)
-            .is_some_and(|claim| claim.run == run && claim.mark == mark.tag);
+        let claim = claim_in(&found, claim_ref)?;
+        let is_ours = claim.run == run && claim.mark == mark.tag;
         Ok(is_ours && self.complete(claim_ref, &found).await? == *mark)
     }
 
     pub async fn record(&self, record: Record, mark: &Mark) -> Result<(), Problem> {
+        self.put_record(&self.group.record_ref(record, &mark.stamp), mark)
+            .await
+    }
+
+    /// A claim cannot change, so a later deadline for its mark is a ref of its own.
+    pub async fn extend_claim(&self, mark: &Mark, until: Timestamp) -> Result<(), Problem> {
+        self.put_record(
+            &self.group.extension_ref(&mark.stamp, &Stamp::at(until)),
+            mark,
+        )
+        .await
+    }
+
+    async fn put_record(&self, name: &str, mark: &Mark) -> Result<(), Problem> {
         if self.is_plain.get() {
             return Ok(());
         }
-        let name = self.group.record_ref(record, &mark.stamp);
-        self.put(
-            &name,
-            &Entry {
-                commit: mark.version.commit.clone(),
-                note: None,
-            },
-        )
-        .await
-        .map(drop)
-        .map_err(|fault| self.push_problem(fault, &name))
+        let entry = Entry {
+            commit: mark.version.commit.clone(),
+            note: None,
+        };
+        match self.put(name, &entry).await {
+            Ok(_) => Ok(()),
+            Err(fault) => Err(self.push_problem(fault, name)),
+        }
     }
 
     pub async fn tag_rolled_back(&self, bad: &Version, stamp: Stamp) -> Result<(), Problem> {
@@ -359,12 +364,13 @@ impl MarkStore {
         Ok(())
     }
 
-    /// `None` also for a hold whose note cannot be read.
+    /// `None` also for a hold that was made by hand, and so does not say who made it.
     pub async fn hold(&self) -> Result<Option<Hold>, Problem> {
-        Ok(self
-            .read(&self.group.hold_ref())
-            .await?
-            .and_then(|entry| decode(&entry.note?)))
+        let name = self.group.hold_ref();
+        match self.read(&name).await? {
+            Some(entry) => hold_in(&entry, &name),
+            None => Ok(None),
+        }
     }
 
     /// Returns the hold that stands, which is an earlier one if there was one.
@@ -375,15 +381,14 @@ impl MarkStore {
                 &name,
                 &Entry {
                     commit: commit.clone(),
-                    note: Some(encode(hold)),
+                    note: Some(hold.encode()),
                 },
             )
             .await;
-        Ok(found
-            .map_err(|fault| self.push_problem(fault, &name))?
-            .note
-            .as_deref()
-            .and_then(decode))
+        hold_in(
+            &found.map_err(|fault| self.push_problem(fault, &name))?,
+            &name,
+        )
     }
 
     pub async fn delete(&self, name: &str) -> Result<(), Problem> {
@@ -394,4 +399,16 @@ impl MarkStore {
             .await
             .map_err(|fault| fault.problem(format!("delete {name} on {}", self.remote.name())))
     }
+}
+
+fn claim_in(entry: &Entry, name: &str) -> Result<Claim, Problem> {
+    Claim::read(entry.note.as_deref().unwrap_or_default(), name)
+}
+
+fn hold_in(entry: &Entry, name: &str) -> Result<Option<Hold>, Problem> {
+    let note = entry.note.as_deref().unwrap_or_default();
+    if Hold::decode(note) == Err(FormatError::Damaged) {
+        return Ok(None);
+    }
+    Hold::read(note, name).map(Some)
 }

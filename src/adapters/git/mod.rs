@@ -14,7 +14,7 @@ use async_trait::async_trait;
 pub use mark_store::{MarkRequest, MarkStore};
 pub use program::{GitProgram, head_of_checkout, url_of_remote};
 
-use crate::domain::{Changes, Commit, Outcome, Problem};
+use crate::domain::{Changes, Commit, Outcome, Problem, Relation};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Fault {
@@ -50,15 +50,6 @@ impl Fault {
 pub struct Entry {
     pub commit: Commit,
     pub note: Option<String>,
-}
-
-/// Where a commit stands in relation to a base.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Relation {
-    Same,
-    Ahead,
-    Behind,
-    Diverged,
 }
 
 /// Reads are retried by the implementation. Writes are tried once: only the caller knows how to

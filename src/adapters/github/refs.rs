@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{GitHub, Reply, Urgency};
-use crate::adapters::git::{Entry, Fault, Relation, Remote};
+use crate::adapters::git::{Entry, Fault, Remote};
 use crate::adapters::http::encode;
-use crate::domain::{Change, Changes, Commit};
+use crate::domain::{Change, Changes, Commit, Relation};
 
 const READ: &str = "contents: read";
 const WRITE: &str = "contents: write";

@@ -24,7 +24,7 @@ pub struct ResolvedTarget {
 }
 
 impl ResolvedTarget {
-    /// A site that `is_only_watched` does not wait for a dead cluster to say whether it has Argo Rollouts: its feed finds out.
+    /// A target that `is_only_watched` does not wait for a dead cluster to say whether it has Argo Rollouts: its feed finds out.
     pub async fn resolve(
         clusters: &Clusters,
         target: &Target,
@@ -49,11 +49,12 @@ impl ResolvedTarget {
                 for kind in kinds {
                     resources.insert(cluster.resolve(kind, patience).await?, Vec::new());
                 }
-                for resource in LONG_RUNNING
-                    .into_iter()
-                    .filter(|_| kinds.is_empty())
-                    .filter_map(Resource::known)
-                {
+                let default_kinds = if kinds.is_empty() {
+                    &LONG_RUNNING[..]
+                } else {
+                    &[]
+                };
+                for resource in default_kinds.iter().copied().filter_map(Resource::known) {
                     let is_included = match resource.kind {
                         Kind::ArgoRollout if is_only_watched => !matches!(
                             timeout(QUICK_LOOK, cluster.serves(&resource, Duration::ZERO)).await,
@@ -84,6 +85,11 @@ impl ResolvedTarget {
             rules: target.rules.clone(),
             margin: target.margin,
         })
+    }
+
+    /// `context/namespace`
+    pub fn place(&self) -> String {
+        format!("{}/{}", self.cluster.context, self.namespace)
     }
 
     pub fn key(&self, workload: &str) -> String {

@@ -1,12 +1,10 @@
-//! Group membership in an LDAP directory: Active Directory, as PaaSTA assumes, or OpenLDAP.
+//! Group membership in an LDAP directory: Active Directory or OpenLDAP.
 
 use ldap3::{Ldap, LdapConnAsync, LdapError, Scope, SearchEntry, dn_escape, ldap_escape};
 
 use crate::adapters::git::Fault;
 use crate::adapters::http::DEADLINE;
-use crate::adapters::runner::Console;
 use crate::domain::Secret;
-use crate::paasta::soa::SystemConfig;
 
 const NO_SUCH_OBJECT: u32 = 32;
 const ACCOUNT_DISABLED: u32 = 2;
@@ -23,28 +21,6 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// The flags' directory, else PaaSTA's. The two are never mixed: a password goes only to its own server.
-    pub fn or(&self, system: &SystemConfig, console: &Console) -> Option<Self> {
-        if self.url.is_some() {
-            return Some(self.clone());
-        }
-        let host = system.ldap_host.as_ref()?;
-        Some(Self {
-            url: Some(if host.contains("://") {
-                host.clone()
-            } else {
-                format!("ldaps://{host}")
-            }),
-            bind_dn: system.ldap_reader_username.clone(),
-            password: system
-                .ldap_reader_password
-                .clone()
-                .inspect(|password| console.mask(password)),
-            search_base: system.ldap_search_base.clone(),
-            group_base: system.ldap_search_ou.clone(),
-        })
-    }
-
     pub async fn is_member(&self, user: &str, groups: &[String]) -> Result<bool, Fault> {
         let url = self.url.as_deref().unwrap_or_default();
         let refused = |message: String| Fault::Refused {

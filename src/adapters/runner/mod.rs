@@ -4,12 +4,14 @@
 pub mod clock;
 mod console;
 mod debug_log;
+mod files;
 mod journal;
 pub mod keyboard;
 pub mod signals;
 mod workflow;
 
 pub use console::Console;
+pub use files::read_file;
 pub use journal::Journal;
 pub use workflow::Runner;
 
@@ -30,4 +32,13 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
+}
+
+/// For work that can take seconds. The runtime's one thread must go on answering watches and
+/// signals.
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await {
+        Ok(result) => result,
+        Err(error) => std::panic::resume_unwind(error.into_panic()),
+    }
 }

@@ -8,14 +8,13 @@ use tokio::task::JoinHandle;
 
 use crate::adapters::runner::{Console, env, lock};
 
-const PREFIX: &str = "paasta.mark_for_deployment";
 /// Only the look-up of the server's name can take any time.
-const PATIENCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A timer, or with no duration a count of one.
 #[derive(Debug, Clone)]
 pub struct Metric {
-    pub name: &'static str,
+    pub name: String,
     pub duration: Option<Duration>,
     pub tags: Vec<(&'static str, String)>,
 }
@@ -50,7 +49,7 @@ impl Metrics {
 
     pub async fn flush(&self) {
         let sending = std::mem::take(&mut *lock(&self.sending));
-        if tokio::time::timeout(PATIENCE, futures::future::join_all(sending))
+        if tokio::time::timeout(FLUSH_TIMEOUT, futures::future::join_all(sending))
             .await
             .is_err()
         {
@@ -71,7 +70,7 @@ fn send(address: &str, metrics: &[Metric]) -> anyhow::Result<()> {
     } else {
         UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))
     }?;
-    let client = StatsdClient::from_sink(PREFIX, UdpMetricSink::from(server, socket)?);
+    let client = StatsdClient::from_sink("", UdpMetricSink::from(server, socket)?);
     for metric in metrics {
         // These characters would end the tag, or the metric.
         let tags: Vec<_> = metric
@@ -80,8 +79,8 @@ fn send(address: &str, metrics: &[Metric]) -> anyhow::Result<()> {
             .map(|(key, value)| (*key, value.replace([',', '|', '#', '\n', ' '], "_")))
             .collect();
         match metric.duration {
-            Some(duration) => send_tagged(client.time_with_tags(metric.name, duration), &tags)?,
-            None => send_tagged(client.count_with_tags(metric.name, 1), &tags)?,
+            Some(duration) => send_tagged(client.time_with_tags(&metric.name, duration), &tags)?,
+            None => send_tagged(client.count_with_tags(&metric.name, 1), &tags)?,
         }
     }
     Ok(())

@@ -3,8 +3,8 @@ use clap::Args;
 use super::flags::{RunFlags, StepChoice};
 use super::project::{File, Project};
 use super::{Problems, Work};
-use crate::config::Manner;
-use crate::engine::job::{Purpose, RunRequest};
+use crate::domain::Operation;
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 
 #[derive(Debug, Args)]
@@ -30,16 +30,16 @@ impl Deploy {
             session,
             &self.run,
             File::Required,
-            Manner::Pipeline,
+            Operation::Deploy,
             self.steps.into(),
         )?;
         let desired = project.desired(&self.run.version).await?;
-        let order = RunRequest {
+        let request = RunRequest {
             dry_run: self.dry_run,
-            ..project.order(desired, Purpose::Deploy, self.force).await?
+            ..project.run_request(desired, self.force).await?
         };
         Ok(Work::Run {
-            order: Box::new(order),
+            request: Box::new(request),
             pause_ok: self.pause_ok || self.dry_run,
         })
     }

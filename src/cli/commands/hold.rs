@@ -5,7 +5,7 @@ use super::flags::ProjectFlags;
 use super::project::Project;
 use super::{Problems, Work};
 use crate::config::Steps;
-use crate::engine::guards::put_hold;
+use crate::engine::holds::put_hold;
 use crate::engine::session::Session;
 
 #[derive(Debug, Args)]
@@ -59,6 +59,8 @@ impl LiftHold {
         {
             let was_held = store.history().await?.on_hold;
             if was_held {
+                // A hold in a later format may stand for several.
+                store.hold().await?;
                 store.delete(&store.group.hold_ref()).await?;
             }
             session.console.say(format!(

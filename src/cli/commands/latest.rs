@@ -7,6 +7,7 @@ use super::{Problems, Work};
 use crate::config::Steps;
 use crate::domain::{Outcome, Problem};
 use crate::engine::session::Session;
+use crate::paasta::names::version_name;
 
 #[derive(Debug, Args)]
 pub struct GetLatest {
@@ -59,7 +60,7 @@ impl GetLatest {
                 format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build))
             }
             _ if self.sha_only => sha.to_string(),
-            _ => version.in_paastas_words(),
+            _ => version_name(&version),
         });
         Ok(Work::Answered(json!({"sha": sha, "image_version": build})))
     }

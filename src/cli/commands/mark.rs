@@ -3,8 +3,8 @@ use clap::Args;
 use super::flags::RunFlags;
 use super::project::{File, Project};
 use super::{Problems, Work};
-use crate::config::{Manner, Steps};
-use crate::engine::job::Purpose;
+use crate::config::Steps;
+use crate::domain::Operation;
 use crate::engine::session::Session;
 
 #[derive(Debug, Args)]
@@ -31,7 +31,7 @@ impl MarkForDeployment {
             session,
             &self.run,
             File::Optional,
-            Manner::Mark,
+            Operation::Mark,
             Steps {
                 only: vec![self.deploy_group],
                 from: None,
@@ -42,9 +42,6 @@ impl MarkForDeployment {
             .overrides
             .set_default("wait_for_deployment", "false");
         let desired = project.desired(&self.run.version).await?;
-        Ok(project
-            .order(desired, Purpose::Deploy, self.force)
-            .await?
-            .into())
+        Ok(project.run_request(desired, self.force).await?.into())
     }
 }

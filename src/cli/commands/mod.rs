@@ -7,7 +7,6 @@ mod history;
 mod hold;
 mod init;
 mod latest;
-mod manifest_files;
 mod mark;
 mod plan;
 mod project;
@@ -16,7 +15,6 @@ mod restart;
 mod rollback;
 mod rollback_status;
 mod run;
-mod soa_dir;
 mod status;
 mod validate;
 mod wait;
@@ -27,8 +25,8 @@ use clap::Subcommand;
 pub use deliver::deliver_problem;
 
 use crate::domain::{Outcome, Problem};
-use crate::engine::job::RunRequest;
 use crate::engine::pipeline;
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 use crate::report::Report;
 
@@ -91,7 +89,7 @@ pub enum Phase {
 /// What is left to do once a command has read its flags.
 pub enum Work {
     Run {
-        order: Box<RunRequest>,
+        request: Box<RunRequest>,
         pause_ok: bool,
     },
     Task(Box<crate::engine::task::Task>),
@@ -102,9 +100,9 @@ pub enum Work {
 }
 
 impl From<RunRequest> for Work {
-    fn from(order: RunRequest) -> Self {
+    fn from(request: RunRequest) -> Self {
         Self::Run {
-            order: Box::new(order),
+            request: Box::new(request),
             pause_ok: false,
         }
     }
@@ -202,12 +200,12 @@ pub async fn run(
         Ok(Work::Answered(answer)) => return deliver::answer(session, &answer, result_file, 0),
         Ok(Work::Declined(answer)) => return deliver::answer(session, &answer, result_file, 1),
         Ok(Work::Task(task)) => return run::carry_out(session, *task, result_file).await,
-        Ok(Work::Run { order, .. }) if phase == Phase::Post => {
-            (pipeline::resume(session, &order).await, false)
+        Ok(Work::Run { request, .. }) if phase == Phase::Post => {
+            (pipeline::resume(session, &request).await, false)
         }
-        Ok(Work::Run { order, pause_ok }) => {
+        Ok(Work::Run { request, pause_ok }) => {
             drop(session.journal.write(UNFINISHED, "", &true));
-            let report = pipeline::run(session, &order).await;
+            let report = pipeline::run(session, &request).await;
             drop(
                 session
                     .journal

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 use super::flags::{RunFlags, StepChoice};
 use super::project::{File, Project};
 use super::{Problems, Work, answer_in_json};
-use crate::config::{Manner, Step};
-use crate::domain::Desired;
+use crate::config::Step;
+use crate::domain::{Desired, Operation};
 use crate::engine::session::Session;
+use crate::paasta::Paasta;
 
 #[derive(Debug, Args)]
 pub struct PrintPlan {
@@ -22,7 +23,7 @@ impl PrintPlan {
             session,
             &self.run,
             File::Required,
-            Manner::Inspect,
+            Operation::Inspect,
             self.steps.into(),
         )?;
         let desired = project.desired(&self.run.version).await?;
@@ -40,7 +41,10 @@ impl PrintPlan {
                 .iter()
                 .map(|step| json!({"step": step.name(), "environment": step.environment}))
                 .collect();
-            let steps: Vec<Value> = steps.iter().map(|step| describe(step, &desired)).collect();
+            let steps: Vec<Value> = steps
+                .iter()
+                .map(|step| describe(step, &desired, &project.paasta))
+                .collect();
             // GitHub fails a job whose matrix is empty, so a stage with nothing to run leaves only its gate.
             match stages.last_mut() {
                 _ if !steps.is_empty() => {
@@ -62,11 +66,11 @@ impl PrintPlan {
     }
 }
 
-fn describe(step: &Step, desired: &Desired) -> Value {
+fn describe(step: &Step, desired: &Desired, paasta: &Paasta) -> Value {
     json!({
         "step": step.name(), "tag_prefix": step.group.prefix, "mark": step.marks, "apply": step.apply, "wait_for_deployment": step.waits,
         "image": step.desired(desired).ok().and_then(|desired| desired.image), "timeout": step.timeout.as_secs_f64(), "warn": step.warn_percent,
         "auto_rollback": step.recovery.auto_rollback, "auto_certify_delay": step.recovery.certify_delay.as_secs_f64(),
-        "bounce_margin_factor": step.criteria.margin, "ignore_failure": step.ignore_failure, "targets": step.targets, "instances": step.instances,
+        "bounce_margin_factor": step.criteria.margin, "ignore_failure": step.ignore_failure, "targets": step.targets, "instances": paasta.instances(step),
     })
 }

@@ -1,22 +1,20 @@
 //! The file and the remote that a command works on.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::Problems;
 use super::flags::{ProjectFlags, RunFlags, VersionFlags};
-use super::{Problems, manifest_files, soa_dir};
 use crate::adapters::git::{MarkStore, Remote, head_of_checkout};
-use crate::adapters::runner::Runner;
-use crate::config::{Apply, DeployFile, Manner, Plan, Request, Step, Steps, Variables, limits};
-use crate::domain::{Desired, Outcome, Problem, some_of};
-use crate::engine::guards;
-use crate::engine::job::{Purpose, RunRequest};
+use crate::adapters::ldap::Directory;
+use crate::adapters::runner::{Runner, read_file};
+use crate::config::{DeployFile, Plan, Request, Step, Steps, Variables};
+use crate::domain::{Commit, Desired, Operation, Problem};
+use crate::engine::appliers::Inputs;
+use crate::engine::guards::PushGroups;
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
-use crate::paasta::soa::SystemConfig;
-use crate::paasta::stops::Stops;
+use crate::paasta::{Paasta, soa_dir};
 use crate::report::annotation::{Annotation, Level};
 
 const DEFAULT_NAMES: [&str; 2] = ["deploy.yaml", "deploy.yml"];
@@ -35,16 +33,8 @@ pub struct Project<'a> {
     pub request: Request,
     /// The file's.
     folder: PathBuf,
-    system: SystemConfig,
+    pub paasta: Rc<Paasta>,
     git_url: Option<String>,
-}
-
-pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?
-        .take(limits::FILE_BYTES.most as u64 + 1)
-        .read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
 
 impl<'a> Project<'a> {
@@ -52,7 +42,7 @@ impl<'a> Project<'a> {
         session: &'a Session,
         flags: &ProjectFlags,
         file: File,
-        manner: Manner,
+        operation: Operation,
         steps: Steps,
     ) -> Result<Self, Problems> {
         let service = flags
@@ -74,7 +64,7 @@ impl<'a> Project<'a> {
             .as_ref()
             .map(|(service, folder)| soa_dir::read(service, folder, &system))
             .transpose()?;
-        let file = if soa.is_some() && manner != Manner::Pipeline {
+        let file = if soa.is_some() && operation != Operation::Deploy {
             File::Optional
         } else {
             file
@@ -93,9 +83,12 @@ impl<'a> Project<'a> {
                 .map(|name| folder.join(name))
                 .find(|path| path.exists())
         });
-        let path = found
-            .filter(|_| file != File::Unwanted || flags.config.is_some())
-            .or(flags.config.clone());
+        let is_wanted = file != File::Unwanted || flags.config.is_some();
+        let path = if is_wanted {
+            found.or(flags.config.clone())
+        } else {
+            None
+        };
         let folder = path
             .as_deref()
             .and_then(Path::parent)
@@ -119,13 +112,14 @@ impl<'a> Project<'a> {
             None => DeployFile::default(),
         };
         let service = soa.as_ref().map(|soa| soa.service.clone()).or(service);
+        let paasta = Rc::new(Paasta::new(soa, system, &file, operation));
         let request = Request {
-            manner,
+            operation,
             steps,
             service,
             tag_prefix: flags.tag_prefix.clone(),
             variables: Variables::parse(&flags.var)?,
-            soa,
+            frontend: Some(paasta.clone()),
             ..Request::default()
         };
         Ok(Self {
@@ -133,7 +127,7 @@ impl<'a> Project<'a> {
             file,
             request,
             folder,
-            system,
+            paasta,
             git_url: flags.git_url.clone(),
         })
     }
@@ -142,10 +136,10 @@ impl<'a> Project<'a> {
         session: &'a Session,
         flags: &RunFlags,
         file: File,
-        manner: Manner,
+        operation: Operation,
         steps: Steps,
     ) -> Result<Self, Problems> {
-        let mut project = Self::open(session, &flags.project, file, manner, steps)?;
+        let mut project = Self::open(session, &flags.project, file, operation, steps)?;
         (project.request.overrides, project.request.target) =
             (flags.settings.0.clone(), flags.target.clone().into());
         project.request.authors.clone_from(&flags.author);
@@ -166,7 +160,7 @@ impl<'a> Project<'a> {
             } else {
                 File::Optional
             },
-            Manner::Inspect,
+            Operation::Inspect,
             groups,
         )?;
         // A stand-in in the prefix would name refs that no deploy reads.
@@ -193,7 +187,7 @@ impl<'a> Project<'a> {
             .file
             .notices
             .iter()
-            .chain(self.request.soa.iter().flat_map(|soa| &soa.notices))
+            .chain(self.paasta.soa.iter().flat_map(|soa| &soa.notices))
         {
             if !self
                 .session
@@ -210,122 +204,46 @@ impl<'a> Project<'a> {
     }
 
     pub async fn remote(&self) -> Result<Rc<dyn Remote>, Problem> {
-        let of_service = match self
-            .request
-            .soa
-            .as_ref()
-            .filter(|_| self.git_url.is_none())
-            .and_then(|soa| soa.git_url.as_ref())
-        {
-            Some(None) => {
-                return Err(Problem::new(
-                    Outcome::Refused,
-                    "the service's git_url is null, so it has no deployments",
-                    "set git_url in service.yaml, or pass --git-url",
-                ));
-            }
-            url => url.and_then(Option::as_ref),
+        let url = match &self.git_url {
+            Some(url) => Some(url.as_str()),
+            None => self.paasta.git_url()?,
         };
-        self.session
-            .remote(self.git_url.as_ref().or(of_service).map(String::as_str))
-            .await
+        self.session.remote(url).await
     }
 
-    /// With soa-configs: what is wrong with a group that no instance uses.
-    pub fn unused(&self, step: &Step) -> Option<Problem> {
-        let soa = self
-            .request
-            .soa
-            .as_ref()
-            .filter(|soa| step.targets.is_empty() && !soa.groups().contains(step.name()))?;
-        let help = format!("the groups in use are: {}", some_of(soa.groups(), 30));
-        Some(Problem::new(
-            Outcome::Refused,
-            format!(
-                "no instance of {} uses the deploy group {}",
-                soa.service,
-                step.name()
-            ),
-            help,
-        ))
-    }
-
-    /// What every run settles before its steps: who may mark, and which instances are stopped.
-    pub async fn admit(&self, mut order: RunRequest) -> Result<RunRequest, Problem> {
-        if let Some(groups) = order
-            .plan
-            .push_groups
-            .as_ref()
-            .filter(|_| order.purpose != Purpose::Wait && !self.session.resumes)
+    /// Gives a request its guards, its observers and its files.
+    pub async fn complete(&self, mut request: RunRequest) -> Result<RunRequest, Problem> {
+        let session = self.session;
+        self.paasta.extend(&mut request, session).await;
+        if let Some(groups) = &request.plan.push_groups
+            && !request.operation.is_read_only()
         {
-            guards::check_push_groups(self.session, groups, &self.system).await?;
+            request.guards.push(Box::new(PushGroups {
+                groups: groups.clone(),
+                directory: self.directory(),
+                github: session.github.clone(),
+                actor: session.actor.clone(),
+                github_actor: session.runner.actor.clone(),
+            }));
         }
-        let clusters: BTreeSet<&str> = order
-            .plan
-            .steps()
-            .filter(|step| step.waits)
-            .flat_map(|step| &step.instances)
-            .map(|instance| instance.cluster.as_str())
-            .collect();
-        if let Some(remote) = order.remote.as_ref().filter(|_| !clusters.is_empty()) {
-            match remote
-                .list(
-                    &clusters
-                        .into_iter()
-                        .flat_map(Stops::prefixes)
-                        .collect::<Vec<_>>(),
-                )
-                .await
-            {
-                Ok(refs) => order.stops = Stops::read(&refs),
-                Err(fault) => self.session.console.warn(
-                    fault
-                        .problem("read the stop tags, so stopped instances are waited for too")
-                        .message,
-                ),
-            }
-        }
-        for step in order
-            .plan
-            .stages
-            .iter_mut()
-            .flat_map(|stage| &mut stage.steps)
-            .filter(|step| !step.instances.is_empty())
-        {
-            step.waits &= step
-                .stopped(
-                    &order.stops,
-                    order
-                        .desired_by_step
-                        .get(step.name())
-                        .unwrap_or(&order.desired),
-                )
-                .len()
-                < step.instances.len();
-        }
-        let stdin = OnceCell::new();
-        let reads_files = |step: &&Step| {
-            step.apply.is_release()
-                && !step.is_skipped()
-                && order.purpose == Purpose::Deploy
-                && !self.session.resumes
-        };
-        for step in order.plan.steps().filter(reads_files) {
-            order.sources.insert(
-                step.name().to_owned(),
-                manifest_files::read(&step.manifests.paths, &self.folder, &stdin)?,
-            );
-        }
-        if order
-            .plan
-            .steps()
-            .filter(reads_files)
-            .any(|step| step.apply == Apply::App)
-        {
-            order.app_files = manifest_files::read_app_files(&self.folder)?;
+        if request.operation.is_deploy() && !session.resumes {
+            request.inputs = Rc::new(Inputs::read(&request.plan, &self.folder)?);
         }
         self.tell_notices();
-        Ok(order)
+        Ok(request)
+    }
+
+    /// The flags' directory, else PaaSTA's. The two are never mixed: a password goes only to its
+    /// own server.
+    fn directory(&self) -> Option<Directory> {
+        if self.session.directory.url.is_some() {
+            return Some(self.session.directory.clone());
+        }
+        let directory = self.paasta.system.directory()?;
+        if let Some(password) = &directory.password {
+            self.session.console.mask(password);
+        }
+        Some(directory)
     }
 
     /// The version that the flags name, else the workflow's, else the checkout's.
@@ -340,13 +258,13 @@ impl<'a> Project<'a> {
     }
 
     /// The file's faults are found before the remote is asked for anything.
-    pub async fn order(
+    pub async fn run_request(
         mut self,
         mut desired: Desired,
-        purpose: Purpose,
         force: bool,
     ) -> Result<RunRequest, Problem> {
-        if purpose == Purpose::Deploy && desired.version.is_none() {
+        let operation = self.request.operation;
+        if operation.is_deploy() && desired.version.is_none() {
             return Err(Problem::invalid(
                 "there is no commit to deploy",
                 "pass --commit, or run in a checkout",
@@ -359,28 +277,17 @@ impl<'a> Project<'a> {
         let needs_remote = plan.steps().any(|step| {
             !step.is_skipped() && (step.marks || (is_abbreviated && names_the_commit(step)))
         });
-        let remote = match (needs_remote, purpose) {
-            (false, _) => None,
-            (true, Purpose::Wait) => self.remote().await.ok(),
-            (true, _) => Some(self.remote().await?),
+        let remote = if !needs_remote {
+            None
+        } else if operation.is_read_only() {
+            self.remote().await.ok()
+        } else {
+            Some(self.remote().await?)
         };
-        if let Some((remote, version)) = remote
-            .as_ref()
-            .zip(desired.version.as_mut())
-            .filter(|_| purpose != Purpose::Wait || is_abbreviated)
+        if let (Some(remote), Some(version)) = (&remote, &mut desired.version)
+            && (is_abbreviated || !operation.is_read_only())
         {
-            let (name, commit) = (remote.name(), &version.commit);
-            let whole = remote
-                .resolve(commit)
-                .await
-                .map_err(|fault| fault.problem(format!("look for commit {commit} on {name}")))?;
-            let help = if is_abbreviated {
-                "push it first, or give more of its digits"
-            } else {
-                "push it first, or check --git-url"
-            };
-            version.commit = whole
-                .ok_or_else(|| Problem::invalid(format!("{name} has no commit {commit}"), help))?;
+            version.commit = whole_commit(remote.as_ref(), &version.commit).await?;
             self.request.version = Some(version.clone());
             plan = self.plan()?;
         }
@@ -390,23 +297,24 @@ impl<'a> Project<'a> {
                 "give 7 or more digits",
             ));
         }
-        for unused in plan
-            .steps()
-            .filter(|step| !step.is_skipped() && self.request.manner != Manner::Inspect)
-            .filter_map(|step| self.unused(step))
-        {
-            if purpose == Purpose::Wait {
-                return Err(unused);
-            }
-            self.session.console.warn(format!(
-                "{}; it is marked all the same\n{}",
-                unused.message, unused.help
-            ));
-        }
-        self.admit(RunRequest {
+        self.complete(RunRequest {
             force,
-            ..RunRequest::new(plan, desired, remote, purpose)
+            ..RunRequest::new(plan, desired, remote, operation)
         })
         .await
     }
+}
+
+async fn whole_commit(remote: &dyn Remote, commit: &Commit) -> Result<Commit, Problem> {
+    let name = remote.name();
+    let whole = remote
+        .resolve(commit)
+        .await
+        .map_err(|fault| fault.problem(format!("look for commit {commit} on {name}")))?;
+    let help = if commit.is_whole() {
+        "push it first, or check --git-url"
+    } else {
+        "push it first, or give more of its digits"
+    };
+    whole.ok_or_else(|| Problem::invalid(format!("{name} has no commit {commit}"), help))
 }

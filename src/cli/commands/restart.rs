@@ -3,10 +3,20 @@ use clap::Args;
 use super::flags::{ProjectFlags, StepFlags, TargetArgs};
 use super::project::{File, Project};
 use super::{Problems, Work};
-use crate::config::{Manner, Steps};
-use crate::domain::{Desired, Problem};
-use crate::engine::job::{Purpose, RunRequest};
+use crate::config::Steps;
+use crate::domain::{Desired, Operation, Problem};
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
+
+const VERSION_KEYS: [&str; 7] = [
+    "apply",
+    "prune",
+    "prune_also",
+    "follow_ref",
+    "keep_marks",
+    "auto_abandon_delay",
+    "approval_timeout",
+];
 
 #[derive(Debug, Args)]
 pub struct Restart {
@@ -50,23 +60,23 @@ impl Restart {
             } else {
                 File::Unwanted
             },
-            Manner::Restart,
+            Operation::Restart,
             steps,
         )?;
         (project.request.overrides, project.request.target) = (self.settings.0, self.target.into());
         let overrides = &mut project.request.overrides;
-        // No version changes, so there is nothing to mark, to look up or to go back to.
-        ["mark", "auto_rollback", "verify_image_exists"]
-            .into_iter()
-            .for_each(|key| overrides.set(key, "false"));
+
+        let why = "a restart changes no version";
+        for key in ["mark", "auto_rollback", "verify_image_exists"] {
+            overrides.require(key, "false", why)?;
+        }
+        overrides.forbid(&VERSION_KEYS, why)?;
         overrides.set_default("wait_for_deployment", "true");
-        let order = project
-            .order(Desired::default(), Purpose::Restart, false)
-            .await?;
+        let request = project.run_request(Desired::default(), false).await?;
         Ok(RunRequest {
             steps_are_named: has_group,
             dry_run: self.dry_run,
-            ..order
+            ..request
         }
         .into())
     }

@@ -7,12 +7,12 @@ use super::flags::RunFlags;
 use super::project::{File, Project};
 use super::{Problems, Work, history};
 use crate::adapters::git::MarkStore;
-use crate::config::{Manner, Steps};
+use crate::config::Steps;
 use crate::decide::history::History;
-use crate::domain::{Desired, Group, Outcome, Problem, Version};
-use crate::engine::guards::CLAIM_DEPTH;
-use crate::engine::job::{Purpose, RunRequest};
+use crate::domain::{Desired, Group, Operation, Outcome, Problem, Version};
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
+use crate::paasta::names::TAG_PREFIX;
 
 const MAX_CANDIDATES: usize = 10;
 
@@ -61,19 +61,20 @@ impl Rollback {
         } else {
             File::Optional
         };
-        let mut project = Project::for_run(session, &self.run, file, Manner::Rollback, groups)?;
-        let is_paasta = project.request.soa.is_some();
+        let mut project = Project::for_run(session, &self.run, file, Operation::Rollback, groups)?;
+        let is_paasta = project.paasta.soa.is_some();
         let has_file = project.file.exists();
         let has_targets = has_file || project.request.target.names_workloads();
         let overrides = &mut project.request.overrides;
-        overrides.set("auto_rollback", "false");
+        overrides.require("auto_rollback", "false", "a rollback does not undo itself")?;
+        overrides.forbid(&["approval_timeout"], "a rollback passes every gate")?;
         overrides.set_default("auto_certify_delay", "0");
         if is_paasta || !has_targets {
             overrides.set_default("wait_for_deployment", "false");
         }
         let is_image_alone = has_version && !self.previous && asked.version.is_none();
         if is_image_alone && !has_file {
-            overrides.set("mark", "false");
+            overrides.require("mark", "false", "an image alone names no commit to mark")?;
         }
         project.request.version.clone_from(&asked.version);
 
@@ -82,11 +83,13 @@ impl Rollback {
         plan.stages.iter_mut().for_each(|stage| stage.gated = false);
         let unused: Vec<Problem> = plan
             .steps()
-            .filter_map(|step| project.unused(step))
+            .filter_map(|step| project.paasta.unused(step))
             .collect();
-        plan.stages
-            .iter_mut()
-            .for_each(|stage| stage.steps.retain(|step| project.unused(step).is_none()));
+        plan.stages.iter_mut().for_each(|stage| {
+            stage
+                .steps
+                .retain(|step| project.paasta.unused(step).is_none())
+        });
         if plan.steps().next().is_none() && !unused.is_empty() {
             return Err(Problems(unused));
         }
@@ -131,19 +134,16 @@ impl Rollback {
             .into());
         }
 
-        let mut order = RunRequest {
+        let mut request = RunRequest {
             force: self.force,
             holds: self.hold,
-            ..RunRequest::new(plan.clone(), asked.clone(), remote, Purpose::Rollback)
+            ..RunRequest::new(plan.clone(), asked.clone(), remote, Operation::Rollback)
         };
         // As in PaaSTA, a version will do that was marked for any of the groups.
-        let histories = try_join_all(
-            stores
-                .iter()
-                .filter(|_| !session.resumes && !is_image_alone)
-                .map(with_legacy_marks),
-        )
-        .await?;
+        let mut histories = Vec::new();
+        if !session.resumes && !is_image_alone {
+            histories = try_join_all(stores.iter().map(with_legacy_marks)).await?;
+        }
         for (store, history) in stores.iter().zip(&histories) {
             let (group, version) = (
                 &store.group.name,
@@ -162,7 +162,7 @@ impl Rollback {
                 let message = format!(
                     "{version} is already the marked version of {group}, so nothing is rolled back there"
                 );
-                order.objections.push(Problem::new(
+                request.objections.push(Problem::new(
                     Outcome::Refused,
                     message,
                     format!("choose another from mfd rollback -l {group}"),
@@ -173,7 +173,7 @@ impl Rollback {
             } else {
                 store.image_of(&version).await?
             };
-            order.desired_by_step.insert(
+            request.desired_by_step.insert(
                 group.clone(),
                 Desired {
                     version: Some(version),
@@ -183,7 +183,7 @@ impl Rollback {
                 },
             );
         }
-        Ok(project.admit(order).await?.into())
+        Ok(project.complete(request).await?.into())
     }
 
     async fn choose(
@@ -195,7 +195,9 @@ impl Rollback {
         let group = &store.group.name;
         let Some(asked) = asked else {
             let mut history = store.history().await?;
-            store.read_claims(&mut history, CLAIM_DEPTH, false).await?;
+            store
+                .read_claims(&mut history, MarkStore::CLAIM_DEPTH, false)
+                .await?;
             // Going one further back would pass over a version that has not been tried, or return to the bad one.
             if let Some(begun) = history.unfinished_rollback() {
                 return Ok(begun.version.clone());
@@ -243,11 +245,11 @@ impl Rollback {
 /// PaaSTA once doubled its prefix. Such tags count as history, and never as the newest mark.
 async fn with_legacy_marks(store: &MarkStore) -> Result<History, Problem> {
     let mut history = store.tags().await?;
-    if store.group.prefix == Group::PAASTA_PREFIX && !history.marks.is_empty() {
+    if store.group.prefix == TAG_PREFIX && !history.marks.is_empty() {
         history.marks.extend(
             store
                 .for_group(Group {
-                    prefix: Group::PAASTA_PREFIX.repeat(2),
+                    prefix: TAG_PREFIX.repeat(2),
                     ..store.group.clone()
                 })
                 .tags()
@@ -283,10 +285,12 @@ fn marked_as<'a>(history: &'a History, asked: &Version) -> Option<&'a Version> {
     let is_ambiguous = fitting
         .iter()
         .any(|version| version.commit != fitting[0].commit);
+    if is_ambiguous {
+        return None;
+    }
     fitting
         .into_iter()
         .min_by_key(|version| (history.is_rolled_back(version), is_current(version)))
-        .filter(|_| !is_ambiguous)
 }
 
 async fn list_candidates(session: &Session, stores: &[MarkStore]) -> Result<Work, Problem> {

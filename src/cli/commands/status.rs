@@ -7,12 +7,11 @@ use super::flags::ProjectFlags;
 use super::history::Row;
 use super::project::{File, Project};
 use super::{Problems, Work, answer_in_json};
-use crate::config::{Apply, Manner, Step, Steps};
-use crate::decide::verdict::runs;
-use crate::domain::{Cause, Desired, Hold, Problem, TargetView, Verdict};
-use crate::engine::job::{Job, Purpose, RunRequest};
+use crate::config::{Step, Steps};
+use crate::domain::{Desired, Hold, Operation, Problem, TargetView, Verdict};
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
-use crate::engine::{appliers, guards};
+use crate::engine::status::{Running, look};
 use crate::report::{progress, text};
 
 #[derive(Debug, Args)]
@@ -46,22 +45,20 @@ impl Status {
             session,
             &self.project,
             File::Required,
-            Manner::Inspect,
+            Operation::Inspect,
             Steps::named(&self.deploy_group),
         )?;
-        let order = project
-            .order(Desired::default(), Purpose::Wait, false)
-            .await?;
+        let request = project.run_request(Desired::default(), false).await?;
         let groups = join_all(
-            order
+            request
                 .plan
                 .steps()
                 .filter(|step| !step.is_skipped())
-                .map(|step| status_of(session, &order, step)),
+                .map(|step| status_of(session, &request, step)),
         )
         .await;
         let groups = groups.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let answer = json!({"schema": 1, "service": order.plan.service, "steps": groups});
+        let answer = json!({"schema": 1, "service": request.plan.service, "steps": groups});
         if self.json {
             return Ok(answer_in_json(session, answer));
         }
@@ -109,7 +106,7 @@ impl Status {
 
 async fn status_of(
     session: &Session,
-    order: &RunRequest,
+    request: &RunRequest,
     step: &Step,
 ) -> Result<GroupStatus, Problem> {
     let mut status = GroupStatus {
@@ -122,7 +119,7 @@ async fn status_of(
         error: None,
         targets: Vec::new(),
     };
-    if let Some(store) = order.store(session, step) {
+    if let Some(store) = request.store(session, step) {
         let mut history = store.history().await?;
         store.read_claims(&mut history, 1, true).await?;
         (status.marked, status.on_hold) = (
@@ -142,44 +139,28 @@ async fn status_of(
         ..Desired::default()
     };
     let desired = step.desired(&marked).unwrap_or(marked);
-    let looked_at = Step {
-        waits: true,
-        apply: Apply::None,
-        ..step.clone()
-    };
-    let look = async {
-        let job = Job::new(session, order, &looked_at, desired.clone()).await?;
-        guards::look(&job, &appliers::recorded(&job).await?).await
-    };
-    match look.await {
+    match look(session, request, step, &desired).await {
         Err(problem) => status.error = Some(problem.message),
-        Ok(targets) => {
-            let workloads = || targets.iter().flat_map(|target| &target.workloads);
-            let carried: Vec<bool> = workloads()
-                .filter_map(|workload| runs(workload.template.as_ref()?, &desired))
-                .collect();
-            let is_release = step.apply.is_release();
-            status.state = match () {
-                () if targets.is_empty() => "no-targets",
-                () if desired.version.is_none() => "unmarked",
-                () if !is_release && (carried.is_empty() || carried.contains(&false)) => {
-                    "out-of-sync"
-                }
-                () if is_release
-                    && workloads().any(|workload| workload.cause == Some(Cause::NeverArrived)) =>
-                {
-                    "out-of-sync"
-                }
-                () if workloads()
-                    .all(|workload| workload.verdict == Verdict::Ready || workload.settling) =>
-                {
-                    "in-sync"
-                }
-                () => "not-ready",
-            };
-            status.running = progress::live(&targets);
-            status.targets = targets;
+        Ok(running) => {
+            status.state = state_of(&running, &desired);
+            status.running = progress::live(&running.views);
+            status.targets = running.views;
         }
     }
     Ok(status)
+}
+
+fn state_of(running: &Running, marked: &Desired) -> &'static str {
+    let mut workloads = running.views.iter().flat_map(|view| &view.workloads);
+    if running.views.is_empty() {
+        "no-targets"
+    } else if marked.version.is_none() {
+        "unmarked"
+    } else if !running.is_in_sync {
+        "out-of-sync"
+    } else if workloads.all(|workload| workload.verdict == Verdict::Ready || workload.settling) {
+        "in-sync"
+    } else {
+        "not-ready"
+    }
 }

@@ -4,8 +4,8 @@ use serde_json::json;
 use super::flags::ProjectFlags;
 use super::project::{File, Project};
 use super::{Problems, Work};
-use crate::config::{Manner, Steps};
-use crate::domain::{Desired, Version, count};
+use crate::config::Steps;
+use crate::domain::{Desired, Operation, Version, count};
 use crate::engine::session::Session;
 
 #[derive(Debug, Args)]
@@ -20,21 +20,18 @@ impl Validate {
             session,
             &self.project,
             File::Required,
-            Manner::Pipeline,
+            Operation::Deploy,
             Steps::default(),
         )?;
         // PaaSTA's files have no targets: those come from soa-configs.
-        if !project.file.has_own_keys() && project.request.soa.is_none() {
-            project.request.manner = Manner::Inspect;
+        if !project.file.has_own_keys() && project.paasta.soa.is_none() {
+            project.request.operation = Operation::Inspect;
         }
-        let placeholder = Version::placeholder();
-        let version = Some(Version {
-            digest: placeholder
-                .digest
-                .clone()
-                .filter(|_| project.file.uses("digest")),
-            ..placeholder
-        });
+        let mut placeholder = Version::placeholder();
+        if !project.file.uses("digest") {
+            placeholder.digest = None;
+        }
+        let version = Some(placeholder);
         (project.request.variables, project.request.version) =
             (project.request.variables.lenient(), version.clone());
         let plan = project.plan()?;
@@ -55,11 +52,8 @@ impl Validate {
                 );
             }
         }
-        if let Some(soa) = project
-            .request
-            .soa
-            .as_ref()
-            .filter(|_| project.file.exists())
+        if let Some(soa) = &project.paasta.soa
+            && project.file.exists()
         {
             for group in soa
                 .groups()

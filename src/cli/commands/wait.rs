@@ -5,10 +5,24 @@ use clap::Args;
 use super::flags::RunFlags;
 use super::project::{File, Project};
 use super::{Problems, Work};
-use crate::config::{Manner, Steps};
-use crate::domain::{Desired, Problem};
-use crate::engine::job::{Purpose, RunRequest};
+use crate::config::Steps;
+use crate::domain::{Desired, Operation, Problem};
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
+
+const WRITING_KEYS: [&str; 11] = [
+    "prune",
+    "prune_also",
+    "allow_protected_namespace",
+    "follow_ref",
+    "keep_marks",
+    "auto_rollback_delay",
+    "auto_abandon_delay",
+    "github_deployment",
+    "environment",
+    "environment_url",
+    "approval_timeout",
+];
 
 #[derive(Debug, Args)]
 pub struct Wait {
@@ -52,24 +66,23 @@ impl Wait {
             } else {
                 File::Unwanted
             },
-            Manner::Wait,
+            Operation::Wait,
             steps,
         )?;
-        for (key, value) in [
-            ("apply", "none"),
-            ("wait_for_deployment", "true"),
-            ("auto_rollback", "false"),
-            ("verify_image_exists", "false"),
-        ] {
-            project.request.overrides.set(key, value);
-        }
+        let overrides = &mut project.request.overrides;
+        let why = "a wait changes nothing";
+        overrides.require("apply", "none", why)?;
+        overrides.require("auto_rollback", "false", why)?;
+        overrides.require("verify_image_exists", "false", "a wait asks no registry")?;
+        overrides.require("wait_for_deployment", "true", "a wait does nothing else")?;
+        overrides.forbid(&WRITING_KEYS, why)?;
         if !has_group || self.current {
-            project.request.overrides.set("mark", "false");
+            overrides.require("mark", "false", "this wait is for no group's mark")?;
         }
         let desired = self.desired(session, &project).await?;
         Ok(RunRequest {
             steps_are_named: has_group,
-            ..project.order(desired, Purpose::Wait, false).await?
+            ..project.run_request(desired, false).await?
         }
         .into())
     }

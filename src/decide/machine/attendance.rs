@@ -22,7 +22,7 @@ mod tests {
     #[test]
     fn a_hold_that_is_cut_short_still_ends_rolled_back() {
         for last in [
-            Event::Attended(false),
+            Event::OperatorPresent(false),
             Event::Superseded("a newer mark".to_owned()),
         ] {
             let (now, long) = (Moment::default(), Duration::from_secs(600));
@@ -47,12 +47,12 @@ mod tests {
             };
             let (mut machine, _) = Machine::start(rules, now);
             let asked = [
-                Event::Attended(true),
+                Event::OperatorPresent(true),
                 Event::Marked,
                 Event::Control(Control::Rollback),
             ];
             for event in asked.into_iter().chain([
-                Event::Gathered,
+                Event::EvidenceGathered,
                 Event::Marked,
                 Event::Seen(0, ready),
                 Event::Finalized,

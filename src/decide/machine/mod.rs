@@ -11,6 +11,7 @@
 //! [`Event::Tick`] at [`Machine::next_deadline`], until it is given [`Effect::Finish`].
 
 mod attendance;
+mod checkpoint;
 mod protocol;
 mod steering;
 mod timers;
@@ -20,13 +21,18 @@ mod watching;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+pub use checkpoint::Checkpoint;
 pub use protocol::{Direction, Effect, Ending, Event, Failure, Notification, Observation, Rules};
 use timers::{Timer, Timers};
 
+use crate::decide::deadline::Deadline;
 use crate::domain::{Cause, Control, Moment, Outcome, Verdict};
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Phase {
     Marking,
     Applying,
@@ -43,7 +49,7 @@ enum Phase {
     Done,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Next {
     RollBack,
     Decide,
@@ -56,15 +62,17 @@ pub struct Machine {
     direction: Direction,
     phase: Phase,
     timers: Timers,
-    /// The latest sighting of each target on this leg.
+    /// The end of the present wait.
+    deadline: Deadline,
+    /// The latest observation of each target in this direction.
     observations: Vec<Option<Observation>>,
     /// A timer has run out at this time, and a read that began no earlier decides what that means.
     confirming: Option<Moment>,
-    /// Why the step left its forward course.
+    /// Why the step stopped going forward.
     failure: Option<Failure>,
     failing_alarms: BTreeSet<String>,
-    alarms_read: Moment,
-    /// The end of the certify delay. Only alarms that were read since then can certify.
+    checked_at: Moment,
+    /// The end of the certify delay. Only checks that were made since then can certify.
     certify_at: Moment,
     /// A mark is never cut off halfway, so what arrives meanwhile waits.
     deferred: Vec<Event>,
@@ -84,37 +92,18 @@ impl Machine {
         machine.with_effects()
     }
 
-    /// Takes up a step that was cancelled in another process, after its mark and before its verdict.
-    pub fn resume_cancelled(
-        rules: Rules,
-        failure: Option<Failure>,
-        now: Moment,
-    ) -> (Self, Vec<Effect>) {
-        let mut machine = Self {
-            is_cancelled: true,
-            ..Self::new(rules, now)
-        };
-        machine.failure = Some(failure.unwrap_or_else(Failure::cancelled));
-        // Time is short, so the mark comes first and there is no evidence.
-        if machine.would_roll_back() {
-            machine.begin(Direction::Back);
-        } else {
-            machine.end(machine.ending_of_failure());
-        }
-        machine.with_effects()
-    }
-
     fn new(rules: Rules, now: Moment) -> Self {
         Self {
             rules,
             direction: Direction::Forward,
             phase: Phase::Marking,
             timers: Timers::default(),
+            deadline: Deadline::default(),
             observations: Vec::new(),
             confirming: None,
             failure: None,
             failing_alarms: BTreeSet::new(),
-            alarms_read: Moment::default(),
+            checked_at: Moment::default(),
             certify_at: Moment::default(),
             deferred: Vec::new(),
             is_cancelled: false,
@@ -142,6 +131,23 @@ impl Machine {
             .or(of(Timer::Abandon, Control::Abandon))
     }
 
+    /// How long the verdict on the present mark may take, unless somebody snoozes. `None` while
+    /// no wait is under way.
+    pub fn time_left(&self, now: Moment) -> Option<Duration> {
+        let mut end = match self.phase {
+            Phase::Waiting if self.direction == Direction::Forward => {
+                self.deadline.at + self.rules.recovery.certify_delay
+            }
+            Phase::Waiting | Phase::Certifying => self.deadline.at,
+            Phase::Deciding => now,
+            _ => return None,
+        };
+        if let Some((_, countdown_end)) = self.countdown() {
+            end = end.max(countdown_end);
+        }
+        Some(end.since(now))
+    }
+
     pub fn handle(&mut self, event: Event, now: Moment) -> Vec<Effect> {
         self.now = now;
         self.dispatch(event);
@@ -156,9 +162,9 @@ impl Machine {
             (Phase::Done, _) => {}
             (Phase::Marking, Event::Marked) => {
                 self.after_marking();
-                std::mem::take(&mut self.deferred)
-                    .into_iter()
-                    .for_each(|event| self.dispatch(event));
+                for event in std::mem::take(&mut self.deferred) {
+                    self.dispatch(event);
+                }
             }
             (Phase::Marking, event @ (Event::Cancelled | Event::Control(_))) => {
                 self.deferred.push(event)
@@ -176,18 +182,18 @@ impl Machine {
             {
                 self.on_observation(target, observation);
             }
-            (Phase::Gathering(next), Event::Gathered) => self.after_gathering(next.clone()),
+            (Phase::Gathering(next), Event::EvidenceGathered) => self.after_gathering(next.clone()),
             (Phase::Finalizing, Event::Finalized) => self.after_finalizing(),
             (Phase::Marking, Event::Superseded(_)) => {}
             (Phase::Holding, Event::Superseded(_)) => self.abandon(),
             (_, Event::Superseded(message)) => self.end(Failure::superseded(message).into()),
             (_, Event::Alarm(alarm)) => self.on_alarm(alarm),
-            (_, Event::AlarmsRead(since)) => {
-                self.alarms_read = since;
+            (_, Event::Checked(since)) => {
+                self.checked_at = since;
                 self.review();
             }
             (_, Event::Control(control)) => self.on_control(control),
-            (_, Event::Attended(has_operator)) => self.on_attendance(has_operator),
+            (_, Event::OperatorPresent(has_operator)) => self.on_attendance(has_operator),
             (_, Event::Cancelled) => self.on_cancel(),
             _ => {}
         }
@@ -200,7 +206,7 @@ impl Machine {
         self.effects.extend(effect);
     }
 
-    fn tell(&mut self, notification: Notification) {
+    fn notify(&mut self, notification: Notification) {
         self.effects.push(Effect::Notify(notification));
     }
 
@@ -209,7 +215,7 @@ impl Machine {
         self.crashes = 0;
         self.observations = vec![None; self.rules.targets];
         match (direction, self.failure.clone()) {
-            (Direction::Back, Some(failure)) => self.tell(Notification::RollingBack(failure)),
+            (Direction::Back, Some(failure)) => self.notify(Notification::RollingBack(failure)),
             _ => self.failure = None,
         }
         self.enter(Phase::Marking, Some(Effect::Mark(direction)));
@@ -239,7 +245,7 @@ impl Machine {
             (Phase::Marking, Direction::Back, _) => {
                 self.end(self.ending_of_failed_rollback(failure))
             }
-            _ => self.leave_course(failure),
+            _ => self.fail(failure),
         }
     }
 
@@ -252,7 +258,7 @@ impl Machine {
     }
 
     /// The rollout that is under way will not complete.
-    fn leave_course(&mut self, failure: Failure) {
+    fn fail(&mut self, failure: Failure) {
         let next = match failure.outcome {
             Outcome::Superseded => return self.end(failure.into()),
             _ if self.direction == Direction::Back => {
@@ -266,14 +272,17 @@ impl Machine {
                     && !matches!(failure.cause, Some(Cause::Alarm | Cause::Operator));
                 let is_ordered = failure.cause == Some(Cause::Operator);
                 self.failure = Some(failure);
-                match (self.would_roll_back() && !self.is_blind()) || is_ordered {
-                    true if can_be_averted => Next::Decide,
-                    true => Next::RollBack,
-                    false => Next::End(self.ending_of_failure()),
+                let rolls_back = is_ordered || (self.would_roll_back() && !self.is_blind());
+                if !rolls_back {
+                    Next::End(self.ending_of_failure())
+                } else if can_be_averted {
+                    Next::Decide
+                } else {
+                    Next::RollBack
                 }
             }
         };
-        self.enter(Phase::Gathering(next), Some(Effect::Gather));
+        self.enter(Phase::Gathering(next), Some(Effect::GatherEvidence));
     }
 
     fn after_gathering(&mut self, next: Next) {
@@ -304,7 +313,7 @@ impl Machine {
             }),
             Direction::Back if self.rules.has_operator && !self.is_cancelled => {
                 self.enter(Phase::Holding, None);
-                self.tell(Notification::RolledBack);
+                self.notify(Notification::RolledBack);
                 self.start_countdown(Timer::Abandon);
             }
             Direction::Back => self.end(self.ending_of_rollback()),
@@ -348,9 +357,9 @@ impl Machine {
 
     fn on_timer(&mut self, timer: Timer) {
         match timer {
-            Timer::Warn => self.tell(Notification::Stuck),
-            Timer::Timeout | Timer::Certify => self.confirm(timer),
-            Timer::Confirm => self.on_unconfirmed(),
+            Timer::Warn => self.notify(Notification::Stuck),
+            Timer::Certify => self.confirm(),
+            Timer::Deadline => self.on_deadline(),
             Timer::Rollback => self.on_rollback_countdown(),
             Timer::Abandon => self.abandon(),
         }

@@ -17,13 +17,13 @@ pub struct Rules {
     pub warn_percent: f64,
     pub recovery: Recovery,
     pub has_last_good: bool,
-    pub has_alarms: bool,
+    pub has_checks: bool,
     /// Somebody can send controls, so a delay could change the result.
     pub has_operator: bool,
 }
 
 /// Towards the new version, or back to the last good one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Direction {
     Forward,
     Back,
@@ -58,6 +58,33 @@ impl From<&TargetView> for Observation {
     }
 }
 
+impl Observation {
+    /// What ends the wait, if the verdict does.
+    pub fn failure(&self) -> Option<Failure> {
+        let outcome = match self.verdict {
+            Verdict::Ready | Verdict::Waiting | Verdict::Blind => return None,
+            Verdict::TimedOut(limit) => return Some(self.timed_out(limit)),
+            Verdict::Superseded => Outcome::Superseded,
+            Verdict::Failed => Outcome::Failed,
+            Verdict::Unknown => Outcome::Unknown,
+        };
+        Some(Failure::new(outcome, self.cause, &self.message))
+    }
+
+    pub fn timed_out(&self, limit: Limit) -> Failure {
+        let outcome = if self.cause == Some(Cause::CannotJudge) {
+            Outcome::Unknown
+        } else {
+            Outcome::TimedOut
+        };
+        let message = format!("{}; {} ran out", self.message, limit.describe());
+        Failure {
+            limit: Some(limit),
+            ..Failure::new(outcome, self.cause, message)
+        }
+    }
+}
+
 /// Why something did not succeed, with the outcome that it has if nothing more is done.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -84,6 +111,15 @@ impl Failure {
         Self::new(Outcome::Superseded, Some(Cause::Replaced), message)
     }
 
+    /// No fresh read came to say how the rollout stood.
+    pub fn unconfirmed() -> Self {
+        Self::new(
+            Outcome::Unknown,
+            Some(Cause::ClusterUnreachable),
+            "a cluster does not answer",
+        )
+    }
+
     pub fn cancelled() -> Self {
         Self::new(
             Outcome::Cancelled,
@@ -102,7 +138,7 @@ impl From<Problem> for Failure {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub outcome: Outcome,
     pub failure: Option<Failure>,
@@ -125,7 +161,7 @@ pub enum Event {
     Tick,
     Marked,
     Applied,
-    Gathered,
+    EvidenceGathered,
     Finalized,
     /// The mark, the apply or the finalizing could not be done.
     Stopped(Failure),
@@ -134,24 +170,24 @@ pub enum Event {
     /// A newer mark exists.
     Superseded(String),
     Alarm(Alarm),
-    /// Every alarm has a reading that began no earlier than this.
-    AlarmsRead(Moment),
+    /// Every check has a result that began no earlier than this.
+    Checked(Moment),
     Control(Control),
     /// Whether somebody can send controls from now on.
-    Attended(bool),
+    OperatorPresent(bool),
     Cancelled,
 }
 
-/// `Mark`, `Apply`, `Gather` and `Finalize` each replace the one before, and are answered within a bound.
+/// `Mark`, `Apply`, `GatherEvidence` and `Finalize` each replace the one before, and are answered within a bound.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
-    /// Also ends the watches of the leg before.
+    /// Also ends the watches of the direction before.
     Mark(Direction),
     Apply(Direction),
     Watch(Direction),
-    /// Read every target and alarm afresh.
+    /// Read every target and check afresh.
     Confirm,
-    Gather,
+    GatherEvidence,
     /// Check that no newer mark exists, record the mark as verified, and prune.
     Finalize(Direction),
     Notify(Notification),
@@ -169,6 +205,8 @@ pub enum Notification {
     Countdown(Control, Duration),
     CountdownCancelled,
     RollingBack(Failure),
+    /// A rollback that another process had begun, and announced.
+    ResumingRollback(Failure),
     RolledBack,
     Obeyed(Control),
     /// The control means nothing in the present state.

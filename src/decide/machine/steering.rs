@@ -13,7 +13,7 @@ impl Machine {
             _ => (Control::Rollback, recovery.rollback_delay),
         };
         self.timers.set(timer, self.now + delay);
-        self.tell(Notification::Countdown(control, delay));
+        self.notify(Notification::Countdown(control, delay));
     }
 
     pub(super) fn start_rollback_countdown(&mut self) {
@@ -23,7 +23,7 @@ impl Machine {
 
     fn stop_rollback_countdown(&mut self) {
         if self.timers.cancel(Timer::Rollback) {
-            self.tell(Notification::CountdownCancelled);
+            self.notify(Notification::CountdownCancelled);
         }
     }
 
@@ -74,15 +74,22 @@ impl Machine {
         match self.phase {
             Phase::Deciding if self.is_blind() => self.end(self.ending_of_failure()),
             Phase::Deciding => self.begin(Direction::Back),
-            _ => self.leave_course(self.alarm_failure()),
+            _ => self.fail(self.alarm_failure()),
         }
     }
 
     pub(super) fn on_cancel(&mut self) {
         self.is_cancelled = true;
+        // A failing alarm's countdown ends now: nobody is left to see it recover.
+        if self.is_watching_forward()
+            && !self.failing_alarms.is_empty()
+            && !self.rollback_is_declined
+        {
+            return self.fail(self.alarm_failure());
+        }
         match (&self.phase, self.direction) {
             (Phase::Applying | Phase::Waiting, Direction::Forward) => {
-                self.leave_course(Failure::cancelled())
+                self.fail(Failure::cancelled())
             }
             // The version is serving, and nothing speaks against it.
             (Phase::Certifying, _) => self.end(
@@ -144,13 +151,13 @@ impl Machine {
 
     pub(super) fn on_control(&mut self, control: Control) {
         if !self.controls().contains(&control) {
-            return self.tell(Notification::Ignored(control));
+            return self.notify(Notification::Ignored(control));
         }
-        self.tell(Notification::Obeyed(control));
+        self.notify(Notification::Obeyed(control));
         let by_hand = |message| Failure::new(Outcome::Failed, Some(Cause::Operator), message);
         match control {
             Control::Rollback if self.phase == Phase::Deciding => self.begin(Direction::Back),
-            Control::Rollback => self.leave_course(by_hand("an operator asked for a rollback")),
+            Control::Rollback => self.fail(by_hand("an operator asked for a rollback")),
             Control::Forward => {
                 // The operator has overruled whatever caused the rollback.
                 self.rules.recovery.turn_off();

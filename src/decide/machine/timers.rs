@@ -7,9 +7,8 @@ pub(super) enum Timer {
     Warn,
     Rollback,
     Certify,
-    Timeout,
-    /// The bound on a fresh read.
-    Confirm,
+    /// The step's timeout, and then the bound on the fresh read that confirms it.
+    Deadline,
     Abandon,
 }
 

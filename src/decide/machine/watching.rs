@@ -1,13 +1,12 @@
-//! From sightings and timers to the end of a wait.
+//! From observations and timers to the end of a wait.
 
 use std::time::Duration;
 
 use super::timers::Timer;
 use super::{Direction, Effect, Failure, Machine, Notification, Observation, Phase};
-use crate::domain::{Cause, Limit, Outcome, Verdict};
+use crate::decide::deadline::{Deadline, Due};
+use crate::domain::{Limit, Moment, Outcome, Verdict};
 
-/// How long a fresh read may take before the cluster counts as out of sight.
-pub(super) const CONFIRM_BOUND: Duration = Duration::from_secs(15);
 /// How long a rollout that is unwell when its certify delay ends has to recover, at the least.
 pub(super) const RECOVERY_BOUND: Duration = Duration::from_secs(60);
 /// Further crashes fail the rollout, so they need not prolong its certification.
@@ -16,8 +15,7 @@ pub(super) const MAX_CERTIFY_RESTARTS: u32 = 2;
 impl Machine {
     pub(super) fn start_waiting(&mut self) {
         self.enter(Phase::Waiting, Some(Effect::Watch(self.direction)));
-        self.timers
-            .set(Timer::Timeout, self.now + self.rules.timeout);
+        self.set_deadline(self.now + self.rules.timeout);
         if self.rules.warn_percent > 0.0 && self.rules.warn_percent < 100.0 {
             self.timers.set(
                 Timer::Warn,
@@ -32,23 +30,18 @@ impl Machine {
             return;
         };
         *slot = Some(observation.clone());
-        let failure = |outcome| Failure::new(outcome, observation.cause, &observation.message);
-        match observation.verdict {
-            Verdict::Superseded => self.leave_course(failure(Outcome::Superseded)),
-            _ if self.phase == Phase::Deciding => {}
-            Verdict::Failed => self.leave_course(failure(Outcome::Failed)),
-            Verdict::Unknown => self.leave_course(failure(Outcome::Unknown)),
-            Verdict::TimedOut(limit) => self.time_out(limit, &observation),
-            Verdict::Ready | Verdict::Waiting | Verdict::Blind => {
-                if self.phase == Phase::Certifying
-                    && observation.crashes.min(MAX_CERTIFY_RESTARTS) > self.crashes
-                {
-                    self.crashes = observation.crashes.min(MAX_CERTIFY_RESTARTS);
-                    self.start_certify_delay();
-                }
-                self.review();
-            }
+        if self.phase == Phase::Deciding && observation.verdict != Verdict::Superseded {
+            return;
         }
+        if let Some(failure) = observation.failure() {
+            return self.fail(failure);
+        }
+        let crashes = observation.crashes.min(MAX_CERTIFY_RESTARTS);
+        if self.phase == Phase::Certifying && crashes > self.crashes {
+            self.crashes = crashes;
+            self.start_certify_delay();
+        }
+        self.review();
     }
 
     pub(super) fn all_ready(&self) -> bool {
@@ -75,7 +68,7 @@ impl Machine {
             .all(|observation| self.is_fresh(observation));
         let is_well = self.all_ready()
             && self.failing_alarms.is_empty()
-            && (!self.rules.has_alarms || self.alarms_read >= self.certify_at);
+            && (!self.rules.has_checks || self.checked_at >= self.certify_at);
         match self.phase {
             Phase::Waiting if self.all_ready() => self.on_serving(),
             Phase::Certifying
@@ -83,9 +76,7 @@ impl Machine {
             {
                 self.finalize()
             }
-            Phase::Waiting | Phase::Certifying
-                if all_fresh && self.timers.get(Timer::Timeout).is_none() =>
-            {
+            Phase::Waiting | Phase::Certifying if all_fresh && self.is_past_deadline() => {
                 self.on_unconfirmed()
             }
             _ => {}
@@ -96,10 +87,10 @@ impl Machine {
         if self.direction == Direction::Back {
             return self.finalize();
         }
-        self.tell(Notification::Serving);
+        self.notify(Notification::Serving);
         if self.rules.recovery.certify_delay.is_zero()
             && self.failing_alarms.is_empty()
-            && !self.rules.has_alarms
+            && !self.rules.has_checks
         {
             return self.finalize();
         }
@@ -110,23 +101,34 @@ impl Machine {
 
     pub(super) fn start_certify_delay(&mut self) {
         self.confirming = None;
-        self.timers.cancel(Timer::Confirm);
+
         self.start_countdown(Timer::Certify);
         self.certify_at = self.now + self.rules.recovery.certify_delay;
         let bound = self.now + self.rules.recovery.certify_delay + RECOVERY_BOUND;
-        self.timers.set(
-            Timer::Timeout,
-            self.timers
-                .get(Timer::Timeout)
-                .map_or(bound, |timeout| timeout.max(bound)),
-        );
+        self.set_deadline(self.deadline.at.max(bound));
     }
 
-    pub(super) fn confirm(&mut self, timer: Timer) {
+    pub(super) fn confirm(&mut self) {
         self.confirming = Some(self.now);
         self.effects.push(Effect::Confirm);
-        if timer == Timer::Timeout {
-            self.timers.set(Timer::Confirm, self.now + CONFIRM_BOUND);
+    }
+
+    fn set_deadline(&mut self, at: Moment) {
+        self.deadline = Deadline::new(at);
+        self.timers.set(Timer::Deadline, at);
+    }
+
+    fn is_past_deadline(&self) -> bool {
+        self.deadline.is_confirmed_by(self.now)
+    }
+
+    pub(super) fn on_deadline(&mut self) {
+        match self.deadline.wake(self.now) {
+            Due::ReadAfresh => {
+                self.confirm();
+                self.timers.set(Timer::Deadline, self.deadline.next_wake());
+            }
+            Due::Unconfirmed => self.on_unconfirmed(),
         }
     }
 
@@ -146,34 +148,12 @@ impl Machine {
             .iter()
             .find(|observation| !self.is_fresh(observation));
         match (late, unseen) {
-            (Some(late), _) => self.time_out(Limit::Step(self.rules.timeout), &late),
-            (None, Some(last)) => {
-                let blind = last
-                    .clone()
-                    .filter(|observation| observation.verdict == Verdict::Blind);
-                let (cause, message) = blind.map_or(
-                    (
-                        Some(Cause::ClusterUnreachable),
-                        "a cluster does not answer".to_owned(),
-                    ),
-                    |blind| (blind.cause, blind.message),
-                );
-                self.leave_course(Failure::new(Outcome::Unknown, cause, message));
+            (Some(late), _) => self.fail(late.timed_out(Limit::Step(self.rules.timeout))),
+            (None, Some(Some(last))) if last.verdict == Verdict::Blind => {
+                self.fail(Failure::new(Outcome::Unknown, last.cause, &last.message))
             }
-            (None, None) => self.leave_course(self.alarm_failure()),
+            (None, Some(_)) => self.fail(Failure::unconfirmed()),
+            (None, None) => self.fail(self.alarm_failure()),
         }
-    }
-
-    fn time_out(&mut self, limit: Limit, observation: &Observation) {
-        let outcome = if observation.cause == Some(Cause::CannotJudge) {
-            Outcome::Unknown
-        } else {
-            Outcome::TimedOut
-        };
-        let message = format!("{}; {} ran out", observation.message, limit.describe());
-        self.leave_course(Failure {
-            limit: Some(limit),
-            ..Failure::new(outcome, observation.cause, message)
-        });
     }
 }

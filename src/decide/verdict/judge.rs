@@ -12,7 +12,8 @@ use super::reading::{Goal, Reading, WatchTiming};
 use super::version_match::version_of;
 use crate::domain::time::{format_duration, parse_duration};
 use crate::domain::{
-    Cause, Criteria, Finding, Limit, Moment, Verdict, VersionCount, WorkloadView, count, some_of,
+    Cause, Criteria, Finding, Limit, Moment, Verdict, VersionCount, VersionLabels, WorkloadView,
+    count, some_of,
 };
 
 const MAX_FINDINGS: usize = 5;
@@ -565,11 +566,15 @@ fn notes(reading: &Reading<'_>, memories: &HashMap<String, PodHistory>) -> Vec<S
 }
 
 /// Pod counts by version, the new one first.
-pub(super) fn versions(reading: &Reading<'_>, is_wanted: bool) -> Vec<VersionCount> {
+pub(super) fn versions(
+    reading: &Reading<'_>,
+    is_wanted: bool,
+    labels: VersionLabels,
+) -> Vec<VersionCount> {
     let mut counts = BTreeMap::<(bool, String), (u32, u32)>::new();
     for (pods, new) in [(&reading.ours, is_wanted), (&reading.old, false)] {
         for pod in pods {
-            let (ready, all) = counts.entry((!new, version_of(pod))).or_default();
+            let (ready, all) = counts.entry((!new, version_of(pod, labels))).or_default();
             (*ready, *all) = (*ready + u32::from(pod.is_ready()), *all + 1);
         }
     }

@@ -20,4 +20,4 @@ mod tests;
 
 pub use object_index::{Change, Object, Source};
 pub use tracker::{Clock, Tracker, WatchSpec};
-pub use version_match::{PAASTA_IMAGE_VERSION, PAASTA_SHA, VERSION_LABELS, runs};
+pub use version_match::runs;

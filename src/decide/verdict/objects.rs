@@ -7,7 +7,7 @@ use serde::de::{Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::domain::{Image, Labels, Snapshot};
+use crate::domain::{Image, Labels, Snapshot, VersionLabels};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -152,18 +152,18 @@ impl Template {
     }
 
     /// One that only this very template meets.
-    pub fn exact_snapshot(&self) -> Snapshot {
+    pub fn exact_snapshot(&self, keys: VersionLabels) -> Snapshot {
         Snapshot {
             fingerprint: Some(self.fingerprint),
-            ..self.snapshot()
+            ..self.snapshot(keys)
         }
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self, keys: VersionLabels) -> Snapshot {
         let labels = self
             .labels
             .iter()
-            .filter(|(key, _)| super::VERSION_LABELS.contains(&key.as_str()));
+            .filter(|(key, _)| keys.all().any(|known| known == *key));
         Snapshot {
             fingerprint: None,
             images: self.images.iter().cloned().collect(),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::object_index::Surroundings;
 use super::objects::{Meta, Pod, Template};
-use crate::domain::{Cause, StatusRules};
+use crate::domain::{Cause, StatusRules, VersionLabels};
 
 /// How long an obstacle may last before it ends the wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,6 +75,7 @@ pub(super) struct NodeHistory {
 pub(super) struct Context<'a, 'm> {
     pub around: &'m Surroundings<'a>,
     pub rules: &'m StatusRules,
+    pub version_labels: VersionLabels,
     pub nodes: &'m mut NodeHistory,
 }
 
@@ -173,11 +174,11 @@ impl<'a> Reading<'a> {
 }
 
 /// Whether a pod has a template's version labels and images. Only tags and digests are compared: admission may point a pod at a mirror.
-pub(super) fn runs_version_of(pod: &Pod, template: &Template) -> bool {
-    let is_labelled = super::VERSION_LABELS.iter().all(|key| {
+pub(super) fn runs_version_of(pod: &Pod, template: &Template, labels: VersionLabels) -> bool {
+    let is_labelled = labels.all().all(|key| {
         template
             .labels
-            .get(*key)
+            .get(key)
             .is_none_or(|value| pod.metadata.label(key) == Some(value))
     });
     is_labelled

@@ -53,7 +53,7 @@ struct Entry {
     memory: WorkloadState,
     view: Arc<WorkloadView>,
     timers: Timers,
-    is_carrier: bool,
+    has_version: bool,
 }
 
 #[derive(Debug, Default)]
@@ -301,7 +301,7 @@ impl Tracker {
                 self.stale.extend(
                     self.entries
                         .iter()
-                        .filter(|(_, entry)| !entry.is_carrier)
+                        .filter(|(_, entry)| !entry.has_version)
                         .map(|(name, _)| name.clone()),
                 );
             }
@@ -322,7 +322,7 @@ impl Tracker {
         };
         if self.watch_spec.stopped.contains(&self.key(name)) {
             let message = "it is stopped, so it is not waited for".to_owned();
-            (entry.is_carrier, entry.timers.passes) = (true, Some(Moment::default()));
+            (entry.has_version, entry.timers.passes) = (true, Some(Moment::default()));
             entry.view = Arc::new(WorkloadView {
                 verdict: Verdict::Ready,
                 notes: vec![message.clone()],
@@ -355,7 +355,9 @@ impl Tracker {
             gone,
         } = &mut entry.memory;
         gone.since(None, clock.now);
+        let version_labels = self.watch_spec.criteria.version_labels;
         let reading = workload.read(Context {
+            version_labels,
             around: &around,
             rules: &self.watch_spec.rules,
             nodes,
@@ -371,14 +373,14 @@ impl Tracker {
             .extend(view.uids.iter().map(|key| (key.clone(), name.to_owned())));
 
         let template = workload.template(&around);
-        let carried = template.map(|template| self.carried(name, template, pinned));
+        let matched = template.map(|template| self.matched(name, template, pinned));
         let is_own = |template: &Template| {
             template
                 .images
                 .iter()
                 .any(|(_, image)| self.repositories.contains(&image.repository()))
         };
-        let found = match &carried {
+        let found = match &matched {
             Some(VersionMatch::Another(found)) => Some(found.clone()),
             Some(VersionMatch::Nothing(found)) if *arrived || template.is_some_and(is_own) => {
                 Some(found.clone())
@@ -393,10 +395,10 @@ impl Tracker {
             None if workload.kind() == Kind::ArgoRollout => Some("no revision yet".to_owned()),
             _ => None,
         };
-        entry.is_carrier = matches!(carried, Some(VersionMatch::Ours(_)));
-        *arrived |= entry.is_carrier;
-        view.template = template.map(Template::snapshot);
-        view.versions = versions(&reading, found.is_none());
+        entry.has_version = matches!(matched, Some(VersionMatch::Ours(_)));
+        *arrived |= entry.has_version;
+        view.template = template.map(|template| template.snapshot(version_labels));
+        view.versions = versions(&reading, found.is_none(), version_labels);
         view.draining = reading
             .draining
             .iter()
@@ -413,7 +415,7 @@ impl Tracker {
                     .any(|(_, image)| image.digest() == Some(digest))
             })
         };
-        if entry.is_carrier
+        if entry.has_version
             && desired
                 .version
                 .as_ref()
@@ -427,7 +429,7 @@ impl Tracker {
         }
         if self.watch_spec.selector.is_some()
             && found.is_none()
-            && matches!(carried, Some(VersionMatch::Nothing(_)))
+            && matches!(matched, Some(VersionMatch::Nothing(_)))
             && workload.kind_runs_pods()
         {
             view.notes
@@ -466,7 +468,7 @@ impl Tracker {
                 )
             }
         };
-        if let Some(VersionMatch::Ours(repositories)) = carried {
+        if let Some(VersionMatch::Ours(repositories)) = matched {
             self.repositories.extend(repositories);
         }
         entry.view = Arc::new(view);
@@ -476,11 +478,16 @@ impl Tracker {
         Target::key(&self.watch_spec.context, &self.watch_spec.namespace, name)
     }
 
-    fn carried(&self, name: &str, template: &Template, pinned: &mut Option<u64>) -> VersionMatch {
+    fn matched(&self, name: &str, template: &Template, pinned: &mut Option<u64>) -> VersionMatch {
         let desired = &self.watch_spec.desired;
         let snapshot = desired.snapshots.get(&self.key(name));
         if snapshot.is_some() || !desired.is_current() {
-            match_version(template, desired, snapshot)
+            match_version(
+                template,
+                desired,
+                snapshot,
+                self.watch_spec.criteria.version_labels,
+            )
         } else if *pinned.get_or_insert(template.fingerprint) == template.fingerprint {
             VersionMatch::Ours(Vec::new())
         } else {
@@ -570,7 +577,7 @@ impl Tracker {
         let all_versionless = !self.entries.is_empty() && self.entries.values().all(is_versionless);
         self.watch_spec.selector.is_some()
             && !all_versionless
-            && !self.entries.values().any(|entry| entry.is_carrier)
+            && !self.entries.values().any(|entry| entry.has_version)
     }
 
     fn sum_up(&self, clock: Clock) -> TargetView {
@@ -604,7 +611,7 @@ impl Tracker {
             workloads.push(Arc::new(view));
         } else if !desired.is_current()
             && rules.ready_when.is_empty()
-            && !self.entries.values().any(|entry| entry.is_carrier)
+            && !self.entries.values().any(|entry| entry.has_version)
         {
             for view in workloads
                 .iter_mut()

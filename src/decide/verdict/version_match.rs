@@ -1,17 +1,9 @@
 //! Whether a pod template carries the wanted version. The first source present decides.
 
 use super::objects::{Pod, Template};
-use crate::domain::{Commit, Desired, Image, Labels, Snapshot, VERSION_LABEL, some_of};
-
-pub const PAASTA_SHA: &str = "paasta.yelp.com/git_sha";
-pub const PAASTA_IMAGE_VERSION: &str = "paasta.yelp.com/image_version";
-
-pub const VERSION_LABELS: [&str; 4] = [
-    PAASTA_SHA,
-    "yelp.com/paasta_git_sha",
-    PAASTA_IMAGE_VERSION,
-    VERSION_LABEL,
-];
+use crate::domain::{
+    Commit, Desired, Image, Labels, Snapshot, VERSION_LABEL, VersionLabels, some_of,
+};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum VersionMatch {
@@ -27,6 +19,7 @@ pub(super) fn match_version(
     template: &Template,
     desired: &Desired,
     snapshot: Option<&Snapshot>,
+    labels: VersionLabels,
 ) -> VersionMatch {
     let by_image = || {
         desired
@@ -38,24 +31,24 @@ pub(super) fn match_version(
         Some(snapshot) => Some(by_snapshot(template, snapshot)),
         None if desired.exact => by_image(),
         None => by_digest(template, desired)
-            .or_else(|| by_paasta_labels(&template.labels, desired))
+            .or_else(|| by_platform_labels(&template.labels, desired, labels))
             .or_else(by_image)
             .or_else(|| by_tag(template, desired))
             .or_else(|| by_version_label(&template.labels, desired))
-            .map(|carried| unless_another_build(carried, template, desired)),
+            .map(|matched| unless_another_build(matched, template, desired)),
     };
     decided
         .unwrap_or_else(|| VersionMatch::Nothing(some_of(images(template).map(Image::as_str), 3)))
 }
 
 /// Whether a template, as it was noted down, runs the wanted version. `None` if it runs other software.
-pub fn runs(snapshot: &Snapshot, desired: &Desired) -> Option<bool> {
+pub fn runs(snapshot: &Snapshot, desired: &Desired, labels: VersionLabels) -> Option<bool> {
     let template = Template {
         labels: snapshot.labels.clone(),
         images: snapshot.images.clone().into_iter().collect(),
         ..Template::default()
     };
-    match match_version(&template, desired, None) {
+    match match_version(&template, desired, None, labels) {
         VersionMatch::Ours(_) => Some(true),
         VersionMatch::Another(_) => Some(false),
         VersionMatch::Nothing(_) => None,
@@ -125,12 +118,12 @@ fn by_digest(template: &Template, desired: &Desired) -> Option<VersionMatch> {
 
 /// A label names a commit and no container, so it cannot vouch for a build while a container pins another.
 fn unless_another_build(
-    carried: VersionMatch,
+    matched: VersionMatch,
     template: &Template,
     desired: &Desired,
 ) -> VersionMatch {
     match (
-        carried,
+        matched,
         images(template)
             .find(|image| image.digest().is_some())
             .filter(|_| digest_of(desired).is_some()),
@@ -138,24 +131,31 @@ fn unless_another_build(
         (VersionMatch::Ours(repositories), Some(pinned)) if repositories.is_empty() => {
             VersionMatch::Another(pinned.to_string())
         }
-        (carried, _) => carried,
+        (matched, _) => matched,
     }
 }
 
-fn by_paasta_labels(labels: &Labels, desired: &Desired) -> Option<VersionMatch> {
-    let (sha, version) = (labels.get(PAASTA_SHA)?, desired.version.as_ref()?);
-    let image_version = labels.get(PAASTA_IMAGE_VERSION);
-    if Commit::tokens(sha).any(|commit| desired.is_commit(&commit))
+fn by_platform_labels(
+    labels: &Labels,
+    desired: &Desired,
+    keys: VersionLabels,
+) -> Option<VersionMatch> {
+    let commit_label = labels.get(keys.commit?)?;
+    let version = desired.version.as_ref()?;
+    let image_version = keys.image_version.and_then(|key| labels.get(key));
+    if Commit::tokens(commit_label).any(|commit| desired.is_commit(&commit))
         && image_version == version.image_version.as_ref()
     {
         return Some(VersionMatch::Ours(Vec::new()));
     }
-    Some(VersionMatch::Another(format!(
-        "git_sha={sha}{}",
-        image_version
-            .map(|text| format!(", image_version={text}"))
-            .unwrap_or_default()
-    )))
+    let mut found = Vec::new();
+    for key in keys.commit.into_iter().chain(keys.image_version) {
+        if let Some(value) = labels.get(key) {
+            let name = key.rsplit('/').next().unwrap_or(key);
+            found.push(format!("{name}={value}"));
+        }
+    }
+    Some(VersionMatch::Another(found.join(", ")))
 }
 
 fn by_tag(template: &Template, desired: &Desired) -> Option<VersionMatch> {
@@ -217,7 +217,7 @@ fn by_version_label(labels: &Labels, desired: &Desired) -> Option<VersionMatch> 
 }
 
 /// A short name for the version that a pod runs.
-pub(super) fn version_of(pod: &Pod) -> String {
+pub(super) fn version_of(pod: &Pod, labels: VersionLabels) -> String {
     let images = || pod.spec.containers.iter().map(|container| &container.image);
     let labelled = |key| {
         pod.metadata
@@ -229,7 +229,9 @@ pub(super) fn version_of(pod: &Pod) -> String {
             .flat_map(Image::commits)
             .find(|commit| !commit.could_be_a_number())
     };
-    match labelled(PAASTA_SHA)
+    match labels
+        .commit
+        .and_then(labelled)
         .or_else(tagged)
         .or_else(|| labelled(VERSION_LABEL))
     {
@@ -242,6 +244,14 @@ pub(super) fn version_of(pod: &Pod) -> String {
 mod tests {
     use super::*;
     use crate::domain::Version;
+
+    const COMMIT_LABEL: &str = "platform.example/git_sha";
+    const BUILD_LABEL: &str = "platform.example/image_version";
+    const LABELS: VersionLabels = VersionLabels {
+        commit: Some(COMMIT_LABEL),
+        commit_copies: &[],
+        image_version: Some(BUILD_LABEL),
+    };
 
     fn answer(
         images: &[&str],
@@ -274,6 +284,7 @@ mod tests {
                 ..Desired::default()
             },
             None,
+            LABELS,
         ) {
             VersionMatch::Ours(_) => "ours",
             VersionMatch::Another(_) => "another",
@@ -286,7 +297,7 @@ mod tests {
         assert_eq!(
             answer(
                 &["shop:old"],
-                &[(PAASTA_SHA, "abc1234")],
+                &[(COMMIT_LABEL, "abc1234")],
                 Some("shop:new"),
                 true
             ),
@@ -295,20 +306,25 @@ mod tests {
         assert_eq!(
             answer(
                 &["shop:abc1234"],
-                &[(PAASTA_SHA, "fed9876")],
+                &[(COMMIT_LABEL, "fed9876")],
                 Some("shop:abc1234"),
                 false
             ),
             "another"
         );
         assert_eq!(
-            answer(&["shop:latest"], &[(PAASTA_SHA, "gitabc1234")], None, false),
+            answer(
+                &["shop:latest"],
+                &[(COMMIT_LABEL, "gitabc1234")],
+                None,
+                false
+            ),
             "ours"
         );
         assert_eq!(
             answer(
                 &["shop:abc1234"],
-                &[(PAASTA_SHA, "abc1234"), (PAASTA_IMAGE_VERSION, "2")],
+                &[(COMMIT_LABEL, "abc1234"), (BUILD_LABEL, "2")],
                 None,
                 false
             ),
@@ -415,7 +431,7 @@ mod tests {
     #[test]
     fn a_digest_decides_for_and_against() {
         let digest = |digit: &str| format!("sha256:{}", digit.repeat(64));
-        let carried = |pinned: &str, label: &str| {
+        let matched = |pinned: &str, label: &str| {
             let images = ["proxy:1.27".to_owned(), format!("shop@{}", digest(pinned))]
                 .map(|image| (String::new(), Image::new(image)))
                 .into();
@@ -435,10 +451,11 @@ mod tests {
                     ..Desired::default()
                 },
                 None,
+                LABELS,
             )
         };
         assert!(matches!(
-            (carried("a", "1.4.2"), carried("b", "abc1234")),
+            (matched("a", "1.4.2"), matched("b", "abc1234")),
             (VersionMatch::Ours(_), VersionMatch::Another(_))
         ));
     }

@@ -1,281 +1,316 @@
 //! `apply: image`
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use async_trait::async_trait;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
-use http::Method;
 use jiff::Timestamp;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::abort::AbortFlag;
 use super::image_patch::Patchable;
-use super::{Applied, Fence, MAX_CONCURRENT, MAX_CONFLICTS, Preview, Write, workloads};
-use crate::adapters::kubernetes::{Call, ResolvedTarget};
-use crate::domain::{Cause, Kind, Outcome, Problem, Resource, Snapshot, Stamp, some_of};
-use crate::engine::job::Job;
+use super::workloads::Workloads;
+use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, MAX_CONFLICTS, Preview, Setup, Write};
+use crate::config::Step;
+use crate::domain::{
+    Cause, Desired, Fence, Image, Kind, Outcome, Problem, Resource, Snapshot, Stamp, count, some_of,
+};
+use crate::engine::targets::{Awaited, Targets};
+
+const JSON_PATCH: &str = "application/json-patch+json";
+
+pub struct ImageApplier {
+    step: Rc<Step>,
+    targets: Rc<Targets>,
+    /// By workload: the templates in which admission changed this run's image, as they were
+    /// stored. A rollback must know those for its own.
+    rewritten: RefCell<BTreeMap<String, Snapshot>>,
+    abort: AbortFlag,
+}
 
 struct Written {
     key: String,
     before: Snapshot,
     after: Snapshot,
-    fence: Option<Fence>,
+    /// The time of the fence that was there.
+    fence: Option<Stamp>,
 }
 
-struct Writer<'a> {
-    job: &'a Job<'a>,
-    site: &'a ResolvedTarget,
-    write: &'a Write<'a>,
-    is_dry: bool,
-}
+#[async_trait(?Send)]
+impl Applier for ImageApplier {
+    async fn preview(&self, desired: &Desired) -> Result<Preview, Problem> {
+        let write = Write {
+            desired: desired.clone(),
+            time: Stamp::at(Timestamp::now()),
+            undoes: None,
+        };
+        let mut preview = Preview::default();
+        for Written {
+            key,
+            before,
+            after,
+            fence,
+        } in self.write_all(&write, true).await?
+        {
+            for (name, new) in &after.images {
+                if let Some(old) = before.images.get(name).filter(|old| *old != new) {
+                    preview
+                        .diff
+                        .push(format!("{key}, container {name}: {old} → {new}"));
+                }
+            }
+            preview.newest_fence = preview.newest_fence.max(fence);
+        }
+        Ok(preview)
+    }
 
-pub(super) async fn preview(job: &Job<'_>) -> Result<Preview, Problem> {
-    let write = Write {
-        desired: &job.desired,
-        fence: job.fence(Stamp::at(Timestamp::now())),
-        undoes: None,
-    };
-    let written = write_all(job, &write, true).await?;
-    let changes = written.iter().flat_map(
-        |Written {
-             key, before, after, ..
-         }| {
-            after.images.iter().filter_map(move |(name, new)| {
-                Some(format!(
-                    "{key}, container {name}: {} → {new}",
-                    before.images.get(name).filter(|old| *old != new)?
-                ))
-            })
-        },
-    );
-    Ok(Preview {
-        diff: changes.collect(),
-        newest_fence: written
-            .iter()
-            .filter_map(|written| Some(written.fence.clone()?.time))
-            .max(),
-        ..Preview::default()
-    })
-}
-
-pub(super) async fn apply(job: &Job<'_>, write: &Write<'_>) -> Result<Applied, Problem> {
-    let written = write_all(job, write, false).await?;
-    Ok(Applied {
-        objects: written.len(),
-        snapshots: written
+    async fn apply(&self, write: &Write) -> Result<Applied, ApplyFailure> {
+        self.abort.set(false);
+        let written = self.write_all(write, false).await?;
+        let workloads = count(written.len(), "workload");
+        let summary = match &write.desired.image {
+            Some(image) => format!("applied {image} to {workloads}"),
+            None => format!("applied {workloads}"),
+        };
+        let mut awaited = Awaited::default();
+        awaited.snapshots = written
             .into_iter()
             .map(|written| (written.key, written.after))
-            .collect(),
-        ..Applied::default()
-    })
-}
-
-async fn write_all(
-    job: &Job<'_>,
-    write: &Write<'_>,
-    is_dry: bool,
-) -> Result<Vec<Written>, Problem> {
-    // One failure must not cut off the other writes, least of all in a rollback.
-    let results = join_all(job.sites.iter().map(async |site| {
-        Writer {
-            job,
-            site,
-            write,
-            is_dry,
-        }
-        .write_site()
-        .await
-    }))
-    .await;
-    let written: Vec<Written> = results
-        .into_iter()
-        .flatten()
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .flatten()
-        .collect();
-    if written.is_empty() {
-        let repository = write
-            .desired
-            .image
-            .as_ref()
-            .map(|image| image.repository())
-            .unwrap_or_default();
-        return Err(Problem::invalid(
-            format!("no workload of step {} runs {repository}", job.step.name()),
-            "check `image`, and the step's targets",
-        )
-        .at(job.step.place.as_ref()));
+            .collect();
+        Ok(Applied { awaited, summary })
     }
-    Ok(written)
+
+    async fn abort(&self) {
+        self.abort.set(true);
+    }
+
+    fn checkpoint(&self) -> Value {
+        json!(*self.rewritten.borrow())
+    }
+
+    async fn recover(&self, checkpoint: Value) {
+        self.rewritten
+            .replace(serde_json::from_value(checkpoint).unwrap_or_default());
+    }
 }
 
-impl Writer<'_> {
-    async fn write_site(&self) -> Vec<Result<Option<Written>, Problem>> {
-        let kinds = self.site.resources.iter().map(async |(resource, names)| {
-            match self.read_all(resource, names).await {
-                Ok(objects) => {
-                    stream::iter(objects)
-                        .map(|object| self.write_one(resource, object))
-                        .buffered(MAX_CONCURRENT)
-                        .collect()
-                        .await
-                }
-                Err(problem) => vec![Err(problem)],
-            }
+impl ImageApplier {
+    pub fn new(setup: &Setup) -> Self {
+        Self {
+            step: setup.step.clone(),
+            targets: setup.targets.clone(),
+            rewritten: RefCell::default(),
+            abort: AbortFlag::default(),
+        }
+    }
+
+    async fn write_all(&self, write: &Write, is_dry: bool) -> Result<Vec<Written>, Problem> {
+        let retry_timeout = self.targets.retry_timeout(is_dry);
+        let of_targets = self.targets.all.iter().flat_map(|target| {
+            target.resources.iter().map(move |(resource, names)| {
+                self.write_kind(
+                    Workloads {
+                        target,
+                        retry_timeout,
+                        is_dry,
+                    },
+                    resource,
+                    names,
+                    write,
+                )
+            })
         });
-        join_all(kinds).await.into_iter().flatten().collect()
+        // One failure must not cut off the other writes, least of all in a rollback.
+        let mut written = Vec::new();
+        for result in join_all(of_targets).await.into_iter().flatten() {
+            written.extend(result?);
+        }
+        if written.is_empty() {
+            let message = format!(
+                "no workload of step {} runs {}",
+                self.step.name(),
+                repository(write)
+            );
+            return Err(self.invalid(message, "check `image`, and the step's targets"));
+        }
+        Ok(written)
     }
 
-    async fn read_all(&self, resource: &Resource, names: &[String]) -> Result<Vec<Value>, Problem> {
-        match resource.kind {
-            Kind::Service | Kind::Claim | Kind::Definition => Ok(Vec::new()),
-            _ => workloads::read_all(self.job, self.site, resource, names, self.is_dry).await,
+    async fn write_kind(
+        &self,
+        workloads: Workloads<'_>,
+        resource: &Resource,
+        names: &[String],
+        write: &Write,
+    ) -> Vec<Result<Option<Written>, Problem>> {
+        if matches!(
+            resource.kind,
+            Kind::Service | Kind::Claim | Kind::Definition
+        ) {
+            return Vec::new();
+        }
+        match workloads.read_all(resource, names).await {
+            Ok(objects) => {
+                let writes = stream::iter(objects)
+                    .map(|object| self.write_one(&workloads, resource, object, write));
+                writes.buffered(MAX_CONCURRENT).collect().await
+            }
+            Err(problem) => vec![Err(problem)],
         }
     }
 
+    /// `None` for a workload of other software.
     async fn write_one(
         &self,
+        workloads: &Workloads<'_>,
         resource: &Resource,
         mut object: Value,
+        write: &Write,
     ) -> Result<Option<Written>, Problem> {
-        let own_name = object["metadata"]["name"]
+        let name = object["metadata"]["name"]
             .as_str()
             .unwrap_or_default()
             .to_owned();
-        let name = format!("{}/{own_name}", resource.singular);
-        let (key, cluster) = (self.site.key(&name), &self.site.cluster);
-        let path = format!(
-            "{}/{own_name}?fieldManager=mfd{}",
-            resource.path(&self.site.namespace),
-            if self.is_dry { "&dryRun=All" } else { "" }
-        );
+        let label = format!("{}/{name}", resource.singular);
+        let key = workloads.target.key(&label);
+        let labels = self.step.criteria.version_labels;
+        let fence = Fence {
+            owner: self.step.group.to_string(),
+            time: write.time.clone(),
+        };
         for _ in 0..MAX_CONFLICTS {
-            let patchable = Patchable::new(&object, resource.kind);
-            let wanted = patchable.as_ref().and_then(|patchable| {
-                self.write
-                    .desired
-                    .snapshots
-                    .get(&key)
-                    .cloned()
-                    .or_else(|| patchable.wanted(self.write.desired))
-            });
+            self.abort.check()?;
+            let patchable = Patchable::new(&object, resource.kind, labels);
+            let wanted = write
+                .desired
+                .snapshots
+                .get(&key)
+                .cloned()
+                .or_else(|| patchable.as_ref()?.wanted(&write.desired));
             let (Some(patchable), Some(wanted)) = (&patchable, wanted) else {
-                return self
-                    .pass_over(resource, &name, patchable.as_ref())
-                    .map(|()| None);
+                // Under a selector, other software is only waited for.
+                if workloads.target.selector.is_some() || resource.kind == Kind::Custom {
+                    return Ok(None);
+                }
+                return Err(self.cannot_take_image(&label, patchable.as_ref(), write));
             };
-            let (before, fence) = (patchable.snapshot(&wanted), self.write.fence.on(&object));
-            if !self.is_dry && before != wanted {
-                self.write.fence.check(&object, &name)?;
-                self.check_it_is_ours_to_undo(patchable, &key, &name, fence.as_ref())?;
-            } else if !self.is_dry
-                && fence
-                    .as_ref()
-                    .is_some_and(|found| found.time >= self.write.fence.time)
-            {
+            let before = patchable.snapshot(&wanted);
+            let found =
+                fence.own_time(Fence::in_annotation(&object, Fence::ANNOTATION, &label)?.as_ref());
+            if !workloads.is_dry && before != wanted {
+                fence.check(found.as_ref(), &label)?;
+                self.check_it_is_ours_to_undo(patchable, write, found.as_ref(), &key, &label)?;
+            } else if !workloads.is_dry && found.as_ref() >= Some(&fence.time) {
                 // A reply was lost, or a newer run has put the same version there.
                 return Ok(Some(Written {
                     key,
                     before,
                     after: wanted,
-                    fence,
+                    fence: found,
                 }));
             }
-            let patch = patchable.patch(&wanted, &self.write.fence);
-            match cluster
-                .json(
-                    &Call::with_body(Method::PATCH, &path, "application/json-patch+json", &patch),
-                    self.job.write_patience(self.is_dry),
-                )
+            let patch = patchable.patch(&wanted, &fence);
+            match workloads
+                .patch(resource, &name, "mfd", JSON_PATCH, &patch)
                 .await
             {
                 Ok(stored) => {
-                    let after = Patchable::new(&stored, resource.kind)
-                        .map(|stored| stored.snapshot(&wanted))
-                        .unwrap_or(wanted);
+                    let stored = Patchable::new(&stored, resource.kind, labels);
+                    let after = stored.map_or(wanted.clone(), |stored| stored.snapshot(&wanted));
+                    if after.images != wanted.images && write.undoes.is_none() && !workloads.is_dry
+                    {
+                        self.rewritten
+                            .borrow_mut()
+                            .insert(key.clone(), after.clone());
+                    }
                     return Ok(Some(Written {
                         key,
                         before,
                         after,
-                        fence,
+                        fence: found,
                     }));
                 }
-                Err(error) if error.is(409) => {
-                    object = workloads::read(self.job, self.site, resource, &own_name, self.is_dry)
-                        .await?
-                }
-                Err(error) => return Err(workloads::refusal(self.site, &error, &name)),
+                Err(error) if error.is(409) => object = workloads.read(resource, &name).await?,
+                Err(error) => return Err(workloads.refusal(&error, &label)),
             }
         }
         Err(Problem::caused(
             Outcome::Failed,
             Cause::ApplyRejected,
-            format!("{name} changed under each of {MAX_CONFLICTS} attempts to patch it"),
+            format!("{label} changed under each of {MAX_CONFLICTS} attempts to patch it"),
         ))
     }
 
-    /// Under a selector, other software is only waited for. A workload that is named must take the image.
-    fn pass_over(
+    fn cannot_take_image(
         &self,
-        resource: &Resource,
-        name: &str,
+        label: &str,
         patchable: Option<&Patchable<'_>>,
-    ) -> Result<(), Problem> {
-        if self.site.selector.is_some() || resource.kind == Kind::Custom {
-            return Ok(());
-        }
-        let image = self
-            .write
-            .desired
-            .image
-            .as_ref()
-            .map(|image| image.repository())
-            .unwrap_or_default();
-        let problem = match patchable {
-            Some(patchable) => Problem::invalid(
+        write: &Write,
+    ) -> Problem {
+        match patchable {
+            Some(patchable) => self.invalid(
                 format!(
-                    "no container of {name} runs {image}: it runs {}",
+                    "no container of {label} runs {}: it runs {}",
+                    repository(write),
                     some_of(patchable.images(), 3)
                 ),
                 "correct `image`, or leave that workload out",
             ),
-            None => Problem::invalid(
-                format!("{name} has no pod template that can be changed"),
+            None => self.invalid(
+                format!("{label} has no pod template that can be changed"),
                 "leave it out of a step with `apply: image`",
             ),
-        };
-        Err(problem.at(self.job.step.place.as_ref()))
+        }
     }
 
     /// Somebody who changes the image by hand leaves the fence as it was.
     fn check_it_is_ours_to_undo(
         &self,
         patchable: &Patchable<'_>,
+        write: &Write,
+        fence: Option<&Stamp>,
         key: &str,
-        name: &str,
-        found: Option<&Fence>,
+        label: &str,
     ) -> Result<(), Problem> {
-        let Some((_, ours)) = self
-            .write
+        let Some((_, ours)) = write
             .undoes
             .as_ref()
-            .filter(|(fence, _)| found == Some(fence))
+            .filter(|(time, _)| fence == Some(time))
         else {
             return Ok(());
         };
-        match ours
-            .snapshots
+        let written = self
+            .rewritten
+            .borrow()
             .get(key)
             .cloned()
-            .or_else(|| patchable.wanted(ours))
-        {
-            Some(written) if patchable.snapshot(&written).images == written.images => Ok(()),
-            _ => Err(Problem::caused(
-                Outcome::Superseded,
-                Cause::Replaced,
-                format!(
-                    "something else has put {} on {name}",
-                    some_of(patchable.images(), 3)
-                ),
-            )),
+            .or_else(|| patchable.wanted(ours));
+        if written.is_some_and(|written| patchable.snapshot(&written).images == written.images) {
+            return Ok(());
         }
+        Err(Problem::caused(
+            Outcome::Superseded,
+            Cause::Replaced,
+            format!(
+                "something else has put {} on {label}",
+                some_of(patchable.images(), 3)
+            ),
+        ))
     }
+
+    fn invalid(&self, message: String, help: &str) -> Problem {
+        Problem::invalid(message, help).at(self.step.place.as_ref())
+    }
+}
+
+fn repository(write: &Write) -> String {
+    write
+        .desired
+        .image
+        .as_ref()
+        .map(Image::repository)
+        .unwrap_or_default()
 }

@@ -2,24 +2,30 @@
 
 use serde_json::{Value, json};
 
-use super::Fence;
-use crate::decide::verdict::{PAASTA_IMAGE_VERSION, PAASTA_SHA, VERSION_LABELS};
-use crate::domain::{Commit, Desired, Image, Kind, Snapshot, VERSION_LABEL, Version};
+use crate::domain::{
+    Commit, Desired, Fence, Image, Kind, Snapshot, Stored, VERSION_LABEL, Version, VersionLabels,
+};
 
 /// An object whose pod template can be changed.
 pub(super) struct Patchable<'a> {
     object: &'a Value,
     template: &'static str,
+    labels: VersionLabels,
 }
 
 impl<'a> Patchable<'a> {
-    pub fn new(object: &'a Value, kind: Kind) -> Option<Self> {
+    pub fn new(object: &'a Value, kind: Kind, labels: VersionLabels) -> Option<Self> {
         let template = match kind {
             Kind::CronJob => "/spec/jobTemplate/spec/template",
             Kind::Job | Kind::Pod => return None,
             _ => "/spec/template",
         };
-        Some(Self { object, template }).filter(|patchable| patchable.containers().next().is_some())
+        Some(Self {
+            object,
+            template,
+            labels,
+        })
+        .filter(|patchable| patchable.containers().next().is_some())
     }
 
     /// Each with its path, its name and its image.
@@ -81,7 +87,7 @@ impl<'a> Patchable<'a> {
         let images = own
             .map(|(_, name, _)| (name.to_owned(), image.clone()))
             .collect();
-        let labels = VERSION_LABELS.into_iter().filter_map(|key| {
+        let labels = self.labels.all().filter_map(|key| {
             Some((
                 key.to_owned(),
                 self.wanted_label(key, desired.version.as_ref())?,
@@ -98,18 +104,21 @@ impl<'a> Patchable<'a> {
     fn wanted_label(&self, key: &str, version: Option<&Version>) -> Option<String> {
         // A selector cannot change, so neither can a label that it names.
         let is_selected = !self.object["spec"]["selector"]["matchLabels"][key].is_null();
-        let Some(Version {
-            commit,
-            image_version,
-            ..
-        }) = version.filter(|_| !is_selected)
+        let (
+            Some(Version {
+                commit,
+                image_version,
+                ..
+            }),
+            false,
+        ) = (version, is_selected)
         else {
             return self.label(key).map(str::to_owned);
         };
-        if key == PAASTA_IMAGE_VERSION {
+        if Some(key) == self.labels.image_version {
             return self
                 .label(key)
-                .or(self.label(PAASTA_SHA))
+                .or(self.labels.commit.and_then(|key| self.label(key)))
                 .and(image_version.clone());
         }
         let present = self.label(key)?;
@@ -134,7 +143,7 @@ impl<'a> Patchable<'a> {
         let set = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
         let metadata = &self.object["metadata"];
         let mut annotations = metadata["annotations"].clone();
-        annotations[Fence::ANNOTATION] = json!(fence.value());
+        annotations[Fence::ANNOTATION] = json!(fence.encode());
         let mut operations = vec![
             set(
                 "/metadata/resourceVersion".to_owned(),
@@ -146,8 +155,9 @@ impl<'a> Patchable<'a> {
             self.containers()
                 .filter_map(|(path, name, _)| Some(set(path, json!(wanted.images.get(name)?)))),
         );
-        for key in VERSION_LABELS
-            .into_iter()
+        for key in self
+            .labels
+            .all()
             .filter(|key| self.label(key) != wanted.labels.get(*key).map(String::as_str))
         {
             let path = format!(

@@ -1,96 +1,128 @@
 //! `mfd restart`: a new revision of the same template, made in the way that kubectl makes one.
 
+use std::rc::Rc;
+
+use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, stream};
-use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::workloads::{read_all, refusal};
-use super::{Applied, MAX_CONCURRENT, Preview, manifests};
-use crate::adapters::kubernetes::{Call, ResolvedTarget};
+use super::abort::AbortFlag;
+use super::release::ReleaseApplier;
+use super::workloads::Workloads;
+use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, Preview, Setup, WayBack, Write};
+use crate::config::Step;
 use crate::decide::verdict::objects::Template;
-use crate::domain::{Cause, Desired, Kind, Outcome, Problem, Resource, Version};
-use crate::engine::job::Job;
+use crate::domain::{Cause, Desired, Kind, Outcome, Problem, Resource, Version, count};
+use crate::engine::targets::{Awaited, Targets};
 
 const ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 /// Not `mfd`, or the next apply would take the annotation off, and so restart the pods again.
 const MANAGER: &str = "mfd-restart";
 
-pub(super) async fn preview(job: &Job<'_>) -> Result<Preview, Problem> {
-    let readable = restart_all(job, true).await?;
-    Ok(Preview {
-        diff: readable
+pub struct Restarter {
+    step: Rc<Step>,
+    targets: Rc<Targets>,
+    is_named_step: bool,
+    /// It knows the workloads of a target that names none.
+    release: ReleaseApplier,
+    abort: AbortFlag,
+}
+
+#[async_trait(?Send)]
+impl Applier for Restarter {
+    fn intent(&self) -> Option<&'static str> {
+        Some("restart the workloads")
+    }
+
+    async fn preview(&self, desired: &Desired) -> Result<Preview, Problem> {
+        let awaited = self.restart_all(desired, true).await?;
+        let diff = awaited
             .snapshots
             .keys()
             .map(|key| format!("{key} restarts"))
-            .collect(),
-        readable,
-        ..Preview::default()
-    })
-}
-
-pub(super) async fn apply(job: &Job<'_>) -> Result<Applied, Problem> {
-    restart_all(job, false).await
-}
-
-async fn restart_all(job: &Job<'_>, is_dry: bool) -> Result<Applied, Problem> {
-    let released = manifests::recorded(job).await?;
-    // With fractions of a second, so that a restart right after another is one too.
-    let patch = json!({"spec": {"template": {"metadata": {"annotations": {ANNOTATION: Timestamp::now()}}}}});
-    let sites = join_all(job.sites.iter().map(async |site| {
-        let are_named = site.selector.is_none() && !site.resources.is_empty();
-        Restarter {
-            job,
-            site: &released.site(site),
-            are_named,
-            patch: &patch,
-            is_dry,
-        }
-        .restart_site()
-        .await
-    }));
-    let applied = sites
-        .await
-        .into_iter()
-        .try_fold(Applied::default(), |all, one| {
-            Ok::<_, Problem>(all.merge(one?))
-        })?;
-    if applied.objects == 0 {
-        let help = "check the namespace and the selector; Deployments, StatefulSets, DaemonSets and Rollouts can be restarted";
-        return Err(
-            Problem::invalid("there is no workload to restart", help).at(job.step.place.as_ref())
-        );
+            .collect();
+        Ok(Preview {
+            diff,
+            awaited,
+            way_back: WayBack::None,
+            ..Preview::default()
+        })
     }
-    Ok(applied)
+
+    async fn apply(&self, write: &Write) -> Result<Applied, ApplyFailure> {
+        self.abort.set(false);
+        let awaited = self.restart_all(&write.desired, false).await?;
+        let summary = format!("restarting {}", count(awaited.snapshots.len(), "workload"));
+        Ok(Applied { awaited, summary })
+    }
+
+    async fn abort(&self) {
+        self.abort.set(true);
+    }
 }
 
-struct Restarter<'a> {
-    job: &'a Job<'a>,
-    site: &'a ResolvedTarget,
-    /// By a person, and not found by a selector or in a release.
-    are_named: bool,
-    patch: &'a Value,
-    is_dry: bool,
-}
+impl Restarter {
+    pub fn new(setup: &Setup) -> Self {
+        Self {
+            step: setup.step.clone(),
+            targets: setup.targets.clone(),
+            is_named_step: setup.is_named,
+            release: ReleaseApplier::new(setup),
+            abort: AbortFlag::default(),
+        }
+    }
 
-impl Restarter<'_> {
-    async fn restart_site(&self) -> Result<Applied, Problem> {
-        let (job, site) = (self.job, self.site);
-        let has_pods = |resource: &Resource| {
-            matches!(
-                resource.kind,
-                Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet | Kind::ArgoRollout
-            )
-        };
-        let (kinds, others): (Vec<_>, Vec<_>) = site
-            .resources
-            .iter()
-            .partition(|(resource, _)| has_pods(resource));
+    async fn restart_all(&self, desired: &Desired, is_dry: bool) -> Result<Awaited, Problem> {
+        let released = self.release.recorded(desired).await?;
+        // With fractions of a second, so that a restart right after another is one too.
+        let annotations = json!({ANNOTATION: Timestamp::now()});
+        let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
+        let restarts = self.targets.all.iter().map(async |target| {
+            let are_named = target.selector.is_none() && !target.resources.is_empty();
+            let workloads = Workloads {
+                target: &released.narrow(target),
+                retry_timeout: self.targets.retry_timeout(is_dry),
+                is_dry,
+            };
+            self.restart_target(&workloads, are_named, &patch).await
+        });
+        let mut awaited = Awaited::default();
+        for restarted in join_all(restarts).await {
+            awaited.merge(restarted?);
+        }
+        if !awaited.has_objects() {
+            let help = "check the namespace and the selector; Deployments, StatefulSets, \
+                        DaemonSets and Rollouts can be restarted";
+            return Err(Problem::invalid("there is no workload to restart", help)
+                .at(self.step.place.as_ref()));
+        }
+        Ok(awaited)
+    }
+
+    /// `are_named`: by a person, and not found by a selector or in a release.
+    async fn restart_target(
+        &self,
+        workloads: &Workloads<'_>,
+        are_named: bool,
+        patch: &Value,
+    ) -> Result<Awaited, Problem> {
+        let (kinds, others): (Vec<_>, Vec<_>) =
+            workloads
+                .target
+                .resources
+                .iter()
+                .partition(|(resource, _)| {
+                    matches!(
+                        resource.kind,
+                        Kind::Deployment | Kind::StatefulSet | Kind::DaemonSet | Kind::ArgoRollout
+                    )
+                });
         // A step's targets may hold a Service or a Job, for its deploys to wait for.
-        if let Some((other, _)) = others
-            .first()
-            .filter(|_| self.are_named && !job.order.steps_are_named)
+        if let Some((other, _)) = others.first()
+            && are_named
+            && !self.is_named_step
         {
             return Err(Problem::invalid(
                 format!("a {} cannot be restarted", other.singular),
@@ -100,42 +132,33 @@ impl Restarter<'_> {
         let found = try_join_all(
             kinds
                 .iter()
-                .map(|(resource, names)| read_all(job, site, resource, names, self.is_dry)),
+                .map(|(resource, names)| workloads.read_all(resource, names)),
         )
         .await?;
-        let workloads = kinds
-            .iter()
-            .zip(&found)
-            .flat_map(|((resource, _), objects)| {
-                objects.iter().map(move |object| (resource, object))
-            });
-        let chosen =
-            workloads.filter(|(_, object)| self.are_named || self.runs_the_service(object));
-        let restarts = stream::iter(chosen)
-            .map(|(resource, object)| self.restart(resource, object))
-            .buffered(MAX_CONCURRENT);
-        restarts
+        let mut restarts = Vec::new();
+        for ((resource, _), objects) in kinds.iter().zip(&found) {
+            for object in objects
+                .iter()
+                .filter(|object| are_named || self.runs_the_service(object))
+            {
+                restarts.push(self.restart(workloads, resource, object, patch));
+            }
+        }
+        let mut awaited = Awaited::in_place_of(workloads.target);
+        for restarted in stream::iter(restarts)
+            .buffered(MAX_CONCURRENT)
             .collect::<Vec<_>>()
             .await
-            .into_iter()
-            .try_fold(Applied::default().covering(site), |all, one| {
-                Ok(all.merge(one?))
-            })
+        {
+            awaited.merge(restarted?);
+        }
+        Ok(awaited)
     }
 
     /// A step's selector or release may hold other software, such as a database.
     fn runs_the_service(&self, object: &Value) -> bool {
-        let any_version = Desired {
-            version: Some(Version::placeholder()),
-            ..Desired::default()
-        };
-        let Some(own) = self
-            .job
-            .step
-            .desired(&any_version)
-            .ok()
-            .and_then(|desired| desired.image)
-        else {
+        let any_version = self.step.desired(&Desired::of(Version::placeholder()));
+        let Some(own) = any_version.ok().and_then(|desired| desired.image) else {
             return true;
         };
         let template = Template::from_value(&object["spec"]["template"]).unwrap_or_default();
@@ -145,52 +168,48 @@ impl Restarter<'_> {
             .any(|(_, image)| image.repository() == own.repository())
     }
 
-    async fn restart(&self, resource: &Resource, object: &Value) -> Result<Applied, Problem> {
-        let (site, own_name) = (
-            self.site,
-            object["metadata"]["name"].as_str().unwrap_or_default(),
-        );
-        let name = format!("{}/{own_name}", resource.singular);
+    async fn restart(
+        &self,
+        workloads: &Workloads<'_>,
+        resource: &Resource,
+        object: &Value,
+        patch: &Value,
+    ) -> Result<Awaited, Problem> {
+        self.abort.check()?;
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let label = format!("{}/{name}", resource.singular);
         if object["spec"]["paused"] == true {
             return Err(Problem::caused(
                 Outcome::Refused,
                 Cause::WorkloadPaused,
-                format!("{name} is paused, so it would not restart"),
+                format!("{label} is paused, so it would not restart"),
             ));
-        } else if !object["spec"]["template"]["spec"].is_object() {
+        }
+        if !object["spec"]["template"]["spec"].is_object() {
             return Err(Problem::invalid(
-                format!("{name} has no pod template of its own"),
+                format!("{label} has no pod template of its own"),
                 "restart the workload that it refers to",
             ));
         }
-        let path = format!(
-            "{}/{own_name}?fieldManager={MANAGER}{}",
-            resource.path(&site.namespace),
-            if self.is_dry { "&dryRun=All" } else { "" }
-        );
-        let call = Call::with_body(
-            Method::PATCH,
-            &path,
-            "application/merge-patch+json",
-            self.patch,
-        );
-        let stored = site
-            .cluster
-            .json(&call, self.job.write_patience(self.is_dry))
-            .await
-            .map_err(|error| refusal(site, &error, &name))?;
-        let mut applied = Applied {
-            objects: 1,
-            ..Applied::default()
-        };
-        applied.wait_for(
-            site,
+        let stored = workloads
+            .patch(
+                resource,
+                name,
+                MANAGER,
+                "application/merge-patch+json",
+                patch,
+            )
+            .await;
+        let stored = stored.map_err(|error| workloads.refusal(&error, &label))?;
+        let template = Template::from_value(&stored["spec"]["template"]).ok();
+        let labels = self.step.criteria.version_labels;
+        let mut awaited = Awaited::default();
+        awaited.add(
+            workloads.target,
             resource,
-            own_name,
-            Template::from_value(&stored["spec"]["template"])
-                .ok()
-                .map(|template| template.exact_snapshot()),
+            name,
+            template.map(|template| template.exact_snapshot(labels)),
         );
-        Ok(applied)
+        Ok(awaited)
     }
 }

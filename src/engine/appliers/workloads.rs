@@ -1,90 +1,91 @@
-//! Reads the workloads that a patch is meant for, and explains a patch that is refused.
+//! Reads and patches the workloads that a target names or selects.
+
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
 use serde_json::Value;
 
 use super::MAX_CONCURRENT;
 use crate::adapters::http::encode;
 use crate::adapters::kubernetes::{ApiError, Call, ResolvedTarget};
 use crate::domain::{Cause, Outcome, Problem, Resource};
-use crate::engine::job::Job;
 
-async fn get(
-    job: &Job<'_>,
-    site: &ResolvedTarget,
-    path: &str,
-    what: &str,
-    is_dry: bool,
-) -> Result<Value, Problem> {
-    let ResolvedTarget {
-        cluster, namespace, ..
-    } = site;
-    cluster
-        .json(&Call::get(path), job.write_patience(is_dry))
-        .await
-        .map_err(|error| match error.is(404) {
-            true => Problem::invalid(
-                format!("{what} does not exist in {}/{namespace}", cluster.context),
+pub struct Workloads<'a> {
+    pub target: &'a ResolvedTarget,
+    pub retry_timeout: Duration,
+    pub is_dry: bool,
+}
+
+impl Workloads<'_> {
+    async fn get(&self, path: &str, what: &str) -> Result<Value, Problem> {
+        let cluster = &self.target.cluster;
+        match cluster.json(&Call::get(path), self.retry_timeout).await {
+            Ok(found) => Ok(found),
+            Err(error) if error.is(404) => Err(Problem::invalid(
+                format!("{what} does not exist in {}", self.target.place()),
                 "only a workload that exists can be changed: create it, or correct its name",
-            ),
-            false => error.problem(cluster, format!("get {what}")),
-        })
-}
+            )),
+            Err(error) => Err(error.problem(cluster, format!("get {what}"))),
+        }
+    }
 
-pub(super) async fn read(
-    job: &Job<'_>,
-    site: &ResolvedTarget,
-    resource: &Resource,
-    name: &str,
-    is_dry: bool,
-) -> Result<Value, Problem> {
-    get(
-        job,
-        site,
-        &format!("{}/{name}", resource.path(&site.namespace)),
-        &format!("{}/{name}", resource.singular),
-        is_dry,
-    )
-    .await
-}
+    pub async fn read(&self, resource: &Resource, name: &str) -> Result<Value, Problem> {
+        let path = format!("{}/{name}", resource.path(&self.target.namespace));
+        self.get(&path, &format!("{}/{name}", resource.singular))
+            .await
+    }
 
-pub(super) async fn read_all(
-    job: &Job<'_>,
-    site: &ResolvedTarget,
-    resource: &Resource,
-    names: &[String],
-    is_dry: bool,
-) -> Result<Vec<Value>, Problem> {
-    let Some(selector) = &site.selector else {
-        return stream::iter(names)
-            .map(|name| read(job, site, resource, name, is_dry))
-            .buffered(MAX_CONCURRENT)
-            .try_collect()
-            .await;
-    };
-    let path = format!(
-        "{}?labelSelector={}",
-        resource.path(&site.namespace),
-        encode(selector)
-    );
-    let mut list = get(job, site, &path, &resource.plural, is_dry).await?;
-    Ok(list["items"]
-        .as_array_mut()
-        .map(std::mem::take)
-        .unwrap_or_default())
-}
+    pub async fn read_all(
+        &self,
+        resource: &Resource,
+        names: &[String],
+    ) -> Result<Vec<Value>, Problem> {
+        let Some(selector) = &self.target.selector else {
+            let reads = stream::iter(names).map(|name| self.read(resource, name));
+            return reads.buffered(MAX_CONCURRENT).try_collect().await;
+        };
+        let path = format!(
+            "{}?labelSelector={}",
+            resource.path(&self.target.namespace),
+            encode(selector)
+        );
+        let mut list = self.get(&path, &resource.plural).await?;
+        Ok(list["items"]
+            .as_array_mut()
+            .map(std::mem::take)
+            .unwrap_or_default())
+    }
 
-pub(super) fn refusal(site: &ResolvedTarget, error: &ApiError, name: &str) -> Problem {
-    let problem = error.problem(&site.cluster, format!("patch {name}"));
-    match error {
-        _ if error.is_role_denial() => Problem {
-            outcome: Outcome::Refused,
-            ..problem
-        },
-        ApiError::Status {
-            code: 400 | 403 | 422,
-            ..
-        } => Problem::caused(Outcome::Refused, Cause::ApplyRejected, problem.message),
-        _ => problem,
+    pub async fn patch(
+        &self,
+        resource: &Resource,
+        name: &str,
+        manager: &str,
+        content_type: &str,
+        patch: &Value,
+    ) -> Result<Value, ApiError> {
+        let dry = if self.is_dry { "&dryRun=All" } else { "" };
+        let path = format!(
+            "{}/{name}?fieldManager={manager}{dry}",
+            resource.path(&self.target.namespace)
+        );
+        let call = Call::with_body(Method::PATCH, &path, content_type, patch);
+        self.target.cluster.json(&call, self.retry_timeout).await
+    }
+
+    pub fn refusal(&self, error: &ApiError, label: &str) -> Problem {
+        let problem = error.problem(&self.target.cluster, format!("patch {label}"));
+        match error {
+            _ if error.is_role_denial() => Problem {
+                outcome: Outcome::Refused,
+                ..problem
+            },
+            ApiError::Status {
+                code: 400 | 403 | 422,
+                ..
+            } => Problem::caused(Outcome::Refused, Cause::ApplyRejected, problem.message),
+            _ => problem,
+        }
     }
 }

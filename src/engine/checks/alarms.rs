@@ -1,58 +1,53 @@
-//! Reads a step's alarms once before its mark, then each on its own interval while the new version is watched.
+//! Reads a step's alarms once before its mark, then each on its own interval while the new version
+//! is watched.
 
 use std::rc::Rc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use backon::Retryable;
 use futures::future::{LocalBoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use serde_json::{Value, json};
 
+use super::check::{Check, CheckResult, CheckStage};
 use crate::adapters::alarms::{Server, Source, source};
-use crate::adapters::http::Http;
-use crate::adapters::runner::{Console, clock, env};
+use crate::adapters::http::{DEADLINE, Http, pauses};
+use crate::adapters::runner::{clock, env};
 use crate::config::{AlarmSpec, Step};
 use crate::decide::alarms::{AlarmState, Answer, Fault, FaultKind};
-use crate::decide::machine::{Direction, Effect, Event, Notification};
 use crate::domain::{AlarmView, Moment, Problem};
+use crate::engine::step_log::StepLog;
 
-/// How often a failing alarm is read during its countdown, at the least. Else no recovery could come in time.
+/// How often a failing alarm is read during its countdown, at the least. Else no recovery could
+/// come in time.
 const READINGS_PER_COUNTDOWN: u32 = 4;
 
 /// An alarm's index, when it was asked, and the answer.
 type Polled = (usize, Moment, Result<Answer, Fault>);
 
-#[derive(Debug, Default)]
 pub struct Alarms {
+    specs: Vec<AlarmSpec>,
+    countdown: Duration,
+    http: Http,
+    log: StepLog,
     state: AlarmState,
     sources: Vec<Rc<dyn Source>>,
     /// When each alarm's latest reading began.
     read: Vec<Moment>,
     polls: FuturesUnordered<LocalBoxFuture<'static, Polled>>,
-    countdown: Duration,
+    /// What an earlier process had read.
+    recovered: Option<Vec<AlarmView>>,
 }
 
-pub struct Heard {
-    pub events: Vec<Event>,
-    pub notes: Vec<String>,
-    pub warnings: Vec<String>,
-}
-
-impl Alarms {
-    pub async fn check(
-        step: &Step,
-        http: &Http,
-        console: &Console,
-        warn: impl Fn(String),
-    ) -> Result<Self, Problem> {
-        let mut alarms = Self {
-            countdown: step.recovery.rollback_delay,
-            ..Self::default()
-        };
+#[async_trait(?Send)]
+impl Check for Alarms {
+    async fn prepare(&mut self) -> Result<(), Problem> {
         let mut warnings = Vec::new();
         let mut reachable = Vec::new();
-        for spec in &step.alarms {
-            match Server::resolve(spec, env, http, console) {
+        for spec in &self.specs {
+            match Server::resolve(spec, env, &self.http, &self.log.console) {
                 Ok(server) => reachable.push((spec, source(spec.kind, server))),
                 Err(problem) if spec.dry_run => warnings.push(problem.message),
                 Err(problem) => return Err(problem),
@@ -61,65 +56,93 @@ impl Alarms {
         let answers = join_all(
             reachable
                 .iter()
-                .map(|(spec, source)| ask_patiently(source.as_ref(), spec)),
+                .map(|(spec, source)| ask(source.as_ref(), spec)),
         )
         .await;
         for ((spec, source), answer) in reachable.into_iter().zip(answers) {
-            alarms.state.admit(spec.clone(), answer, &mut warnings)?;
-            alarms.sources.push(source);
-            alarms.read.push(Moment::default());
+            self.state.admit(spec.clone(), answer, &mut warnings)?;
+            self.sources.push(source);
+            self.read.push(Moment::default());
         }
-        warnings
-            .into_iter()
-            .chain(alarms.state.outvoted())
-            .for_each(warn);
-        Ok(alarms)
+        for warning in warnings.into_iter().chain(self.state.outvoted()) {
+            self.log.warn(warning);
+        }
+        Ok(())
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.sources.is_empty()
     }
 
-    pub fn views(&self) -> Vec<AlarmView> {
-        self.state.views()
-    }
-
-    /// Keeps in step with the machine. Polling stops when the step turns back, so that reports show why it did.
-    pub fn follow(&mut self, effect: &Effect) {
-        match effect {
-            Effect::Watch(Direction::Forward) => {
+    fn start(&mut self, stage: CheckStage) {
+        match stage {
+            CheckStage::RollingOut => {
                 self.state.is_serving = false;
-                (0..self.sources.len()).for_each(|index| self.poll(index, self.interval(index)));
+                for index in 0..self.sources.len() {
+                    self.poll(index, self.interval(index));
+                }
             }
-            Effect::Notify(Notification::Serving) => self.state.is_serving = true,
-            // A reading that is under way began too early.
-            Effect::Confirm if !self.polls.is_empty() => {
+            CheckStage::Serving => self.state.is_serving = true,
+            CheckStage::Confirming => {
+                // A reading that is under way began too early.
                 self.polls.clear();
-                (0..self.sources.len()).for_each(|index| self.poll(index, Duration::ZERO));
+                for index in 0..self.sources.len() {
+                    self.poll(index, Duration::ZERO);
+                }
             }
-            Effect::Mark(_) | Effect::Gather | Effect::Finalize(_) => self.polls.clear(),
-            _ => {}
         }
     }
 
-    /// `None` while nothing is polled. It loses nothing if it is dropped.
-    pub async fn next(&mut self) -> Option<Heard> {
-        let (index, began, answer) = self.polls.next().await?;
+    async fn next(&mut self) -> CheckResult {
+        let Some((index, began, answer)) = self.polls.next().await else {
+            return std::future::pending().await;
+        };
         let update = self.state.record(index, &answer);
         self.read[index] = began;
         self.poll(index, self.interval(index));
-        let all_read = self.read.iter().min().copied().map(Event::AlarmsRead);
-        let events = update
-            .changes
-            .into_iter()
-            .map(Event::Alarm)
-            .chain(all_read)
-            .collect();
-        Some(Heard {
-            events,
+        for warning in &update.warnings {
+            self.log.warn(warning);
+        }
+        CheckResult {
+            changes: update.changes,
+            as_of: self.read.iter().min().copied().unwrap_or(began),
             notes: update.notes,
-            warnings: update.warnings,
-        })
+        }
+    }
+
+    async fn abort(&mut self) {
+        self.polls.clear();
+    }
+
+    fn readings(&self) -> Vec<AlarmView> {
+        self.recovered.clone().unwrap_or_else(|| self.state.views())
+    }
+
+    fn checkpoint(&self) -> Value {
+        self.log.console.hide_in(json!(self.readings()))
+    }
+
+    async fn recover(&mut self, checkpoint: Value) {
+        self.recovered = serde_json::from_value(checkpoint).ok();
+    }
+}
+
+impl Alarms {
+    pub fn for_step(step: &Step, http: &Http, log: &StepLog) -> Option<Box<dyn Check>> {
+        if step.alarms.is_empty() {
+            return None;
+        }
+        Some(Box::new(Self {
+            specs: step.alarms.clone(),
+            countdown: step.recovery.rollback_delay,
+            http: http.clone(),
+            log: log.clone(),
+            state: AlarmState::default(),
+            sources: Vec::new(),
+            read: Vec::new(),
+            polls: FuturesUnordered::new(),
+            recovered: None,
+        }))
     }
 
     fn interval(&self, index: usize) -> Duration {
@@ -136,29 +159,23 @@ impl Alarms {
         let (source, spec) = (self.sources[index].clone(), self.state.spec(index).clone());
         let poll = async move {
             tokio::time::sleep(pause).await;
-            (
-                index,
-                clock::now(),
-                ask_patiently(source.as_ref(), &spec).await,
-            )
+            (index, clock::now(), ask(source.as_ref(), &spec).await)
         };
         self.polls.push(poll.boxed_local());
     }
 }
 
 /// One dropped connection is not an outage. The deadline is for all the tries together.
-async fn ask_patiently(source: &dyn Source, spec: &AlarmSpec) -> Result<Answer, Fault> {
+async fn ask(source: &dyn Source, spec: &AlarmSpec) -> Result<Answer, Fault> {
     let tries = (|| source.ask(spec))
-        .retry(crate::adapters::http::pauses(2))
+        .retry(pauses(2))
         .when(|fault| fault.kind == FaultKind::Unavailable);
     let late = |_| {
         FaultKind::Unavailable.because(format!(
             "{} gave no answer in {}s",
             spec.kind.key(),
-            crate::adapters::http::DEADLINE.as_secs()
+            DEADLINE.as_secs()
         ))
     };
-    tokio::time::timeout(crate::adapters::http::DEADLINE, tries)
-        .await
-        .map_err(late)?
+    tokio::time::timeout(DEADLINE, tries).await.map_err(late)?
 }

@@ -1,65 +1,77 @@
 //! `allowed_push_groups`: a guard rail against mistakes. Tag rulesets are the security boundary.
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use http::StatusCode;
 use serde_json::Value;
+
+use super::Guard;
 
 use crate::adapters::git::Fault;
 use crate::adapters::github::GitHub;
 use crate::adapters::http::encode;
+use crate::adapters::ldap::Directory;
 use crate::domain::{Cause, Outcome, Problem, some_of};
-use crate::engine::session::Session;
-use crate::paasta::soa::SystemConfig;
 
-const TEAMS_HELP: &str = "GITHUB_TOKEN cannot read teams: use an App with the Members permission, or a token with read:org";
+const TEAMS_HELP: &str = "GITHUB_TOKEN cannot read teams: use an App with the Members \
+                          permission, or a token with read:org";
 
 /// Asks LDAP where it is set up, and else GitHub.
-pub async fn check_push_groups(
-    session: &Session,
-    groups: &[String],
-    system: &SystemConfig,
-) -> Result<(), Problem> {
-    let found = match (
-        session.directory.or(system, &session.console),
-        &session.github,
-    ) {
-        (Some(directory), _) => directory
-            .is_member(&session.actor, groups)
-            .await
-            .map(|is_member| (session.actor.clone(), is_member)),
-        (None, Some(github)) => in_team(session, github, groups).await,
-        (None, None) => Err(Fault::Refused {
-            message: "there is neither LDAP nor GitHub to ask".to_owned(),
-            help: "set ldap-url, or GITHUB_TOKEN".to_owned(),
-        }),
-    };
-    match found {
-        Ok((_, true)) => Ok(()),
-        Ok((user, false)) => Err(Problem::caused(
-            Outcome::Refused,
-            Cause::NotAllowed,
-            format!(
-                "{user} is in none of the allowed_push_groups ({})",
-                some_of(groups, 10)
-            ),
-        )),
-        Err(fault) => Err(Problem {
-            outcome: Outcome::Refused,
-            cause: Some(Cause::NotAllowed),
-            ..fault.problem("check allowed_push_groups")
-        }),
+pub struct PushGroups {
+    pub groups: Vec<String>,
+    pub directory: Option<Directory>,
+    pub github: Option<Arc<GitHub>>,
+    /// As the directory knows them.
+    pub actor: String,
+    /// Who started the workflow, if this is one.
+    pub github_actor: Option<String>,
+}
+
+#[async_trait(?Send)]
+impl Guard for PushGroups {
+    async fn check(&self) -> Result<(), Problem> {
+        let groups = &self.groups;
+        let found = match (&self.directory, &self.github) {
+            (Some(directory), _) => directory
+                .is_member(&self.actor, groups)
+                .await
+                .map(|is_member| (self.actor.clone(), is_member)),
+            (None, Some(github)) => in_team(github, self.github_actor.as_ref(), groups).await,
+            (None, None) => Err(Fault::Refused {
+                message: "there is neither LDAP nor GitHub to ask".to_owned(),
+                help: "set ldap-url, or GITHUB_TOKEN".to_owned(),
+            }),
+        };
+        match found {
+            Ok((_, true)) => Ok(()),
+            Ok((user, false)) => Err(Problem::caused(
+                Outcome::Refused,
+                Cause::NotAllowed,
+                format!(
+                    "{user} is in none of the allowed_push_groups ({})",
+                    some_of(groups, 10)
+                ),
+            )),
+            Err(fault) => Err(Problem {
+                outcome: Outcome::Refused,
+                cause: Some(Cause::NotAllowed),
+                ..fault.problem("check allowed_push_groups")
+            }),
+        }
     }
 }
 
 async fn in_team(
-    session: &Session,
     github: &GitHub,
+    actor: Option<&String>,
     teams: &[String],
 ) -> Result<(String, bool), Fault> {
     let refused = |message: String, help: &str| Fault::Refused {
         message,
         help: help.to_owned(),
     };
-    let user = match &session.runner.actor {
+    let user = match actor {
         Some(actor) => actor.clone(),
         None => github.get("/user").await?.json::<Value>()?["login"]
             .as_str()

@@ -1,5 +1,6 @@
 //! A manual gate that waits for `proceed`, for as long as `approval_timeout` allows and somebody could say it.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use crate::adapters::runner::clock;
@@ -7,9 +8,10 @@ use crate::adapters::slack::{Heard, Topic};
 use crate::config::{Stage, Step};
 use crate::domain::time::format_duration;
 use crate::domain::{Control, OperatorCommand, Outcome, some_of};
-use crate::engine::job::RunRequest;
+use crate::engine::observers::Thread;
+use crate::engine::operators::Operators;
+use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
-use crate::engine::step::Operators;
 use crate::report::log;
 use crate::report::slack::Card;
 
@@ -27,15 +29,18 @@ pub(super) enum Answer {
 
 struct Gate<'a> {
     session: &'a Session,
-    order: &'a RunRequest,
+    request: &'a RunRequest,
     before: &'a Stage,
     /// The steps that `proceed` would start: those up to the next gate. There is at least one.
     behind: Vec<&'a Step>,
 }
 
 /// At the gate in front of the stage with this index.
-pub(super) async fn wait(session: &Session, order: &RunRequest, stage: usize) -> Answer {
-    let Some(gate) = Gate::at(session, order, stage).filter(|_| !order.dry_run) else {
+pub(super) async fn wait(session: &Session, request: &RunRequest, stage: usize) -> Answer {
+    if request.dry_run {
+        return Answer::Pause;
+    }
+    let Some(gate) = Gate::at(session, request, stage) else {
         return Answer::Pause;
     };
     match gate
@@ -51,8 +56,9 @@ pub(super) async fn wait(session: &Session, order: &RunRequest, stage: usize) ->
 }
 
 /// The post step: ends the message of a gate at which the run was cancelled.
-pub(super) async fn close_left_open(session: &Session, order: &RunRequest) {
-    let gates = (0..order.plan.stages.len()).filter_map(|stage| Gate::at(session, order, stage));
+pub(super) async fn close_left_open(session: &Session, request: &RunRequest) {
+    let gates =
+        (0..request.plan.stages.len()).filter_map(|stage| Gate::at(session, request, stage));
     for gate in gates.filter(|gate| session.slack.has_left_open(&gate.topic().key)) {
         session.slack.open(
             Topic {
@@ -66,8 +72,8 @@ pub(super) async fn close_left_open(session: &Session, order: &RunRequest) {
 }
 
 impl<'a> Gate<'a> {
-    fn at(session: &'a Session, order: &'a RunRequest, stage: usize) -> Option<Self> {
-        let (before, rest) = order.plan.stages.split_at(stage);
+    fn at(session: &'a Session, request: &'a RunRequest, stage: usize) -> Option<Self> {
+        let (before, rest) = request.plan.stages.split_at(stage);
         let running = |stages: &'a [Stage]| {
             stages
                 .iter()
@@ -81,7 +87,7 @@ impl<'a> Gate<'a> {
             .find(|steps: &Vec<_>| !steps.is_empty())?;
         Some(Self {
             session,
-            order,
+            request,
             before: before.last().filter(|stage| stage.gated)?,
             behind,
         })
@@ -107,8 +113,8 @@ impl<'a> Gate<'a> {
 
     fn card(&self, state: &str) -> Card {
         let what = [
-            self.order.plan.service.clone().unwrap_or_default(),
-            self.order.desired_for(self.behind[0]).to_string(),
+            self.request.plan.service.clone().unwrap_or_default(),
+            self.request.desired_for(self.behind[0]).to_string(),
         ]
         .join(" ");
         let headline = format!(
@@ -124,7 +130,7 @@ impl<'a> Gate<'a> {
     }
 
     fn last_card(&self, answer: Answer) -> Card {
-        let go_on = Vec::from_iter(self.order.go_on(self.session, self.behind[0]));
+        let go_on = Vec::from_iter(self.request.go_on(self.session, self.behind[0]));
         match answer {
             Answer::Proceed => Card {
                 outcome: Some(Outcome::Skipped),
@@ -149,14 +155,21 @@ impl<'a> Gate<'a> {
             offers: OFFERS.to_vec(),
             ..self.card("Waiting for approval")
         };
-        let (message, thread) = session.slack.open(self.topic(), first);
+        let (message, replies) = session.slack.open(self.topic(), first);
+        let thread = Thread {
+            notes: message.voice.clone(),
+            replies,
+        };
+        let info = self.request.info(
+            session,
+            Rc::new(next.clone()),
+            self.request.desired_for(next).clone(),
+        );
         let mut operators = Operators::new(
             session,
-            self.order,
-            next,
-            message.voice.clone(),
-            thread,
-            true,
+            next.name(),
+            Some(thread),
+            self.request.command_observers(&info),
         );
         let mut has_been_reachable = false;
         let answer = loop {
@@ -183,10 +196,10 @@ impl<'a> Gate<'a> {
                 }
                 // Once people have been asked, an outage may pass before their time is up.
                 Heard::Reachable(_) => {}
-                Heard::Asked(ask, sender) => {
-                    operators.acknowledge(ask, &sender, OFFERS.contains(&ask));
-                    if OFFERS.contains(&ask) {
-                        break if ask == OperatorCommand::Proceed {
+                Heard::Asked(command, sender) => {
+                    operators.acknowledge(command, &sender, OFFERS.contains(&command));
+                    if OFFERS.contains(&command) {
+                        break if command == OperatorCommand::Proceed {
                             Answer::Proceed
                         } else {
                             Answer::Pause

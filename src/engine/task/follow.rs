@@ -1,7 +1,6 @@
 //! Watches a task's pod, and its input, until one of them decides how the task ends.
 
 use std::pin::{Pin, pin};
-use std::time::Duration;
 
 use tokio::sync::watch;
 
@@ -11,14 +10,13 @@ use crate::adapters::kubernetes::attach::Inlet;
 use crate::adapters::kubernetes::log::Writer;
 use crate::adapters::kubernetes::{ApiError, PodUpdate, PodWatch};
 use crate::adapters::runner::{Console, clock};
+use crate::decide::deadline::{Deadline, Due};
 use crate::decide::verdict::Clock;
 use crate::decide::verdict::task::{Begun, Ending, TaskTracker};
 use crate::domain::{Cause, Moment, Outcome};
 
 /// For a task with only a part of its input. Zero would forget the pod without waiting for the node.
 pub const NO_GRACE: u32 = 1;
-/// How long after the timeout the fresh read that confirms it may take.
-const CONFIRM_BOUND: Duration = Duration::from_secs(20);
 
 /// What the input and the output need to know of the pod.
 #[derive(Debug, Default)]
@@ -108,17 +106,26 @@ async fn watch_pod(
         &pod_ref.name,
         uid,
     );
-    let (mut confirmed, mut asked, mut blindness) =
-        (Moment::default(), Moment::default(), None::<ApiError>);
+    let mut deadline = Deadline::new(tracker.deadline());
+    let (mut confirmed, mut asked) = (Moment::default(), Moment::default());
+    let mut blindness: Option<ApiError> = None;
     loop {
+        // The tracker's other timers need a fresh read too, but can do without one.
+        let timer = Some(tracker.confirm_at()).filter(|at| asked < *at && *at < deadline.at);
         let update = tokio::select! {
             update = watch.next() => update,
-            () = clock::sleep_until(Some(tracker.confirm_at()).filter(|at| *at > asked)) => {
+            () = clock::sleep_until(timer) => {
                 asked = clock::now();
                 watch.read_afresh();
                 continue;
             }
-            () = clock::sleep_until(Some(asked + CONFIRM_BOUND).filter(|_| asked >= tracker.deadline())) => return unseen(blindness),
+            () = clock::sleep_until(Some(deadline.next_wake())) => {
+                match deadline.wake(clock::now()) {
+                    Due::ReadAfresh => watch.read_afresh(),
+                    Due::Unconfirmed => return unseen(blindness),
+                }
+                continue;
+            }
         };
         let notification = match update {
             PodUpdate::Pod(change, read_at) => {

@@ -21,9 +21,7 @@ pub struct Soa {
     pub git_url: Option<Option<String>>,
     /// The template of a version's image, if a registry is known.
     pub image: Option<Node>,
-    /// Step keys from the system's configuration.
-    pub defaults: Node,
-    pub default_push_groups: Option<Vec<String>>,
+
     pub instances: Vec<Instance>,
     /// By cluster.
     pub alarms: BTreeMap<String, Vec<AlarmSpec>>,
@@ -72,8 +70,7 @@ impl Soa {
             service: service.to_owned(),
             git_url,
             image,
-            defaults: system.step_defaults(),
-            default_push_groups: system.default_push_groups.clone(),
+
             instances,
             alarms: BTreeMap::new(),
             notices: Vec::new(),
@@ -95,33 +92,18 @@ impl Soa {
             .collect()
     }
 
-    /// The instances of a group that should have pods, each with its kube context.
-    pub fn long_running(
-        &self,
-        group: &str,
-        clusters: Option<&Node>,
-    ) -> Result<Vec<Instance>, Problem> {
-        let with_context = |instance: &Instance| {
-            let context = clusters
-                .and_then(|clusters| clusters.get(&instance.cluster)?.get("context"))
-                .map(Node::text)
-                .transpose()?;
-            Ok(Instance {
-                context: context.unwrap_or(&instance.cluster).to_owned(),
-                ..instance.clone()
-            })
-        };
+    /// The instances of a group that should have pods.
+    pub fn long_running(&self, group: &str) -> Vec<&Instance> {
         self.instances
             .iter()
             .filter(|instance| instance.group == group && instance.workload.is_some())
-            .map(with_context)
             .collect()
     }
 
     /// Instances that share a namespace and a margin share their watches.
     pub fn targets(
         &self,
-        instances: &[Instance],
+        instances: &[&Instance],
         margin: Option<f64>,
         default_margin: Option<f64>,
     ) -> Vec<Target> {

@@ -1,12 +1,15 @@
 //! The keys of PaaSTA's system configuration (`/etc/paasta/*.json`) that deploys use.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
 
 use super::FileName;
-use crate::config::yaml::{self, Node, Value};
+use crate::adapters::ldap::Directory;
+use crate::config::{StepDefaults, yaml};
+use crate::domain::time::parse_duration;
 use crate::domain::{Place, Problem};
 
 const HELP: &str = "mend it, or set PAASTA_SYSTEM_CONFIG_DIR";
@@ -19,14 +22,28 @@ pub struct SystemConfig {
     pub default_push_groups: Option<Vec<String>>,
     auto_config_instance_types_enabled: BTreeMap<String, bool>,
     auto_config_instance_type_aliases: BTreeMap<String, String>,
-    mark_for_deployment_default_polling_interval: Option<f64>,
-    mark_for_deployment_default_diagnosis_interval: Option<f64>,
-    mark_for_deployment_default_default_time_before_first_diagnosis: Option<f64>,
-    pub ldap_host: Option<String>,
-    pub ldap_search_base: Option<String>,
-    pub ldap_search_ou: Option<String>,
-    pub ldap_reader_username: Option<String>,
-    pub ldap_reader_password: Option<crate::domain::Secret>,
+    mark_for_deployment_default_polling_interval: Option<Seconds>,
+    mark_for_deployment_default_diagnosis_interval: Option<Seconds>,
+    mark_for_deployment_default_default_time_before_first_diagnosis: Option<Seconds>,
+    ldap_host: Option<String>,
+    ldap_search_base: Option<String>,
+    ldap_search_ou: Option<String>,
+    ldap_reader_username: Option<String>,
+    ldap_reader_password: Option<crate::domain::Secret>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "f64")]
+struct Seconds(Duration);
+
+impl TryFrom<f64> for Seconds {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        parse_duration(&seconds.to_string())
+            .map(Self)
+            .ok_or("not a duration")
+    }
 }
 
 impl SystemConfig {
@@ -93,27 +110,41 @@ impl SystemConfig {
             .then(|| format!("autotuned_defaults/{kind}-{}.yaml", file.cluster))
     }
 
-    pub fn step_defaults(&self) -> Node {
-        let keys = [
+    pub fn set_intervals(&self, defaults: &mut StepDefaults) {
+        let intervals = [
             (
-                "polling_interval",
+                &mut defaults.polling_interval,
                 self.mark_for_deployment_default_polling_interval,
             ),
             (
-                "diagnosis_interval",
+                &mut defaults.diagnosis_interval,
                 self.mark_for_deployment_default_diagnosis_interval,
             ),
             (
-                "time_before_first_diagnosis",
+                &mut defaults.first_diagnosis,
                 self.mark_for_deployment_default_default_time_before_first_diagnosis,
             ),
         ];
-        let entries = keys
-            .into_iter()
-            .filter_map(|(key, seconds)| Some(Node::text_named(key, seconds?.to_string())));
-        Node {
-            value: Value::Map(entries.collect()),
-            ..Node::default()
+        for (default, given) in intervals {
+            if let Some(Seconds(interval)) = given {
+                *default = interval;
+            }
         }
+    }
+
+    /// The directory that PaaSTA checks push groups against.
+    pub fn directory(&self) -> Option<Directory> {
+        let host = self.ldap_host.as_ref()?;
+        Some(Directory {
+            url: Some(if host.contains("://") {
+                host.clone()
+            } else {
+                format!("ldaps://{host}")
+            }),
+            bind_dn: self.ldap_reader_username.clone(),
+            password: self.ldap_reader_password.clone(),
+            search_base: self.ldap_search_base.clone(),
+            group_base: self.ldap_search_ou.clone(),
+        })
     }
 }

@@ -10,7 +10,9 @@ pub(super) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 /// mfd's own budgets never have minAvailable, so a person has put it there.
 pub fn is_taken_over(live: &Value) -> bool {
-    live["kind"] == "PodDisruptionBudget" && !live["spec"]["minAvailable"].is_null()
+    live["kind"] == "PodDisruptionBudget"
+        && live["metadata"]["labels"][MANAGED_BY] == "mfd"
+        && !live["spec"]["minAvailable"].is_null()
 }
 
 /// Kubernetes refuses to evict a pod that two budgets cover, so any other budget for the same pods stands alone.

@@ -13,7 +13,7 @@ use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
 use crate::config::{SourceFile, limits, yaml};
-use crate::domain::{Place, Problem};
+use crate::domain::{ObjectKey, Place, Problem};
 
 /// Bounds a template's work, so that a loop with no end is an error.
 const FUEL: u64 = 5_000_000;
@@ -61,9 +61,12 @@ impl Manifest {
         self.object["metadata"]["annotations"][key].as_str()
     }
 
-    /// The same for an object in every release, whatever its API version.
-    pub fn id(&self) -> (&str, &str, &str) {
-        (self.api_group(), self.kind(), self.name())
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey {
+            group: self.api_group().to_owned(),
+            kind: self.kind().to_owned(),
+            name: self.name().to_owned(),
+        }
     }
 
     pub fn label(&self) -> String {

@@ -158,7 +158,7 @@ impl AlarmState {
         let view = |entry: &Entry| AlarmView {
             name: entry.spec.name.clone(),
             limit: judge::limit(&entry.spec),
-            ignored: entry.ignored(),
+            ignored: entry.ignored().map(str::to_owned),
             before: entry.before.clone(),
             after: entry.after.clone(),
         };

@@ -6,7 +6,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{answer, observation, seconds};
-use crate::decide::machine::watching::{CONFIRM_BOUND, MAX_CERTIFY_RESTARTS, RECOVERY_BOUND};
+use crate::decide::deadline::CONFIRM_BOUND;
+use crate::decide::machine::watching::{MAX_CERTIFY_RESTARTS, RECOVERY_BOUND};
 use crate::decide::machine::{
     Direction, Effect, Event, Failure, Machine, Notification, Observation, Rules,
 };
@@ -56,7 +57,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
                     warn_percent: 17.0,
                     recovery,
                     has_last_good,
-                    has_alarms: false,
+                    has_checks: false,
                     has_operator,
                 }
             },
@@ -153,7 +154,12 @@ impl Trial {
                 .and_then(answer)
                 .into_iter()
                 .for_each(|event| self.send(event)),
-            Move::Fail(outcome) if self.open.take_if(|open| *open != Effect::Gather).is_some() => {
+            Move::Fail(outcome)
+                if self
+                    .open
+                    .take_if(|open| *open != Effect::GatherEvidence)
+                    .is_some() =>
+            {
                 self.is_superseded |= outcome == Outcome::Superseded;
                 self.send(Event::Stopped(Failure::new(outcome, None, "")));
             }
@@ -302,7 +308,7 @@ proptest! {
         for (index, entry) in trial.entries.iter().enumerate() {
             prop_assert!(!entry.is_superseded || !matches!(entry.effect, Effect::Mark(_) | Effect::Apply(_) | Effect::Finalize(_)));
             if let Effect::Notify(Notification::RollingBack(failure)) = &entry.effect && !was_ordered {
-                let decided = trial.entries[..index].iter().rfind(|entry| entry.effect == Effect::Gather).unwrap();
+                let decided = trial.entries[..index].iter().rfind(|entry| entry.effect == Effect::GatherEvidence).unwrap();
                 prop_assert!(failure.outcome != Outcome::Unknown && decided.seen.iter().any(|seen| !matches!(seen, Some(Verdict::Blind | Verdict::Unknown))));
             }
         }

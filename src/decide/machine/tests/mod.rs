@@ -29,7 +29,7 @@ fn rules() -> Rules {
         warn_percent: 50.0,
         recovery,
         has_last_good: true,
-        has_alarms: false,
+        has_checks: false,
         has_operator: false,
     }
 }
@@ -55,7 +55,7 @@ fn answer(effect: &Effect) -> Option<Event> {
     match effect {
         Effect::Mark(_) => Some(Event::Marked),
         Effect::Apply(_) => Some(Event::Applied),
-        Effect::Gather => Some(Event::Gathered),
+        Effect::GatherEvidence => Some(Event::EvidenceGathered),
         Effect::Finalize(_) => Some(Event::Finalized),
         _ => None,
     }

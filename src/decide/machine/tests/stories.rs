@@ -52,7 +52,7 @@ fn a_stalled_rollout_warns_once_gathers_evidence_and_restores_the_old_version() 
         deeds,
         [
             Effect::Confirm,
-            Effect::Gather,
+            Effect::GatherEvidence,
             Effect::Mark(Back),
             Effect::Apply(Back),
             Effect::Watch(Back),
@@ -126,7 +126,7 @@ fn a_cancel_rolls_back_only_before_the_version_serves_and_never_cuts_a_mark_off(
     assert_eq!(machine.handle(Event::Cancelled, Moment::default()), []);
     assert_eq!(
         machine.handle(Event::Marked, Moment::default()).last(),
-        Some(&Effect::Gather)
+        Some(&Effect::GatherEvidence)
     );
 }
 
@@ -172,19 +172,19 @@ fn an_alarm_starts_a_countdown_that_its_recovery_cancels() {
 #[test]
 fn only_alarms_that_were_read_after_the_certify_delay_can_certify() {
     let mut sim = Sim::new(Rules {
-        has_alarms: true,
+        has_checks: true,
         ..rules()
     });
     assert_eq!(
         sim.pass(10)
             .see(Ready)
-            .send(Event::AlarmsRead(Moment(seconds(9))))
+            .send(Event::Checked(Moment(seconds(9))))
             .pass(5)
             .state(),
         "running"
     );
     assert_eq!(
-        sim.send(Event::AlarmsRead(Moment(seconds(10)))).state(),
+        sim.send(Event::Checked(Moment(seconds(10)))).state(),
         "deployed"
     );
 }

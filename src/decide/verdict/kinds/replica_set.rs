@@ -73,15 +73,25 @@ pub(super) fn sort_pods<'a>(
 impl Rules for ReplicaSet {
     controls_pods!();
 
-    fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
+    fn read<'a>(
+        &'a self,
+        Context {
+            around,
+            version_labels,
+            ..
+        }: Context<'a, '_>,
+    ) -> Reading<'a> {
         let mut reading = Reading::of_controller(
             &self.metadata,
             self.status.observed_generation,
             self.replicas(),
         );
-        around
-            .pods_of(&self.metadata.uid)
-            .for_each(|pod| reading.add(pod, runs_version_of(pod, &self.spec.template)));
+        around.pods_of(&self.metadata.uid).for_each(|pod| {
+            reading.add(
+                pod,
+                runs_version_of(pod, &self.spec.template, version_labels),
+            )
+        });
         reading.available = self.status.available_replicas;
         reading.needs_deletion("a ReplicaSet does not replace pods when its template changes");
         self.report_rejection(&mut reading);

@@ -1,0 +1,131 @@
+use std::rc::Rc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::Inputs;
+use crate::adapters::registry::Registries;
+use crate::config::Step;
+use crate::decide::machine::{Direction, Failure};
+use crate::decide::release::Heading;
+use crate::decide::verdict::runs;
+use crate::domain::{
+    Cause, Desired, Operation, Outcome, Problem, Stamp, TargetView, VersionLabels,
+};
+use crate::engine::step_log::StepLog;
+use crate::engine::targets::{Awaited, Targets};
+
+/// One way to put a version into a step's clusters. Each write of a version goes through the fence.
+#[async_trait(?Send)]
+pub trait Applier {
+    /// What [`Self::apply`] does, for a dry run to say. `None` if it writes nothing.
+    fn intent(&self) -> Option<&'static str> {
+        Some("apply it")
+    }
+
+    /// Finds every fault that can be found before the mark, and changes nothing.
+    async fn preview(&self, desired: &Desired) -> Result<Preview, Problem>;
+
+    async fn apply(&self, write: &Write) -> Result<Applied, ApplyFailure>;
+
+    /// Asks an apply that is under way to end soon. The caller goes on polling it until it has.
+    async fn abort(&self);
+
+    /// Once the version that was written at `time` is certified. Its failures are warnings.
+    async fn finalize(&self, _time: &Stamp, _direction: Direction) {}
+
+    /// What a later process must know to undo the apply.
+    fn checkpoint(&self) -> Value {
+        Value::Null
+    }
+
+    async fn recover(&self, _checkpoint: Value) {}
+
+    /// For a command that only looks or waits: what an earlier run applied for this version.
+    async fn recorded(&self, _desired: &Desired) -> Result<Awaited, Problem> {
+        Ok(Awaited::default())
+    }
+
+    /// Whether the targets have the version, ready or not.
+    fn is_in_sync(&self, views: &[TargetView], desired: &Desired, labels: VersionLabels) -> bool {
+        let workloads = views.iter().flat_map(|view| &view.workloads);
+        let answers: Vec<bool> = workloads
+            .filter_map(|workload| runs(workload.template.as_ref()?, desired, labels))
+            .collect();
+        !answers.is_empty() && !answers.contains(&false)
+    }
+}
+
+/// What an applier is made from. Each takes the parts that it needs.
+pub struct Setup {
+    pub step: Rc<Step>,
+    pub targets: Rc<Targets>,
+    pub log: StepLog,
+    pub operation: Operation,
+    /// The service's name, else that of the remote's repository.
+    pub service: Option<String>,
+    pub inputs: Rc<Inputs>,
+    pub registries: Rc<Registries>,
+    /// The run only says what it would do, so a preview should be complete.
+    pub is_dry_run: bool,
+    /// The step comes from a file, and not from the command line alone.
+    pub is_named: bool,
+}
+
+/// What a dry run on the server showed.
+#[derive(Debug, Default)]
+pub struct Preview {
+    pub diff: Vec<String>,
+    pub newest_fence: Option<Stamp>,
+    /// What will be waited for, as far as its kinds exist yet.
+    pub awaited: Awaited,
+    pub way_back: WayBack,
+    /// How long the apply itself may wait, as for tasks.
+    pub max_wait: Duration,
+}
+
+/// What an applier can restore.
+#[derive(Debug, Default)]
+pub enum WayBack {
+    /// Whatever is serving, or has been marked.
+    #[default]
+    AnyVersion,
+    /// These releases, newest first.
+    Records(Vec<Heading>),
+    None,
+}
+
+pub struct Write {
+    pub desired: Desired,
+    /// That of the mark, for the fence.
+    pub time: Stamp,
+    /// For a rollback: this run's earlier write, which is all that it may undo.
+    pub undoes: Option<(Stamp, Desired)>,
+}
+
+pub struct Applied {
+    pub awaited: Awaited,
+    /// One line for the log.
+    pub summary: String,
+}
+
+pub struct ApplyFailure {
+    pub failure: Box<Failure>,
+    /// The task that failed, for its evidence.
+    pub view: Option<Box<TargetView>>,
+}
+
+impl From<Problem> for ApplyFailure {
+    /// Once something is written, a refusal is no longer a run that changed nothing.
+    fn from(mut problem: Problem) -> Self {
+        if matches!(problem.outcome, Outcome::Invalid | Outcome::Refused) {
+            problem.outcome = Outcome::Failed;
+            problem.cause.get_or_insert(Cause::ApplyRejected);
+        }
+        Self {
+            failure: Box::new(problem.into()),
+            view: None,
+        }
+    }
+}

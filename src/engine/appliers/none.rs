@@ -1,0 +1,62 @@
+//! `apply: none`: something else follows the marks.
+
+use async_trait::async_trait;
+
+use super::release::ReleaseApplier;
+use super::{Applied, Applier, ApplyFailure, Preview, Setup, Write};
+use crate::domain::{Desired, Problem};
+use crate::engine::targets::Awaited;
+
+pub struct NoApplier {
+    /// A wait applies nothing, and may still be for a release.
+    release: ReleaseApplier,
+    /// What is wrong with a target that names no workloads, if there is one.
+    nothing_to_await: Option<Problem>,
+}
+
+impl NoApplier {
+    pub fn new(setup: &Setup) -> Self {
+        let mut nothing_to_await = None;
+        if setup
+            .targets
+            .all
+            .iter()
+            .any(|target| target.resources.is_empty())
+        {
+            let message = format!("step {} has no workloads to wait for", setup.step.name());
+            let problem = Problem::invalid(message, "name some, or set `apply: manifests`");
+            nothing_to_await = Some(problem.at(setup.step.place.as_ref()));
+        }
+        Self {
+            release: ReleaseApplier::new(setup),
+            nothing_to_await,
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl Applier for NoApplier {
+    fn intent(&self) -> Option<&'static str> {
+        None
+    }
+
+    async fn preview(&self, _: &Desired) -> Result<Preview, Problem> {
+        match &self.nothing_to_await {
+            Some(problem) => Err(problem.clone()),
+            None => Ok(Preview::default()),
+        }
+    }
+
+    async fn apply(&self, _: &Write) -> Result<Applied, ApplyFailure> {
+        Ok(Applied {
+            awaited: Awaited::default(),
+            summary: "applied nothing".to_owned(),
+        })
+    }
+
+    async fn abort(&self) {}
+
+    async fn recorded(&self, desired: &Desired) -> Result<Awaited, Problem> {
+        self.release.recorded(desired).await
+    }
+}

@@ -1,0 +1,215 @@
+//! One release in one namespace: reads what the planner needs, and has it plan.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+
+use super::api::{Api, all_or_faults};
+use super::records::RecordStore;
+use crate::adapters::runner::off_thread;
+use crate::decide::release::{KindInfo, Kinds, Live, LiveObject, Plan, Planner};
+use crate::decide::verdict::objects::Template;
+use crate::domain::{Kind, Problem, VersionLabels};
+use crate::engine::appliers::MAX_CONCURRENT;
+use crate::engine::step_log::StepLog;
+use crate::engine::targets::Awaited;
+use crate::render::manifests::Manifest;
+
+pub struct Namespace<'a> {
+    pub api: Api<'a>,
+    pub planner: Arc<Planner>,
+    kinds: Kinds,
+    version_labels: VersionLabels,
+}
+
+impl<'a> Namespace<'a> {
+    pub fn new(api: Api<'a>, planner: Planner, version_labels: VersionLabels) -> Self {
+        Self {
+            api,
+            kinds: Kinds::defined_by(&planner.wanted),
+            planner: Arc::new(planner),
+            version_labels,
+        }
+    }
+
+    pub fn records(&self) -> RecordStore<'_> {
+        RecordStore {
+            api: self.api,
+            owner: &self.planner.fence.owner,
+        }
+    }
+
+    async fn discover(&mut self, manifests: &[Arc<Manifest>]) -> Result<(), Problem> {
+        for manifest in manifests {
+            if !self.kinds.served.contains_key(manifest.api_version()) {
+                let list = self
+                    .api
+                    .get(&Kinds::guess(manifest).root(), "the kinds")
+                    .await?;
+                self.kinds
+                    .served
+                    .insert(manifest.api_version().to_owned(), list.unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    /// Each object must be there once, be of a kind that the cluster has or gets, and belong here.
+    pub async fn validate(&mut self) -> Result<(), Problem> {
+        let planner = self.planner.clone();
+        self.discover(&planner.wanted).await?;
+        let namespace = &self.api.target.namespace;
+        let mut places = HashMap::new();
+        for manifest in &planner.wanted {
+            if let Some(first) = places.insert(manifest.key(), &manifest.place) {
+                let first = first.as_ref().map(ToString::to_string).unwrap_or_default();
+                return Err(manifest.problem(
+                    format!("it is also defined at {first}"),
+                    "keep one of the two",
+                ));
+            }
+            let other = manifest.object["metadata"]["namespace"]
+                .as_str()
+                .unwrap_or_default();
+            if self.kind(manifest)?.resource.namespaced && !other.is_empty() && other != namespace {
+                return Err(manifest.problem(
+                    format!("it is for namespace {other}, and the target is {namespace}"),
+                    "remove its `namespace`, or deploy it in a step of its own",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn kind(&self, manifest: &Manifest) -> Result<KindInfo, Problem> {
+        self.kinds.find(manifest).ok_or_else(|| {
+            let context = &self.api.target.cluster.context;
+            manifest.problem(
+                format!(
+                    "context {context} has no kind {} in {}",
+                    manifest.kind(),
+                    manifest.api_version()
+                ),
+                "check `apiVersion` and `kind`, or add its CustomResourceDefinition",
+            )
+        })
+    }
+
+    pub fn path(&self, manifest: &Manifest) -> Result<String, Problem> {
+        Ok(self
+            .kind(manifest)?
+            .path(&self.api.target.namespace, manifest.name()))
+    }
+
+    /// `None` also where the cluster does not know its kind.
+    pub async fn read(&self, manifest: &Manifest) -> Result<Option<Arc<LiveObject>>, Problem> {
+        let Ok(path) = self.path(manifest) else {
+            return Ok(None);
+        };
+        let label = manifest.label();
+        let Some(value) = self.api.get(&path, &label).await? else {
+            return Ok(None);
+        };
+        Ok(Some(Arc::new(LiveObject::read(
+            value,
+            &self.planner.fence,
+            &label,
+        )?)))
+    }
+
+    pub async fn read_wanted(&self) -> Result<Live, Problem> {
+        let reads = stream::iter(&self.planner.wanted)
+            .map(async |manifest| Ok((manifest.key(), self.read(manifest).await?)));
+        Ok(
+            all_or_faults(reads.buffered(MAX_CONCURRENT).collect().await)?
+                .into_iter()
+                .collect(),
+        )
+    }
+
+    /// One that cannot be read is left out with a warning, and must not keep the others there.
+    pub async fn read_dropped(&mut self, log: &StepLog) -> Result<Live, Problem> {
+        let dropped = self.planner.dropped();
+        self.discover(&dropped).await?;
+        let reads = stream::iter(&dropped)
+            .map(async |manifest| Some((manifest.key(), log.or_warn(self.read(manifest).await)?)));
+        Ok(reads
+            .buffered(MAX_CONCURRENT)
+            .collect::<Vec<_>>()
+            .await
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
+    /// A role may do without them. An outage must not pass for that, since it would scale a busy
+    /// workload down.
+    pub async fn read_autoscalers(&mut self, log: &StepLog) -> Result<(), Problem> {
+        let has_count = |manifest: &Arc<Manifest>| {
+            !manifest.object["spec"]["replicas"].is_null() || manifest.is("Deployment")
+        };
+        if !self.planner.wanted.iter().any(has_count) {
+            return Ok(());
+        }
+        let path = format!(
+            "/apis/autoscaling/v2/namespaces/{}/horizontalpodautoscalers",
+            self.api.target.namespace
+        );
+        let list = match self.api.try_get(&path).await {
+            Ok(list) => list.unwrap_or_default(),
+            Err(error) if error.is_transient() => {
+                return Err(self.api.problem(&error, "read the autoscalers"));
+            }
+            Err(error) => {
+                let doing = "read the autoscalers, whose replica counts may be reset";
+                log.or_warn::<()>(Err(self.api.problem(&error, doing)));
+                return Ok(());
+            }
+        };
+        let planner = Arc::make_mut(&mut self.planner);
+        for scaler in list["items"].as_array().into_iter().flatten() {
+            let label = format!(
+                "hpa/{}",
+                scaler["metadata"]["name"].as_str().unwrap_or_default()
+            );
+            planner
+                .autoscalers
+                .push(LiveObject::read(scaler.clone(), &planner.fence, &label)?);
+        }
+        Ok(())
+    }
+
+    pub async fn plan(&self, live: Live) -> Plan {
+        let planner = self.planner.clone();
+        off_thread(move || planner.plan(&live)).await
+    }
+
+    /// Adds an object to those that are waited for, unless it is in effect once stored. Given
+    /// what the server has `stored`, only that very template will do.
+    pub fn add_awaited(&self, awaited: &mut Awaited, manifest: &Manifest, stored: Option<&Value>) {
+        let Some(kind) = self
+            .kinds
+            .find(manifest)
+            .filter(|kind| kind.is_awaited(manifest))
+        else {
+            return;
+        };
+        let object = stored.unwrap_or(&manifest.object);
+        let template = object
+            .pointer("/spec/jobTemplate/spec/template")
+            .or(object.pointer("/spec/template"));
+        let snapshot = match template.and_then(|template| Template::from_value(template).ok()) {
+            Some(template) if kind.resource.kind == Kind::Custom || template.images.is_empty() => {
+                None
+            }
+            Some(template) if stored.is_some() => {
+                Some(template.exact_snapshot(self.version_labels))
+            }
+            Some(template) => Some(template.snapshot(self.version_labels)),
+            None => None,
+        };
+        awaited.add(self.api.target, &kind.resource, manifest.name(), snapshot);
+    }
+}

@@ -1,0 +1,150 @@
+//! A new release's objects, from its files.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::api::Api;
+use super::app::AppSource;
+use crate::adapters::registry::Registries;
+use crate::adapters::runner::{env, off_thread};
+use crate::config::{Step, limits};
+use crate::domain::{Cause, Desired, Outcome, Problem, Secret, some_of};
+use crate::engine::appliers::{Inputs, Setup};
+use crate::engine::step_log::StepLog;
+use crate::render::manifests::{Ejson, Hook, Manifest};
+
+pub struct Source {
+    step: Rc<Step>,
+    inputs: Rc<Inputs>,
+    registries: Rc<Registries>,
+    log: StepLog,
+}
+
+impl Source {
+    pub fn new(setup: &Setup) -> Self {
+        Self {
+            step: setup.step.clone(),
+            inputs: setup.inputs.clone(),
+            registries: setup.registries.clone(),
+            log: setup.log.clone(),
+        }
+    }
+
+    pub async fn render(
+        &self,
+        api: Api<'_>,
+        desired: &Desired,
+    ) -> Result<Vec<Arc<Manifest>>, Problem> {
+        let step = &self.step;
+        let variables = Arc::new(self.variables(api, desired));
+        let mut manifests = Vec::new();
+        for source in self.inputs.manifests.get(step.name()).into_iter().flatten() {
+            if source.is_ejson() {
+                let file = Ejson::parse(source)?;
+                manifests.extend(file.secrets(&self.private_key(api, &file).await?)?);
+            } else {
+                let (source, variables) = (source.clone(), variables.clone());
+                manifests.extend(off_thread(move || source.manifests(&variables)).await?);
+            }
+            limits::OBJECTS
+                .check(manifests.len())
+                .map_err(|problem| problem.at(step.place.as_ref()))?;
+        }
+        let left_out: Vec<String> = manifests
+            .extract_if(.., |manifest| manifest.hook() == Some(Hook::Never))
+            .map(|hook| hook.label())
+            .collect();
+        if !left_out.is_empty() {
+            self.log.warn(format!(
+                "Helm's hooks for tests, rollbacks and uninstalls are left out: {}",
+                some_of(left_out, 5)
+            ));
+        }
+        if let Some(settings) = &step.app {
+            let app = AppSource {
+                settings,
+                inputs: &self.inputs,
+                registries: &self.registries,
+                log: &self.log,
+            };
+            let mut own = app.objects(&step.variables, desired).await?;
+            own.retain(|made| manifests.iter().all(|written| written.key() != made.key()));
+            manifests.append(&mut own);
+        }
+        // An empty release would prune everything, and is most often a generator that failed.
+        if manifests.is_empty() {
+            let message = format!("the manifests of step {} hold no object", step.name());
+            return Err(
+                Problem::invalid(message, "check `manifests`, or what was piped in")
+                    .at(step.place.as_ref()),
+            );
+        }
+        Ok(manifests.into_iter().map(Arc::new).collect())
+    }
+
+    fn variables(&self, api: Api<'_>, desired: &Desired) -> BTreeMap<String, String> {
+        let mut variables: BTreeMap<String, String> = match &desired.version {
+            Some(version) => self.step.variables.with_version(version).into(),
+            None => self.step.variables.clone().into(),
+        };
+        if let Some(image) = &desired.image {
+            variables.insert("image".to_owned(), image.to_string());
+        }
+        for (name, value) in [
+            ("namespace", &api.target.namespace),
+            ("context", &api.target.cluster.context),
+        ] {
+            variables
+                .entry(name.to_owned())
+                .or_insert_with(|| value.clone());
+        }
+        variables
+    }
+
+    async fn private_key(&self, api: Api<'_>, file: &Ejson) -> Result<Secret, Problem> {
+        let mut key = env("EJSON_PRIVATE_KEY");
+        if key.is_none() {
+            let path = format!(
+                "/api/v1/namespaces/{}/secrets/ejson-keys",
+                api.target.namespace
+            );
+            let keys = api
+                .get(&path, "secret/ejson-keys")
+                .await?
+                .unwrap_or_default();
+            let encoded = keys["data"][&file.public_key].as_str();
+            key = encoded
+                .and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
+        }
+        let Some(key) = key.map(Secret::from) else {
+            return Err(file.problem(
+                format!("there is no private key for {}", file.public_key),
+                "store it in the Secret ejson-keys, under that public key, or set EJSON_PRIVATE_KEY",
+            ));
+        };
+        self.log.console.conceal(&key);
+        Ok(key)
+    }
+
+    /// A value that is also in a name which every report shows, such as the service's, is no
+    /// secret, and hiding it would garble the result. `names` are such names.
+    pub fn conceal_secrets(&self, manifests: &[Arc<Manifest>], mut names: Vec<String>) {
+        names.extend(Outcome::ALL.map(|outcome| outcome.code().to_owned()));
+        names.extend(Cause::ALL.iter().map(|cause| cause.code().to_owned()));
+        names.extend(self.inputs.step_names.iter().cloned());
+        names.extend(manifests.iter().map(|manifest| manifest.label()));
+        let shown = names.join("\0");
+        for value in manifests
+            .iter()
+            .flat_map(|manifest| manifest.secret_values())
+        {
+            if !shown.contains(value.expose().trim()) {
+                self.log.console.conceal(&value);
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Keeps a step's check run and its GitHub Deployment up to date.
+
+use std::rc::Rc;
+
+use tokio::sync::watch;
+
+use super::{Observer, StepEvent, StepInfo, StepState};
+use crate::adapters::github::{Publication, Publisher, Status};
+use crate::adapters::runner::Runner;
+use crate::decide::machine::Direction;
+use crate::report::annotation::Annotation;
+use crate::report::summary::{self, MAX_CHECK_BYTES};
+use crate::report::{Report, StepReport, progress, text};
+
+pub struct CheckRunObserver {
+    publisher: Rc<Publisher>,
+    publication: Publication,
+    run: Report,
+    version: String,
+    page: Option<watch::Sender<Status>>,
+}
+
+impl Observer for CheckRunObserver {
+    fn on_event(&mut self, event: &StepEvent<'_>, state: &StepState) {
+        match event {
+            StepEvent::Started => {
+                let title = self.activity(state);
+                self.publish(Status {
+                    summary: text::markdown(&title),
+                    title,
+                    ..Status::default()
+                });
+            }
+            StepEvent::Seen(_) | StepEvent::Diagnosed | StepEvent::Decided(_) => {
+                let page = summary::live_page(&state.views, state.stuck.as_ref(), &state.diagnosis);
+                let summary = summary::fit(page, MAX_CHECK_BYTES);
+                let (ready, desired) = progress::pods(&state.views);
+                if !summary.is_empty() {
+                    let title = format!("{}: {ready}/{desired} ready", self.activity(state));
+                    self.publish(Status {
+                        title,
+                        summary,
+                        ..Status::default()
+                    });
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_end(&mut self, report: &StepReport) {
+        let cause = report
+            .cause
+            .map(|cause| format!("{cause}, "))
+            .unwrap_or_default();
+        self.publish(Status {
+            title: format!(
+                "{}: {cause}{}",
+                summary::title(report.outcome),
+                self.run.subject(report)
+            ),
+            summary: summary::fit(summary::step_page(&self.run, report), MAX_CHECK_BYTES),
+            outcome: Some(report.outcome),
+            is_ignored: report.ignored,
+            annotations: vec![Annotation::of_step(&self.run, report)],
+        });
+    }
+}
+
+impl CheckRunObserver {
+    /// `None` where there is no GitHub, or no commit to put a check run on.
+    pub fn open(
+        publisher: Option<&Rc<Publisher>>,
+        runner: &Runner,
+        info: &StepInfo,
+    ) -> Option<Box<dyn Observer>> {
+        let (step, deployed) = (&info.step, info.desired.commit());
+        let is_this_repository = match &info.remote_name {
+            Some(remote) => Some(remote) == runner.repository.as_ref(),
+            // With no remote, a wait may be for another repository's commit.
+            None => !info.operation.is_read_only(),
+        };
+        let own_commit = deployed.filter(|commit| is_this_repository && commit.is_whole());
+        let is_deployment =
+            step.records_deployment && !info.operation.is_read_only() && deployed.is_some();
+        let publication = Publication {
+            step: step.name().to_owned(),
+            name: match &info.run.service {
+                Some(service) => format!("mfd: {service} {}", step.name()),
+                None => format!("mfd: {}", step.name()),
+            },
+            commit: own_commit.or(runner.commit.as_ref())?.clone(),
+            environment: is_deployment.then(|| step.environment.clone()),
+            environment_url: step.environment_url.clone(),
+            is_production: info.is_production,
+            is_transient: !step.marks,
+        };
+        Some(Box::new(Self {
+            publisher: publisher?.clone(),
+            publication,
+            run: info.run.clone(),
+            version: info.desired.to_string(),
+            page: None,
+        }))
+    }
+
+    fn activity(&self, state: &StepState) -> String {
+        match state.direction {
+            Direction::Forward => format!("Deploying {}", self.version),
+            Direction::Back => format!("Rolling back to {}", state.last_good_name()),
+        }
+    }
+
+    fn publish(&mut self, status: Status) {
+        match &self.page {
+            None => self.page = Some(self.publisher.open(self.publication.clone(), status)),
+            Some(page) if *page.borrow() != status => drop(page.send_replace(status)),
+            Some(_) => {}
+        }
+    }
+}

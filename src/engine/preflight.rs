@@ -1,0 +1,240 @@
+//! Puts a step's parts together, and checks all that can be checked before its first write.
+
+use std::rc::Rc;
+
+use jiff::Timestamp;
+
+use super::appliers::{self, Applier, Preview, Setup, Unreachable, WayBack};
+use super::checks::Checks;
+use super::marks::{MarkGuards, Marker};
+use super::request::RunRequest;
+use super::session::Session;
+use super::step_log::StepLog;
+use super::targets::Targets;
+use crate::adapters::registry::Registries;
+use crate::config::Step;
+use crate::decide::history::History;
+use crate::decide::last_good::{self, Candidates, LastGood};
+use crate::domain::{Cause, Desired, Mark, Outcome, Problem, TargetView};
+
+/// The parts that carry one step out. None of them knows the others' workings.
+pub struct PreparedStep {
+    pub step: Rc<Step>,
+    pub desired: Desired,
+    pub log: StepLog,
+    pub targets: Rc<Targets>,
+    pub marker: Rc<Marker>,
+    pub applier: Rc<dyn Applier>,
+    pub checks: Checks,
+}
+
+/// What the checks found out on their way.
+#[derive(Debug, Default)]
+pub struct Preflight {
+    pub history: History,
+    pub last_good: Option<LastGood>,
+    /// For a wait: the mark that it waits for.
+    pub awaited_mark: Option<Mark>,
+    pub preview: Preview,
+}
+
+impl PreparedStep {
+    pub async fn new(
+        session: &Session,
+        request: &RunRequest,
+        step: &Step,
+        desired: Desired,
+    ) -> Result<Self, Problem> {
+        let targets = Targets::resolve(&session.clusters, step, request.operation).await?;
+        Ok(Self::with_targets(session, request, step, desired, targets))
+    }
+
+    /// For the post step, which goes on even if the clusters' credentials are gone.
+    pub async fn to_resume(
+        session: &Session,
+        request: &RunRequest,
+        step: &Step,
+        desired: Desired,
+    ) -> Self {
+        match Self::new(session, request, step, desired.clone()).await {
+            Ok(prepared) => prepared,
+            Err(problem) => Self {
+                applier: Rc::new(Unreachable(problem)),
+                ..Self::with_targets(session, request, step, desired, Targets::none(step))
+            },
+        }
+    }
+
+    fn with_targets(
+        session: &Session,
+        request: &RunRequest,
+        step: &Step,
+        desired: Desired,
+        targets: Targets,
+    ) -> Self {
+        let log = request.log(session, step);
+        let (step, targets) = (Rc::new(step.clone()), Rc::new(targets));
+        let marker = marker(session, request, &step, &desired);
+        let repository = marker
+            .store
+            .as_ref()
+            .and_then(|store| repository_name(&store.remote.name()));
+        let applier = appliers::for_step(&Setup {
+            step: step.clone(),
+            targets: targets.clone(),
+            log: log.clone(),
+            operation: request.operation,
+            service: request.plan.service.clone().or(repository),
+            inputs: request.inputs.clone(),
+            registries: session.registries.clone(),
+            is_dry_run: request.dry_run,
+            is_named: request.steps_are_named,
+        });
+        Self {
+            checks: Checks::for_step(&step, &session.http, &log),
+            step,
+            desired,
+            log,
+            targets,
+            marker: Rc::new(marker),
+            applier,
+        }
+    }
+
+    /// `image_is_given`: outright, and not by the step's template.
+    pub async fn preflight(
+        &mut self,
+        registries: &Registries,
+        image_is_given: bool,
+    ) -> Result<Preflight, Problem> {
+        if self.marker.operation.is_read_only() {
+            let awaited_mark = self.marker.awaited_mark().await?;
+            let awaited = self.applier.recorded(&self.desired).await?;
+            return Ok(Preflight {
+                awaited_mark,
+                preview: Preview {
+                    awaited,
+                    ..Preview::default()
+                },
+                ..Preflight::default()
+            });
+        }
+        let may_roll_back = self.step.recovery.may_roll_back();
+        let cluster = async {
+            let preview = self.applier.preview(&self.desired).await?;
+            // A version whose pods have only just started may yet prove the one to go back to.
+            let views = self.targets.look(&preview.awaited, may_roll_back).await?;
+            Ok((views, preview))
+        };
+        let (history, (), (views, preview), ()) = futures::try_join!(
+            // Only their claims know the images of earlier runs that were given theirs outright.
+            self.marker.checked_history(image_is_given),
+            verify_image(registries, &self.step, &self.desired),
+            cluster,
+            self.checks.prepare(),
+        )?;
+        let last_good = match &preview.way_back {
+            WayBack::AnyVersion => self.find_last_good(&history, &views).await,
+            WayBack::Records(good) => last_good::of_records(&history, good),
+            WayBack::None => None,
+        };
+        if may_roll_back {
+            self.warn_of_weak_rollback(last_good.as_ref()).await;
+        }
+        Ok(Preflight {
+            history,
+            last_good,
+            awaited_mark: None,
+            preview,
+        })
+    }
+
+    async fn find_last_good(&self, history: &History, views: &[TargetView]) -> Option<LastGood> {
+        let candidates = Candidates {
+            step: &self.step,
+            desired: &self.desired,
+            history,
+            views,
+        };
+        let unmarked = match (&self.marker.store, candidates.unmarked_commit()) {
+            (Some(store), Some(commit)) => store.remote.resolve(&commit).await.ok().flatten(),
+            _ => None,
+        };
+        candidates.choose(unmarked, Timestamp::now())
+    }
+
+    async fn warn_of_weak_rollback(&self, last_good: Option<&LastGood>) {
+        let Some(good) = last_good.map(|good| &good.desired) else {
+            return self.log.warn(
+                "there is no earlier good version, so auto_rollback has nothing to go back to",
+            );
+        };
+        let step = &self.step;
+        if !step.applies() && step.follow_ref.is_none() && !step.has_platform_targets {
+            self.log.warn(
+                "with `apply: none`, a rollback only moves the tag: it restores the cluster only \
+                 if something follows the marks",
+            );
+        }
+        if let (Some(store), Some(commit)) = (&self.marker.store, good.commit())
+            && let Some(why) = store.remote.foresee_refusal(commit).await
+        {
+            self.log
+                .warn(format!("a rollback to {good} may not get its mark: {why}"));
+        }
+    }
+}
+
+fn marker(session: &Session, request: &RunRequest, step: &Rc<Step>, desired: &Desired) -> Marker {
+    let log = request.log(session, step);
+    let store = request.store(session, step).map(Rc::new);
+    let guards = match (&store, &desired.version) {
+        (Some(store), Some(version)) if request.operation.is_deploy() => Some(MarkGuards {
+            store: store.clone(),
+            version: version.clone(),
+            log: log.clone(),
+            refuses_rolled_back: step.refuses_rolled_back,
+            is_rerun: session.runner.is_rerun,
+            force: request.force,
+        }),
+        _ => None,
+    };
+    let widest_stage = request
+        .plan
+        .stages
+        .iter()
+        .map(|stage| stage.steps.len())
+        .max()
+        .unwrap_or(0);
+    Marker {
+        store,
+        guards,
+        step: step.clone(),
+        desired: desired.clone(),
+        operation: request.operation,
+        log,
+        actor: session.actor.clone(),
+        run_url: session.runner.run_url.clone(),
+        parallel_steps: widest_stage.saturating_sub(1) as u32,
+    }
+}
+
+fn repository_name(remote: &str) -> Option<String> {
+    let last = remote.trim_end_matches('/').rsplit(['/', ':']).next()?;
+    Some(last.replace(".git", ""))
+}
+
+async fn verify_image(
+    registries: &Registries,
+    step: &Step,
+    desired: &Desired,
+) -> Result<(), Problem> {
+    match &desired.image {
+        Some(image) if step.verify_image && !registries.has(image).await? => Err(Problem::caused(
+            Outcome::Refused,
+            Cause::ImageMissing,
+            format!("the registry has no image {image}"),
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,318 @@
+//! How each of the machine's effects is carried out, and what the machine is told of it.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{LocalBoxFuture, join};
+use jiff::Timestamp;
+
+use super::driver::Driver;
+use crate::adapters::kubernetes::evidence;
+use crate::adapters::runner::clock;
+use crate::decide::machine::{Direction, Effect, Ending, Event, Notification};
+use crate::decide::marking::{claim_deadline, extended_deadline};
+use crate::domain::{Evidence, Mark, Problem, TargetView};
+use crate::engine::appliers::{Applied, ApplyFailure, Write};
+use crate::engine::checks::CheckStage;
+use crate::engine::marks::{Marked, NextMark};
+use crate::engine::observers::StepEvent;
+
+/// How long an apply may take to stop. The fence keeps a later write of it from doing harm.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The answer of a task.
+pub enum Done {
+    Marked(Result<Marked, Problem>),
+    Applied(Result<Applied, ApplyFailure>),
+    /// With what supersedes the step, if anything does.
+    Gathered(Vec<Evidence>, Option<Problem>),
+    Finalized(Result<(), Problem>),
+    Diagnosed(Vec<Evidence>),
+    Polled(Option<Problem>),
+    Extended,
+}
+
+type Task = LocalBoxFuture<'static, Done>;
+
+impl Driver<'_> {
+    /// Returns the ending, once there is one.
+    pub(super) async fn carry_out(&mut self, effect: Effect) -> Option<Ending> {
+        if matches!(
+            effect,
+            Effect::Mark(_) | Effect::GatherEvidence | Effect::Finalize(_) | Effect::Finish(_)
+        ) {
+            self.abort().await;
+        }
+        match effect {
+            Effect::Mark(direction) => self.task = Some(self.mark(direction)),
+            Effect::Apply(direction) => self.task = Some(self.apply(direction)),
+            Effect::GatherEvidence => self.task = Some(self.gather_evidence()),
+            Effect::Finalize(direction) => self.task = Some(self.finalize(direction)),
+            Effect::Watch(direction) => self.watch(direction),
+            Effect::Confirm => self.confirm(),
+            Effect::Notify(notification) => self.notify(&notification),
+            Effect::Finish(ending) => return Some(ending),
+        }
+        None
+    }
+
+    /// The checks stop too, so that reports show the readings that decided.
+    async fn abort(&mut self) {
+        self.parts.checks.abort().await;
+        if let Some(task) = self.task.take()
+            && self.is_applying
+        {
+            let stopping = join(self.parts.applier.abort(), task);
+            drop(tokio::time::timeout(ABORT_TIMEOUT, stopping).await);
+        }
+        self.is_applying = false;
+    }
+
+    fn mark(&mut self, direction: Direction) -> Task {
+        self.reporter.state.direction = direction;
+        self.watches = None;
+        self.next_diagnosis = None;
+        self.background.clear();
+        let step = &self.parts.step;
+        if step.waits {
+            let time_left = self.max_apply_wait + step.timeout + step.recovery.certify_delay;
+            self.claimed_until = claim_deadline(Timestamp::now(), time_left);
+        }
+        let (marker, checkpoints) = (self.parts.marker.clone(), self.checkpoints.clone());
+        let (desired, own, waits_until) = (
+            self.destination().clone(),
+            self.position.mark.clone(),
+            self.claimed_until,
+        );
+        let marking = async move {
+            if direction == Direction::Forward {
+                // A deploy that the post step could not undo must not begin.
+                checkpoints.update(|_| {})?;
+            }
+            let run = checkpoints.latest.borrow().run.clone();
+            let announce = |claim_ref: &str, mark: &Mark| {
+                checkpoints.update(|checkpoint| {
+                    checkpoint.claims.push((claim_ref.to_owned(), mark.clone()))
+                })
+            };
+            marker
+                .mark(NextMark {
+                    direction,
+                    desired: &desired,
+                    own,
+                    run: &run,
+                    waits_until,
+                    announce: &announce,
+                })
+                .await
+        };
+        marking.map(Done::Marked).boxed_local()
+    }
+
+    fn apply(&mut self, direction: Direction) -> Task {
+        self.is_applying = true;
+        let mut write = Write {
+            desired: self.destination().clone(),
+            time: self.position.time.clone(),
+            undoes: None,
+        };
+        if direction == Direction::Back {
+            write.undoes = Some((
+                self.position.forward_time.clone(),
+                self.parts.desired.clone(),
+            ));
+        }
+        let (applier, marker) = (self.parts.applier.clone(), self.parts.marker.clone());
+        let stamp = self.position.mark.as_ref().map(|mark| mark.stamp.clone());
+        let applying = async move {
+            let applied = applier.apply(&write).await;
+            if direction == Direction::Back {
+                marker.tag_own_version(&write.desired, stamp).await;
+            }
+            Done::Applied(applied)
+        };
+        applying.boxed_local()
+    }
+
+    fn watch(&mut self, direction: Direction) {
+        let (targets, desired) = (self.parts.targets.clone(), self.destination().clone());
+        let unseen = targets.all.iter().map(|target| TargetView {
+            context: target.cluster.context.clone(),
+            namespace: target.namespace.clone(),
+            ..TargetView::default()
+        });
+        self.reporter.state.views = unseen.collect();
+        self.watches = Some(targets.watch(&desired, &self.awaited, self.parts.step.applies()));
+        self.next_diagnosis = Some(clock::now() + self.parts.step.first_diagnosis);
+        if direction == Direction::Forward {
+            self.parts.checks.start(CheckStage::RollingOut);
+        }
+        self.reporter.waiting(&desired);
+        self.poll_marks();
+    }
+
+    fn confirm(&mut self) {
+        if let Some(watches) = &self.watches {
+            watches.confirm();
+        }
+        if self.direction() == Direction::Forward {
+            self.parts.checks.start(CheckStage::Confirming);
+        }
+    }
+
+    fn notify(&mut self, notification: &Notification) {
+        if *notification == Notification::Serving {
+            self.parts.checks.start(CheckStage::Serving);
+        }
+        self.operators.on_notification(notification);
+        self.reporter.decided(notification);
+    }
+
+    fn finalize(&self, direction: Direction) -> Task {
+        // A rollback that got no mark of its own must not vouch for the bad one.
+        let has_own_time = direction == Direction::Forward || !self.position.is_at_forward_mark();
+        let (applier, marker) = (self.parts.applier.clone(), self.parts.marker.clone());
+        let is_own = |mark: &Mark| {
+            marker.operation.is_read_only()
+                || (has_own_time && Some(&mark.version) == self.destination().version.as_ref())
+        };
+        let (own, time) = (
+            self.position.mark.clone().filter(is_own),
+            self.position.time.clone(),
+        );
+        let finalizing = async move {
+            if let Some(own) = &own {
+                marker.finalize(own).await?;
+            }
+            if has_own_time {
+                applier.finalize(&time, direction).await;
+            }
+            Ok(())
+        };
+        finalizing.map(Done::Finalized).boxed_local()
+    }
+
+    /// Asks the remote whether a newer mark supersedes the step.
+    fn look_for_newer_mark(&self) -> impl Future<Output = Option<Problem>> + use<> {
+        let mut own = self.position.mark.clone();
+        // A rollback's mark that was given up on may arrive after all, and is no rival.
+        if let (Direction::Back, Some(own), Some(version)) =
+            (self.direction(), &mut own, &self.destination().version)
+        {
+            own.version = version.clone();
+        }
+        let marker = self.parts.marker.clone();
+        async move { marker.superseded(own.as_ref()).await }
+    }
+
+    fn poll_marks(&mut self) {
+        if self.position.mark.is_some() {
+            let pause =
+                tokio::time::sleep(self.parts.marker.poll_interval(self.reporter.elapsed()));
+            let looking = self.look_for_newer_mark();
+            self.background
+                .push(pause.then(|()| looking).map(Done::Polled).boxed_local());
+        }
+    }
+
+    /// Other runs must go on taking the version to be on trial for as long as it is.
+    pub(super) fn extend_claim(&mut self) {
+        let time_left = self.machine.time_left(clock::now());
+        let (Some(claimed), Some(time_left), Some(mark)) =
+            (self.claimed_until, time_left, &self.position.mark)
+        else {
+            return;
+        };
+        let Some(until) = extended_deadline(claimed, Timestamp::now(), time_left) else {
+            return;
+        };
+        self.claimed_until = Some(until);
+        let (marker, mark) = (self.parts.marker.clone(), mark.clone());
+        let extending = async move { marker.extend_claim(&mark, until).await };
+        self.background
+            .push(extending.map(|()| Done::Extended).boxed_local());
+    }
+
+    fn evidence(&self) -> impl Future<Output = Vec<Evidence>> + use<> {
+        let mut seen = Vec::new();
+        for view in &self.reporter.state.views {
+            let mut clusters = self.parts.targets.all.iter().map(|target| &target.cluster);
+            if let Some(cluster) = clusters.find(|cluster| cluster.context == view.context) {
+                seen.push((cluster.clone(), view.clone()));
+            }
+        }
+        let scope = evidence::Scope {
+            age: self.reporter.elapsed(),
+            pod_logs: self.parts.step.pod_logs,
+        };
+        async move { evidence::gather(&seen, scope).await }
+    }
+
+    fn gather_evidence(&mut self) -> Task {
+        self.next_diagnosis = None;
+        let gathering = join(self.evidence(), self.look_for_newer_mark());
+        gathering
+            .map(|(evidence, superseded)| Done::Gathered(evidence, superseded))
+            .boxed_local()
+    }
+
+    pub(super) fn diagnose(&mut self) {
+        self.next_diagnosis = Some(clock::now() + self.parts.step.diagnosis_interval);
+        self.background
+            .push(self.evidence().map(Done::Diagnosed).boxed_local());
+    }
+
+    pub(super) fn on_done(&mut self, done: Done) -> Vec<Event> {
+        let superseded =
+            |problem: Option<Problem>| problem.map(|problem| Event::Superseded(problem.message));
+        match done {
+            Done::Marked(Ok(marked)) => vec![self.on_marked(marked)],
+            Done::Applied(Ok(Applied { awaited, summary })) => {
+                self.reporter.note(&summary);
+                self.awaited = awaited;
+                vec![Event::Applied]
+            }
+            Done::Applied(Err(ApplyFailure { failure, view })) => {
+                self.reporter.state.views = Vec::from_iter(view.map(|view| *view));
+                vec![Event::Stopped(*failure)]
+            }
+            Done::Finalized(Ok(())) => vec![Event::Finalized],
+            Done::Marked(Err(problem)) | Done::Finalized(Err(problem)) => {
+                vec![Event::Stopped(problem.into())]
+            }
+            Done::Gathered(evidence, newer) => {
+                self.reporter.report.evidence.extend(evidence);
+                superseded(newer)
+                    .into_iter()
+                    .chain([Event::EvidenceGathered])
+                    .collect()
+            }
+            Done::Polled(newer) => {
+                self.poll_marks();
+                Vec::from_iter(superseded(newer))
+            }
+            Done::Diagnosed(evidence) => {
+                self.reporter.state.diagnosis = evidence;
+                self.reporter.emit(StepEvent::Diagnosed);
+                Vec::new()
+            }
+            Done::Extended => Vec::new(),
+        }
+    }
+
+    fn on_marked(&mut self, marked: Marked) -> Event {
+        if let Some(mark) = marked.mark
+            && Some(&mark) != self.position.mark.as_ref()
+        {
+            self.reporter.marked(&mark);
+            self.position.advance(mark, self.direction());
+        }
+        if let Some(replaced) = &marked.replaced {
+            self.reporter.emit(StepEvent::Replaced(replaced));
+        }
+        match marked.follower_problem {
+            Some(problem) => Event::Stopped(problem.into()),
+            None => Event::Marked,
+        }
+    }
+}

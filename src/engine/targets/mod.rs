@@ -1,0 +1,183 @@
+//! A step's targets, resolved against their clusters, and the ways to watch them.
+
+mod awaited;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub use awaited::Awaited;
+use futures::future::try_join_all;
+
+use crate::adapters::kubernetes::{Clusters, ResolvedTarget, WatchTiming, Watches};
+use crate::adapters::runner::clock;
+use crate::config::Step;
+use crate::decide::deadline::{Deadline, Due};
+use crate::decide::machine::{Failure, Observation};
+use crate::domain::{
+    Cause, Commit, Criteria, Desired, Limit, Operation, Outcome, Problem, TargetView, Verdict,
+};
+
+/// Beyond `settle`, for the news that a pod has settled to arrive.
+const SETTLE_MARGIN: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub struct Targets {
+    pub all: Vec<ResolvedTarget>,
+    timing: WatchTiming,
+    criteria: Criteria,
+    stopped: BTreeMap<Commit, BTreeSet<String>>,
+}
+
+impl Targets {
+    /// For a step whose clusters are out of reach, or of no concern.
+    pub fn none(step: &Step) -> Self {
+        Self {
+            all: Vec::new(),
+            timing: WatchTiming {
+                blind: step.blind_timeout.min(step.timeout),
+                polling_interval: step.polling_interval,
+            },
+            criteria: step.criteria.clone(),
+            stopped: step.stopped.clone(),
+        }
+    }
+
+    pub async fn resolve(
+        clusters: &Clusters,
+        step: &Step,
+        operation: Operation,
+    ) -> Result<Self, Problem> {
+        let mut targets = Self::none(step);
+        if !step.waits && !step.applies() && operation != Operation::Inspect {
+            return Ok(targets);
+        }
+        let timeout = targets.timing.at_first();
+        let resolving = step.targets.iter().map(async |target| {
+            let resolved =
+                ResolvedTarget::resolve(clusters, target, timeout, operation.is_read_only()).await;
+            resolved.map_err(|problem| problem.at(target.place.as_ref()))
+        });
+        targets.all = try_join_all(resolving).await?;
+        Ok(targets)
+    }
+
+    /// How long a request is repeated while its cluster is out of reach. A dry run may be the
+    /// first request to it.
+    pub fn retry_timeout(&self, is_dry: bool) -> Duration {
+        if is_dry {
+            self.timing.at_first()
+        } else {
+            self.timing.blind
+        }
+    }
+
+    /// `is_written`: mfd has put the version there itself.
+    pub fn watch(&self, desired: &Desired, awaited: &Awaited, is_written: bool) -> Watches {
+        self.start(&self.all, desired, awaited, is_written, &self.criteria)
+    }
+
+    fn start(
+        &self,
+        targets: &[ResolvedTarget],
+        desired: &Desired,
+        awaited: &Awaited,
+        is_written: bool,
+        criteria: &Criteria,
+    ) -> Watches {
+        let stopped = desired.commit().and_then(|commit| self.stopped.get(commit));
+        let desired = awaited.desired(desired);
+        let specs = targets.iter().map(|target| {
+            let stopped = stopped.cloned().unwrap_or_default();
+            let spec = awaited
+                .narrow(target)
+                .watch_spec(&desired, is_written, criteria, stopped);
+            (target.cluster.clone(), spec)
+        });
+        Watches::start(specs, self.timing)
+    }
+
+    /// Every target as it is now, read in the way that a wait would, so that missing access shows
+    /// before the mark. With `lets_settle`, pods that have only just started get time to count.
+    pub async fn look(
+        &self,
+        awaited: &Awaited,
+        lets_settle: bool,
+    ) -> Result<Vec<TargetView>, Problem> {
+        let criteria = Criteria {
+            arrival_timeout: None,
+            healthcheck_timeout: None,
+            require_pods: false,
+            ..self.criteria.clone()
+        };
+        let mut watches = self.start(&self.all, &Desired::default(), awaited, false, &criteria);
+        let mut views: Vec<Option<TargetView>> = vec![None; self.all.len()];
+        let settled = clock::now() + criteria.settle + SETTLE_MARGIN;
+        let is_settling = |view: &TargetView| {
+            lets_settle
+                && view.verdict == Verdict::Waiting
+                && view.awaited().all(|workload| workload.settling)
+        };
+        while views
+            .iter()
+            .any(|view| view.as_ref().is_none_or(is_settling))
+        {
+            let (index, view) = tokio::select! {
+                next = watches.next() => next,
+                () = clock::sleep_until(Some(settled)), if views.iter().all(Option::is_some) => break,
+            };
+            match view.verdict {
+                Verdict::Blind => {}
+                Verdict::Unknown => {
+                    let cause = view.cause.unwrap_or(Cause::ClusterUnreachable);
+                    return Err(Problem::caused(Outcome::Unknown, cause, view.message));
+                }
+                _ => views[index] = Some(view),
+            }
+        }
+        Ok(views.into_iter().flatten().collect())
+    }
+
+    /// Waits for some objects of one target, such as the tasks of a release. A failure comes with
+    /// the view that shows it.
+    pub async fn wait_for(
+        &self,
+        target: &ResolvedTarget,
+        awaited: &Awaited,
+        timeout: Duration,
+    ) -> Result<(), (Failure, Option<TargetView>)> {
+        let criteria = Criteria {
+            arrival_timeout: None,
+            ..self.criteria.clone()
+        };
+        let mut watches = self.start(
+            std::slice::from_ref(target),
+            &Desired::default(),
+            awaited,
+            false,
+            &criteria,
+        );
+        let mut deadline = Deadline::new(clock::now() + timeout);
+        loop {
+            let view = tokio::select! {
+                (_, view) = watches.next() => view,
+                () = clock::sleep_until(Some(deadline.next_wake())) => {
+                    match deadline.wake(clock::now()) {
+                        Due::ReadAfresh => watches.confirm(),
+                        Due::Unconfirmed => return Err((Failure::unconfirmed(), None)),
+                    }
+                    continue;
+                }
+            };
+            let seen = Observation::from(&view);
+            if seen.verdict == Verdict::Ready {
+                return Ok(());
+            }
+            if let Some(failure) = seen.failure() {
+                return Err((failure, Some(view)));
+            }
+            if seen.verdict == Verdict::Waiting && deadline.is_confirmed_by(seen.confirmed) {
+                return Err((seen.timed_out(Limit::Step(timeout)), Some(view)));
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What an apply would change in one object, field by field. A Secret's values are never shown.
+
+use serde_json::Value;
+
+use crate::domain::clip;
+
+const MAX_LINES: usize = 60;
+/// These change by themselves. kubectl's annotation also holds a copy of a Secret's values.
+const NOISE: [&str; 7] = [
+    "status",
+    "metadata.managedFields",
+    "metadata.resourceVersion",
+    "metadata.generation",
+    "metadata.annotations.mfd/fence",
+    "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
+    "metadata.creationTimestamp",
+];
+
+pub fn lines(label: &str, before: Option<&Value>, after: &Value, is_secret: bool) -> Vec<String> {
+    let Some(before) = before else {
+        return vec![format!("+ {label}")];
+    };
+    let mut changes = Vec::new();
+    compare("", before, after, &mut |path, old, new| {
+        let shown = |value: &Value| {
+            if value.is_null() {
+                "(none)".to_owned()
+            } else {
+                clip(&value.to_string(), 200)
+            }
+        };
+        changes.push(if is_secret {
+            format!("    {path} changes")
+        } else {
+            format!("    {path}: {} → {}", shown(old), shown(new))
+        });
+    });
+    if changes.len() > MAX_LINES {
+        changes.splice(
+            MAX_LINES..,
+            [format!("    and {} more", changes.len() - MAX_LINES)],
+        );
+    }
+    changes
+        .first()
+        .map(|_| format!("~ {label}"))
+        .into_iter()
+        .chain(changes)
+        .collect()
+}
+
+fn compare(path: &str, old: &Value, new: &Value, changed: &mut impl FnMut(&str, &Value, &Value)) {
+    match (old, new) {
+        _ if old == new || NOISE.contains(&path) => {}
+        (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
+            let keys: std::collections::BTreeSet<&String> = [old, new]
+                .into_iter()
+                .filter_map(Value::as_object)
+                .flat_map(|fields| fields.keys())
+                .collect();
+            keys.into_iter().for_each(|key| {
+                compare(
+                    format!("{path}.{key}").trim_start_matches('.'),
+                    &old[key],
+                    &new[key],
+                    changed,
+                )
+            });
+        }
+        (Value::Array(olds), Value::Array(notification)) => (0..olds.len().max(notification.len()))
+            .for_each(|index| {
+                compare(
+                    &format!("{path}[{index}]"),
+                    &old[index],
+                    &new[index],
+                    changed,
+                )
+            }),
+        _ => changed(path, old, new),
+    }
+}
