@@ -237,3 +237,56 @@ impl History {
             .collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_extension_keeps_a_mark_in_progress_and_is_pruned_with_it() {
+        let group = Group {
+            prefix: "deploy/".into(),
+            name: "prod".into(),
+        };
+        let commit = Commit::parse("abc1234").unwrap();
+        let at = |hour: u8| {
+            format!("2026-12-25T{hour:02}:00:00Z")
+                .parse::<Timestamp>()
+                .unwrap()
+        };
+        let mark = |hour| group.deploy_tag(&Version::of(commit.clone()), Stamp::at(at(hour)));
+        let extension = group.extension_ref(&mark(1).stamp, &Stamp::at(at(4)));
+        let mut names = vec![
+            mark(1).ref_name(),
+            group.record_ref(Record::Claim, &Stamp::origin()),
+            extension.clone(),
+        ];
+        let history = |names: &[String]| {
+            let mut history = History::read(&group, names.iter().map(|name| (name, &commit)));
+            let claim = Claim {
+                mark: mark(1).tag,
+                run: String::new(),
+                actor: String::new(),
+                url: None,
+                waits_until: Some(at(2)),
+                rollback: false,
+                image: None,
+            };
+            history.claims.insert(Stamp::origin(), Some(claim));
+            history
+        };
+        let states = [3, 5].map(|hour| history(&names).standing(&mark(1), at(hour)));
+        assert_eq!(states, [MarkState::InProgress, MarkState::Unverified]);
+        assert!(
+            !history(&names)
+                .prunable(&group, 1, at(7))
+                .contains(&extension)
+        );
+        names.push(mark(6).ref_name());
+        assert!(
+            history(&names)
+                .prunable(&group, 1, at(7))
+                .contains(&extension)
+        );
+    }
+}

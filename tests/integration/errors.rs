@@ -142,3 +142,27 @@ fn a_cluster_that_never_answers_is_unknown_and_nothing_is_marked() {
         .says("cannot list deployments");
     assert_eq!(project.refs("refs/"), ["refs/heads/main"]);
 }
+
+#[test]
+fn a_flag_that_a_command_cannot_obey_is_refused() {
+    let project = Project::with("service: shop\npipeline: [{step: prod, targets: {selector: a}}]");
+    project.commit();
+    for (line, flag) in [
+        ("wait deploy/web", "--auto-rollback"),
+        ("wait deploy/web", "--apply=image"),
+        ("wait deploy/web", "--mark"),
+        ("wait -l prod", "--wait-for-deployment=false"),
+        ("wait -l prod", "--verify-image-exists"),
+        ("wait -l prod", "--keep-marks=3"),
+        ("restart deploy/web", "--auto-rollback"),
+        ("restart deploy/web", "--apply=image"),
+        ("rollback -l prod --previous", "--auto-rollback"),
+    ] {
+        let run = project
+            .mfd(&format!("{line} {flag}"))
+            .run()
+            .ends(2, "invalid");
+        run.says(flag.split('=').next().unwrap())
+            .says("cannot be obeyed");
+    }
+}

@@ -12,7 +12,7 @@ fn deployed(project: &Project) -> String {
 }
 
 #[test]
-fn b29_an_old_run_that_finishes_late_is_refused() {
+fn an_old_run_that_finishes_late_is_refused() {
     let project = Project::with(PIPELINE);
     let (old, new) = (project.commit(), deployed(&project));
     project

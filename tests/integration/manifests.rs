@@ -363,7 +363,7 @@ fn only_what_this_step_dropped_is_pruned_and_a_dry_run_shows_it_first() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b27_invalid_objects_are_named_together_nothing_is_applied_and_no_secret_is_quoted() {
+fn invalid_objects_are_named_together_nothing_is_applied_and_no_secret_is_quoted() {
     let space = Space::new();
     let project = project_for(&space, "");
     project.commit();
@@ -659,4 +659,23 @@ fn services_keep_their_releases_apart_and_helms_hooks_run_only_at_their_time() {
     release("shop", &[hook("seed", "post-install")])
         .ends(2, "invalid")
         .says("--no-hooks");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_claims_deadline_leaves_time_for_the_tasks() {
+    let space = Space::new();
+    let project = project_for(&space, "timeout: 1h");
+    put(&project, "migrate", &migration("true"));
+    space.release_of(&project, "healthy");
+    project.mfd("deploy").run().ends(0, "deployed");
+    let claim =
+        project.on_remote("for-each-ref --format=%(contents) refs/mfd/deploy/shop/prod/after");
+    let claim: Value = serde_json::from_str(&claim).unwrap();
+    let until: jiff::Timestamp = claim["waits_until"].as_str().unwrap().parse().unwrap();
+    // An hour for the task, and one for the rollout.
+    assert!(
+        until.duration_since(jiff::Timestamp::now()).as_hours() >= 2,
+        "{claim}"
+    );
 }

@@ -229,7 +229,7 @@ fn a_rollback_that_fails_says_what_is_live() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b28_of_two_overlapping_bad_runs_the_later_restores_the_good_version() {
+fn of_two_overlapping_bad_runs_the_later_restores_the_good_version() {
     std::thread::scope(|scope| {
         for strategy in ["RollingUpdate", "Recreate"] {
             scope.spawn(move || {
@@ -329,7 +329,7 @@ fn crashes_during_the_certify_delay_count() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b30_a_statefulset_stuck_on_its_broken_pod_is_named_with_the_command_that_frees_it() {
+fn a_statefulset_stuck_on_its_broken_pod_is_named_with_the_command_that_frees_it() {
     let (space, project, good) = serving("", &[("/kind", json!("StatefulSet"))]);
     space.release_of(&project, "crash");
     let command = format!("kubectl --context lab -n {} delete pod web-0", space.name);
@@ -359,7 +359,7 @@ fn a_refused_rollback_mark_still_restores_the_workload() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b19_a_run_that_goes_blind_never_rolls_back() {
+fn a_run_that_goes_blind_never_rolls_back() {
     let (space, project, _) = serving("", &[]);
     let (next, proxy) = (space.release_of(&project, HELD), Proxy::start());
     let run = project.mfd("deploy --blind-timeout 2").env(

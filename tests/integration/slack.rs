@@ -351,3 +351,31 @@ fn the_post_step_ends_the_message_of_a_cancelled_step() {
         &slack.messages("deploy")[..]
     );
 }
+
+#[test]
+fn reports_that_hang_do_not_hold_the_next_step_up() {
+    let project = Project::with(
+        "{service: shop, defaults: {wait_for_deployment: false}, pipeline: [step: a, step: b]}",
+    );
+    project.commit();
+    // It never answers. A deploy that waited for it would go on only once it had given up.
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let webhook = format!("http://{}/hook", listener.local_addr().unwrap());
+    let run = project
+        .mfd("deploy")
+        .env("SLACK_WEBHOOK_URL", webhook)
+        .spawn();
+    let (mut first_report, _) = listener.accept().unwrap();
+    first_report.set_nonblocking(true).unwrap();
+    until("the last step's mark", || {
+        let has_given_up = std::io::copy(&mut first_report, &mut std::io::sink()).is_ok();
+        let is_marked = !project.marks("b").is_empty();
+        assert!(
+            is_marked || !has_given_up,
+            "the deploy waited for its report"
+        );
+        is_marked
+    });
+    drop((first_report, listener));
+    run.finish().ends(0, "marked");
+}

@@ -86,7 +86,7 @@ fn each_timeout_names_its_limit() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b7_b9_the_wait_is_for_the_commit_and_not_for_whatever_is_healthy() {
+fn the_wait_is_for_the_commit_and_not_for_whatever_is_healthy() {
     let space = Space::new();
     space.image(OLD, "healthy");
     space.image(NEW, "healthy");
@@ -158,7 +158,7 @@ fn a_hostile_log_stays_text_and_can_be_left_out() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b21_a_role_with_less_access_polls_or_is_told_what_it_lacks() {
+fn a_role_with_less_access_polls_or_is_told_what_it_lacks() {
     let space = rolling_out("crash");
     let as_role = |verbs, resources| {
         wait(&space, "deploy/web")
@@ -221,7 +221,7 @@ fn through(proxy: &Proxy, mfd: Mfd) -> Mfd {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b19_an_outage_is_waited_out() {
+fn an_outage_is_waited_out() {
     let (space, proxy) = (rolling_out(HELD), Proxy::start());
     let run = through(&proxy, wait(&space, "deploy/web"))
         .spawn()
@@ -235,7 +235,7 @@ fn b19_an_outage_is_waited_out() {
 
 #[test]
 #[ignore = "needs the lab"]
-fn b22_a_silent_watch_is_noticed_and_a_timeout_is_confirmed_by_a_fresh_read() {
+fn a_silent_watch_is_noticed_and_a_timeout_is_confirmed_by_a_fresh_read() {
     let (space, proxy) = (rolling_out(HELD), Proxy::start());
     let run = through(&proxy, wait(&space, "deploy/web"))
         .spawn()

@@ -11,7 +11,7 @@ use crate::decide::machine::watching::{MAX_CERTIFY_RESTARTS, RECOVERY_BOUND};
 use crate::decide::machine::{
     Direction, Effect, Event, Failure, Machine, Notification, Observation, Rules,
 };
-use crate::domain::{Alarm, Control, Limit, Moment, Outcome, Recovery, Verdict};
+use crate::domain::{Alarm, Cause, Control, Limit, Moment, Outcome, Recovery, Verdict};
 
 #[derive(Debug, Clone)]
 enum Move {
@@ -25,6 +25,10 @@ enum Move {
         crashes: u32,
     },
     Pass(u64),
+    /// Every check gives a result that began so many seconds ago.
+    Check(u64),
+    /// The process dies, and the post step takes up its checkpoint.
+    Resume,
     Send(Event),
 }
 
@@ -38,9 +42,19 @@ fn any_rules() -> impl Strategy<Value = Rules> {
         often(),
         any::<bool>(),
         select(&[0, 40, 500][..]),
+        any::<bool>(),
     )
         .prop_map(
-            |(applies, waits, targets, auto_rollback, has_last_good, has_operator, certify)| {
+            |(
+                applies,
+                waits,
+                targets,
+                auto_rollback,
+                has_last_good,
+                has_operator,
+                certify,
+                has_checks,
+            )| {
                 let recovery = Recovery {
                     auto_rollback: auto_rollback && waits,
                     on_crash_loop: applies && waits,
@@ -57,7 +71,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
                     warn_percent: 17.0,
                     recovery,
                     has_last_good,
-                    has_checks: false,
+                    has_checks,
                     has_operator,
                 }
             },
@@ -79,6 +93,8 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
         2 => select(&[Outcome::Failed, Outcome::MarkFailed, Outcome::Unknown, Outcome::Superseded][..]).prop_map(Move::Fail),
         30 => (0..2_usize, verdict, any::<bool>(), 0..4_u32).prop_map(|(target, verdict, is_fresh, crashes)| Move::See { target, verdict, is_fresh, crashes }),
         12 => (1..120_u64).prop_map(Move::Pass),
+        10 => select(&[0, 0, 100][..]).prop_map(Move::Check),
+        2 => Just(Move::Resume),
         6 => any::<bool>().prop_map(|failing| Move::Send(Event::Alarm(Alarm { name: "errors".into(), failing }))),
         8 => select(&[Rollback, Forward, Complete, Abandon, Snooze, EnableAutoRollback, DisableAutoRollback][..]).prop_map(|control| Move::Send(Event::Control(control))),
         2 => select(vec![Event::Cancelled, Event::Superseded(String::new())]).prop_map(Move::Send),
@@ -94,9 +110,14 @@ struct Entry {
     /// Each target's latest verdict since the last `Watch`.
     seen: Vec<Option<Verdict>>,
     is_superseded: bool,
+    alarm_is_failing: bool,
+    checked_at: Moment,
 }
 
 struct Trial {
+    rules: Rules,
+    alarm_is_failing: bool,
+    checked_at: Moment,
     machine: Machine,
     now: Moment,
     open: Option<Effect>,
@@ -108,11 +129,13 @@ struct Trial {
 }
 
 impl Trial {
-    /// `noise` wakes the machine between moves, as a reporter that fails or hangs would.
-    fn run(rules: &Rules, moves: &[Move], noise: bool) -> Self {
+    fn start(rules: &Rules) -> Self {
         let (machine, effects) = Machine::start(rules.clone(), Moment::default());
         let (now, seen) = (Moment::default(), vec![None; rules.targets]);
         let mut trial = Self {
+            rules: rules.clone(),
+            alarm_is_failing: false,
+            checked_at: now,
             machine,
             now,
             open: None,
@@ -123,6 +146,12 @@ impl Trial {
             last_move: now,
         };
         trial.note(effects);
+        trial
+    }
+
+    /// `noise` wakes the machine between moves.
+    fn run(rules: &Rules, moves: &[Move], noise: bool) -> Self {
+        let mut trial = Self::start(rules);
         for next in moves {
             trial.make(next, noise);
         }
@@ -202,7 +231,31 @@ impl Trial {
                 self.now = end;
             }
             Move::Send(Event::Superseded(_)) if matches!(self.open, Some(Effect::Mark(_))) => {}
+            Move::Check(age) => {
+                self.checked_at = Moment(self.now.0.saturating_sub(seconds(age)));
+                self.send(Event::Checked(self.checked_at));
+            }
+            Move::Resume => {
+                let stored = serde_json::to_string(&self.machine.checkpoint()).unwrap();
+                let rules = Rules {
+                    has_operator: false,
+                    ..self.rules.clone()
+                };
+                let (machine, effects) = Machine::resume(
+                    rules,
+                    serde_json::from_str(&stored).unwrap(),
+                    true,
+                    self.now,
+                );
+                self.machine = machine;
+                self.open = None;
+                self.is_watching = false;
+                self.note(effects);
+            }
             Move::Send(event) => {
+                if let Event::Alarm(alarm) = &event {
+                    self.alarm_is_failing = alarm.failing;
+                }
                 self.is_superseded |= matches!(event, Event::Superseded(_));
                 self.send(event);
             }
@@ -234,6 +287,8 @@ impl Trial {
                 effect: effect.clone(),
                 seen: self.seen.clone(),
                 is_superseded: self.is_superseded,
+                alarm_is_failing: self.alarm_is_failing,
+                checked_at: self.checked_at,
             });
             match effect {
                 Effect::Watch(_) | Effect::Mark(_) => {
@@ -327,17 +382,82 @@ proptest! {
     #[test]
     fn nothing_is_written_unless_the_first_mark_passes(rules in any_rules(), moves in any_moves(), split in 0..60_usize) {
         let (before, after) = moves.split_at(split.min(moves.len()));
-        let before = before.iter().filter(|next| !matches!(next, Move::Answer | Move::Fail(_)));
+        let before = before.iter().filter(|next| !matches!(next, Move::Answer | Move::Fail(_) | Move::Resume));
         let moves: Vec<Move> = before.chain([&Move::Fail(Outcome::Refused)]).chain(after).cloned().collect();
         let trial = Trial::run(&rules, &moves, false);
         prop_assert_eq!((trial.entries.len(), trial.outcome()), (2, Some(Outcome::Refused)));
     }
 
-    /// Reporters have no event of their own: all that one can do is wake the machine.
+
+    /// The machine is woken by whatever else the driver attends to.
     #[test]
-    fn reporting_neither_changes_nor_delays_the_verdict(rules in any_rules(), moves in any_moves()) {
-        let effects = |noise| Trial::run(&rules, &moves, noise).entries.into_iter().map(|entry| (entry.at, entry.effect)).collect::<Vec<_>>();
+    fn a_tick_with_nothing_due_changes_nothing(rules in any_rules(), moves in any_moves()) {
+        let effects = |noise| {
+            let entries = Trial::run(&rules, &moves, noise).entries;
+            entries.into_iter().map(|entry| (entry.at, entry.effect)).collect::<Vec<_>>()
+        };
         prop_assert_eq!(effects(true), effects(false));
+    }
+
+    #[test]
+    fn only_an_operator_certifies_past_a_failing_alarm_or_without_a_fresh_check(
+        rules in any_rules(),
+        moves in any_moves(),
+    ) {
+        let entries = Trial::run(&rules, &moves, false).entries;
+        let completed = Effect::Notify(Notification::Obeyed(Control::Complete));
+        let is_certified = |entry: &Entry| entry.effect == Effect::Finalize(Direction::Forward);
+        if let Some(index) = entries.iter().position(is_certified)
+            && rules.waits
+            && entries[index - 1].effect != completed
+        {
+            prop_assert!(!entries[index].alarm_is_failing);
+            let serving = Effect::Notify(Notification::Serving);
+            let since = entries[..index].iter().rfind(|entry| entry.effect == serving).unwrap().at;
+            let is_fresh = entries[index].checked_at >= since + rules.recovery.certify_delay;
+            prop_assert!(is_fresh || !rules.has_checks);
+        }
+    }
+
+    #[test]
+    fn a_resumed_step_turns_back_when_a_cancel_would_have(
+        rules in any_rules(),
+        moves in any_moves(),
+        split in 0..20_usize,
+    ) {
+        let turns_back = |last: Move| {
+            let mut trial = Trial::start(&rules);
+            for next in moves.iter().take(split).filter(|next| !matches!(next, Move::Resume)) {
+                trial.make(next, false);
+            }
+            // What was seen goes stale, and a mark that is under way may be lost.
+            if trial.machine.is_blind()
+                || matches!(trial.open, Some(Effect::Mark(_)))
+                || trial.machine.checkpoint().direction == Direction::Back
+            {
+                return None;
+            }
+            let before = trial.entries.len();
+            for next in [last, Move::Answer] {
+                trial.make(&next, false);
+            }
+            let back = Effect::Mark(Direction::Back);
+            Some(trial.entries[before..].iter().any(|entry| entry.effect == back))
+        };
+        prop_assert_eq!(turns_back(Move::Resume), turns_back(Move::Send(Event::Cancelled)));
+    }
+
+    #[test]
+    fn a_verdict_comes_within_the_time_that_was_left(rules in any_rules(), moves in any_moves()) {
+        let mut trial = Trial::start(&rules);
+        for next in &moves {
+            trial.make(next, false);
+        }
+        if let Some(left) = trial.machine.time_left(trial.now) {
+            trial.make(&Move::Pass((left + CONFIRM_BOUND).as_secs()), false);
+            let is_decided = trial.machine.time_left(trial.now).is_none();
+            prop_assert!(is_decided, "{:?}", trial.machine);
+        }
     }
 
     #[test]
@@ -378,4 +498,31 @@ fn the_random_runs_reach_every_ending() {
         ],
         "only the pipeline, the guards and tasks give these"
     );
+}
+
+#[test]
+fn the_random_runs_reach_checks_alarms_and_resumed_rollbacks() {
+    use proptest::strategy::ValueTree;
+    let mut runner = proptest::test_runner::TestRunner::new(crate::seeded(1));
+    let (mut certified_by_checks, mut alarmed, mut resumed) = (0, 0, 0);
+    for _ in 0..2000 {
+        let (rules, moves) = (any_rules(), any_moves())
+            .new_tree(&mut runner)
+            .unwrap()
+            .current();
+        let trial = Trial::run(&rules, &moves, false);
+        certified_by_checks +=
+            usize::from(rules.has_checks && trial.outcome() == Some(Outcome::Deployed));
+        for entry in &trial.entries {
+            match &entry.effect {
+                Effect::Notify(Notification::RollingBack(failure)) => {
+                    alarmed += usize::from(failure.cause == Some(Cause::Alarm))
+                }
+                Effect::Notify(Notification::ResumingRollback(_)) => resumed += 1,
+                _ => {}
+            }
+        }
+    }
+    let reached = [certified_by_checks, alarmed, resumed];
+    assert!(reached.iter().all(|count| *count >= 10), "{reached:?}");
 }

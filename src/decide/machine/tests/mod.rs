@@ -104,6 +104,15 @@ impl Sim {
         self
     }
 
+    /// The process dies, and the post step takes up its checkpoint.
+    fn resume(&mut self) -> &mut Self {
+        let (machine, effects) =
+            Machine::resume(rules(), self.machine.checkpoint(), true, self.now);
+        self.machine = machine;
+        self.carry_out(effects);
+        self
+    }
+
     fn see_one(&mut self, target: usize, verdict: Verdict) -> &mut Self {
         self.targets[target] = if verdict == Verdict::Failed {
             Verdict::Waiting

@@ -1,6 +1,9 @@
+use jiff::Timestamp;
+
 use super::{Sim, observation, rules, seconds};
 use crate::decide::machine::Direction::{Back, Forward};
 use crate::decide::machine::{Effect, Event, Machine, Notification, Observation, Rules};
+use crate::decide::marking::{claim_deadline, extended_deadline};
 use crate::domain::Verdict::{Blind, Failed, Ready, Waiting};
 use crate::domain::{Alarm, Control, Moment};
 
@@ -303,4 +306,79 @@ fn crashloop_rollback_is_for_crash_loops_alone() {
         "rolled-back/crash-loop"
     );
     assert_eq!(Sim::new(rules).pass(600).state(), "timed-out/not-ready");
+}
+
+#[test]
+fn a_cancel_ends_an_alarms_countdown_with_the_rollback() {
+    assert_eq!(
+        certifying(false)
+            .send(alarm(true))
+            .send(Event::Cancelled)
+            .see(Ready)
+            .state(),
+        "rolled-back/alarm"
+    );
+    assert_eq!(
+        certifying(false)
+            .send(alarm(true))
+            .resume()
+            .see(Ready)
+            .state(),
+        "rolled-back/alarm"
+    );
+    assert_eq!(
+        certifying(false)
+            .send(alarm(true))
+            .send(alarm(false))
+            .resume()
+            .state(),
+        "cancelled/cancelled"
+    );
+}
+
+#[test]
+fn a_resumed_step_keeps_what_operators_decided() {
+    let after = |controls: &[Control]| {
+        let mut sim = steered();
+        for control in controls {
+            sim.send(Event::Control(*control));
+        }
+        sim.resume().see(Ready).state()
+    };
+    assert_eq!(after(&[]), "rolled-back/cancelled");
+    assert_eq!(
+        after(&[Control::DisableAutoRollback]),
+        "cancelled/cancelled"
+    );
+    assert_eq!(
+        after(&[Control::DisableAutoRollback, Control::Rollback]),
+        "rolled-back/operator"
+    );
+    assert_eq!(
+        after(&[Control::Rollback, Control::Forward]),
+        "cancelled/cancelled"
+    );
+}
+
+#[test]
+fn a_step_whose_mark_never_arrived_has_nothing_to_undo() {
+    let (machine, _) = Machine::start(rules(), Moment::default());
+    let (_, effects) = Machine::resume(rules(), machine.checkpoint(), false, Moment::default());
+    assert!(matches!(effects[..], [Effect::Finish(_)]), "{effects:?}");
+}
+
+#[test]
+fn a_version_stays_on_trial_for_as_long_as_somebody_snoozes() {
+    let mut sim = certifying(true);
+    let time = |sim: &Sim| Timestamp::UNIX_EPOCH + sim.now.0;
+    let first = claim_deadline(time(&sim), seconds(600 + 100)).unwrap();
+    let mut claimed = first;
+    for _ in 0..30 {
+        sim.pass(90).send(Event::Control(Control::Snooze));
+        assert!(time(&sim) < claimed);
+        let left = sim.machine.time_left(sim.now).unwrap();
+        claimed = extended_deadline(claimed, time(&sim), left).unwrap_or(claimed);
+    }
+    assert_eq!(sim.pass(100).state(), "deployed");
+    assert!(first < time(&sim) && time(&sim) < claimed);
 }
