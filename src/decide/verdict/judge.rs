@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use super::Clock;
-use super::memory::{Look, PodHistory, Streak};
+use super::memory::{Observation, PodHistory, Streak};
 use super::object_index::Surroundings;
 use super::objects::{Meta, Pod};
 use super::pod_fault::{PodFault, Severity, diagnose, ended_by_its_node, is_being_set_up};
-use super::reading::{Goal, Reading, WatchTiming};
+use super::reading::{Goal, GracePeriod, Reading};
 use super::version_match::version_of;
 use crate::domain::time::{format_duration, parse_duration};
 use crate::domain::{
@@ -69,12 +69,15 @@ struct Ending {
 impl Judge {
     pub fn certify(&mut self) {
         self.certifying = true;
-        self.pods.values_mut().for_each(PodHistory::forgive);
+        for pod in self.pods.values_mut() {
+            pod.forgive();
+        }
     }
 
-    /// Old pods are remembered too: a rollback makes them ours, with crashes that are none of its doing.
+    /// Old pods are remembered too: a rollback makes them ours, with crashes that are none of its
+    /// doing.
     pub fn remember(&mut self, reading: &Reading<'_>, criteria: &Criteria, clock: Clock) {
-        let look = Look {
+        let observation = Observation {
             clock,
             settle: criteria.settle,
             first: !self.has_looked,
@@ -93,7 +96,7 @@ impl Judge {
             self.pods
                 .entry(pod.metadata.uid.clone())
                 .or_default()
-                .update(pod, &look);
+                .update(pod, &observation);
         }
         self.has_looked = true;
     }
@@ -221,15 +224,20 @@ impl Judge {
         };
         let is_short = !is_task
             && reading.ours.iter().filter(|pod| pod.is_ready()).count() < reading.desired as usize;
-        let lost = reading
-            .ended
-            .iter()
-            .filter(|_| is_short)
-            .filter_map(|pod| Some((*pod, ended_by_its_node(pod)?)));
-        faults.map(retried).chain(lost).collect()
+        let mut found: Vec<_> = faults.map(retried).collect();
+        if is_short {
+            found.extend(
+                reading
+                    .ended
+                    .iter()
+                    .filter_map(|pod| Some((*pod, ended_by_its_node(pod)?))),
+            );
+        }
+        found
     }
 
-    /// When the workload counts as deployed, if only time is missing. Sets the view's plain message.
+    /// When the workload counts as deployed, if only time is missing. Sets the view's plain
+    /// message.
     fn passes_at(&self, case: &Case<'_, '_>, view: &mut WorkloadView) -> Option<Moment> {
         let Case {
             reading, criteria, ..
@@ -284,8 +292,10 @@ impl Judge {
             .iter()
             .map(|(pod, fault)| (pod.metadata.uid.as_str(), fault))
             .collect();
-        let (mut first_sign, mut doomed, mut crashing, mut incurable) =
-            (None::<Moment>, 0, 0, false);
+        let mut first_sign = None::<Moment>;
+        let mut doomed = 0;
+        let mut crashing = 0;
+        let mut incurable = false;
         let mut last_attempt = None;
         for pod in &case.reading.ours {
             let fault = by_uid
@@ -318,10 +328,13 @@ impl Judge {
             doomed == all || crashing >= share_of(case.criteria.crashing_share, all).max(1);
         let at = if incurable {
             Moment::default()
+        } else if all_doomed {
+            first_sign? + case.criteria.fail_after
         } else {
-            first_sign.filter(|_| all_doomed)? + case.criteria.fail_after
+            return None;
         };
-        // The image or the Secret may have come since the kubelet last tried, so its next try decides, if that comes in time.
+        // The image or the Secret may have come since the kubelet last tried, so its next try
+        // decides, if that comes in time.
         let is_outdated = last_attempt.is_some_and(|attempt| attempt + RECENT < at);
         let at = if is_outdated && !incurable {
             at + case.criteria.fail_after / 2
@@ -340,8 +353,12 @@ impl Judge {
             reading, criteria, ..
         } = *case;
         let obstacle = reading.obstacle.as_ref();
-        let state =
-            obstacle.map(|obstacle| (obstacle.cause, obstacle.patience == WatchTiming::Unlimited));
+        let state = obstacle.map(|obstacle| {
+            (
+                obstacle.cause,
+                obstacle.grace_period == GracePeriod::Unlimited,
+            )
+        });
         let since = self.obstacle.since(state, case.clock.now);
         let is_rejected = obstacle.is_some_and(|obstacle| obstacle.cause == Cause::PodsRejected);
         let crowd = [&reading.ours, &reading.old, &reading.draining].map(Vec::len);
@@ -354,7 +371,7 @@ impl Judge {
             .zip(moved);
         if reading.observed
             && !obstacle
-                .is_some_and(|obstacle| matches!(obstacle.patience, WatchTiming::IfLeftOver(_)))
+                .is_some_and(|obstacle| matches!(obstacle.grace_period, GracePeriod::IfLeftOver(_)))
         {
             self.clear_template = Some(case.fingerprint);
         }
@@ -374,18 +391,19 @@ impl Judge {
             });
         }
         let (obstacle, since) = obstacle.zip(since)?;
-        let at = match obstacle.patience {
-            WatchTiming::None => Moment::default(),
-            // Pods that go may have made room, and the controller tries again after a pause that doubles each time.
-            WatchTiming::FailAfter if let Some((first, moved)) = rejection => {
+        let at = match obstacle.grace_period {
+            GracePeriod::None => Moment::default(),
+            // Pods that go may have made room, and the controller tries again after a pause that
+            // doubles each time.
+            GracePeriod::FailAfter if let Some((first, moved)) = rejection => {
                 since.max(moved + 2 * moved.since(first)) + criteria.fail_after
             }
-            WatchTiming::FailAfter => since + criteria.fail_after,
-            WatchTiming::IfLeftOver(_) if self.clear_template == Some(case.fingerprint) => {
+            GracePeriod::FailAfter => since + criteria.fail_after,
+            GracePeriod::IfLeftOver(_) if self.clear_template == Some(case.fingerprint) => {
                 Moment::default()
             }
-            WatchTiming::IfLeftOver(span) => since + span.max(criteria.fail_after),
-            WatchTiming::Unlimited => return None,
+            GracePeriod::IfLeftOver(span) => since + span.max(criteria.fail_after),
+            GracePeriod::Unlimited => return None,
         };
         let verdict = if obstacle.cause == Cause::CannotJudge {
             Verdict::Unknown
@@ -475,7 +493,10 @@ fn bar(case: &Case<'_, '_>, notes: &mut Vec<String>) -> (u32, bool) {
             return full;
         }
     };
-    notes.push(format!("its required-rollout annotation is {required}, so {needed} of {desired} pods are waited for"));
+    notes.push(format!(
+        "its required-rollout annotation is {required}, so {needed} of {desired} pods are waited \
+         for"
+    ));
     (needed, true)
 }
 

@@ -33,7 +33,8 @@ struct ContainerHistory {
     before_the_step: u32,
     /// Those from before the step, and those that it has lived down.
     forgiven: u32,
-    /// It had crashed and was not ready when the step began. One more crash shows that it is the same loop.
+    /// It had crashed and was not ready when the step began. One more crash shows that it is the
+    /// same loop.
     was_looping: bool,
     ready_since: Option<Moment>,
     /// The run that is up has lasted for `settle`.
@@ -44,7 +45,8 @@ struct ContainerHistory {
 
 impl ContainerHistory {
     fn forgive(&mut self) {
-        (self.forgiven, self.was_looping) = (self.crashes, false);
+        self.forgiven = self.crashes;
+        self.was_looping = false;
     }
 }
 
@@ -55,12 +57,12 @@ pub(super) struct PodHistory {
     ready_since: Option<Moment>,
     pub running: Streak<()>,
     pub suspect: Streak<Cause>,
-    /// Older kubelets drop the reason from their back-off message.
+    /// Before Kubernetes 1.32, the kubelet drops the reason from its back-off message.
     pub pull_errors: HashMap<String, String>,
     pub attempt: Streak<u64>,
 }
 
-pub(super) struct Look {
+pub(super) struct Observation {
     pub clock: Clock,
     pub settle: Duration,
     /// The pod was there before this step.
@@ -70,9 +72,9 @@ pub(super) struct Look {
 }
 
 impl PodHistory {
-    pub fn update(&mut self, pod: &Pod, look: &Look) {
+    pub fn update(&mut self, pod: &Pod, observation: &Observation) {
         for container in pod.containers() {
-            self.update_container(container, look);
+            self.update_container(container, observation);
         }
         let restarts = pod
             .containers()
@@ -80,17 +82,21 @@ impl PodHistory {
             .sum();
         self.ready_since = self
             .ready
-            .since(pod.is_ready().then_some(restarts), look.clock.now);
+            .since(pod.is_ready().then_some(restarts), observation.clock.now);
     }
 
-    fn update_container(&mut self, container: Running<'_>, look: &Look) {
+    fn update_container(&mut self, container: Running<'_>, observation: &Observation) {
         let Running { spec, status, .. } = container;
         let index = self
             .containers
             .iter()
             .position(|known| known.name == spec.name)
             .unwrap_or_else(|| {
-                let forgiven = if look.first { container.crashes() } else { 0 };
+                let forgiven = if observation.first {
+                    container.crashes()
+                } else {
+                    0
+                };
                 self.containers.push(ContainerHistory {
                     name: spec.name.clone(),
                     before_the_step: forgiven,
@@ -102,10 +108,10 @@ impl PodHistory {
             });
         let memory = &mut self.containers[index];
         // Before this look's crashes are counted: they came after the time spent ready.
-        if look.forgiving
+        if observation.forgiving
             && memory
                 .ready_since
-                .is_some_and(|since| look.clock.now.since(since) >= look.settle)
+                .is_some_and(|since| observation.clock.now.since(since) >= observation.settle)
         {
             memory.forgive();
         }
@@ -114,12 +120,11 @@ impl PodHistory {
             memory.forgiven = 0;
         }
         memory.crashes = memory.crashes.max(container.crashes());
-        memory.ready_since = status.ready.then(|| {
-            memory
-                .ready_since
-                .filter(|_| !has_crashed_again)
-                .unwrap_or(look.clock.now)
-        });
+        if !status.ready {
+            memory.ready_since = None;
+        } else if has_crashed_again || memory.ready_since.is_none() {
+            memory.ready_since = Some(observation.clock.now);
+        }
         memory.settles = status
             .state
             .running
@@ -127,25 +132,33 @@ impl PodHistory {
             .map(|run| match memory.settles {
                 Some(known) if known.0 == status.restart_count => known,
                 _ => {
-                    // A node's clock is trusted only for what happened before mfd looked. Its times have whole seconds.
-                    let age = run
-                        .started_at
-                        .filter(|_| look.first)
-                        .and_then(|start| look.clock.cluster.duration_since(start).try_into().ok());
-                    let left = (look.settle + Duration::from_secs(1))
+                    // A node's clock is trusted only for what happened before mfd looked. Its times
+                    // have whole seconds.
+                    let age = match run.started_at {
+                        Some(start) if observation.first => observation
+                            .clock
+                            .cluster
+                            .duration_since(start)
+                            .try_into()
+                            .ok(),
+                        _ => None,
+                    };
+                    let left = (observation.settle + Duration::from_secs(1))
                         .saturating_sub(age.unwrap_or_default())
-                        .min(look.settle);
+                        .min(observation.settle);
                     (
                         status.restart_count,
                         if left.is_zero() {
                             Moment::default()
                         } else {
-                            look.clock.now + left
+                            observation.clock.now + left
                         },
                     )
                 }
             });
-        memory.is_steady = memory.settles.is_some_and(|(_, at)| at <= look.clock.now);
+        memory.is_steady = memory
+            .settles
+            .is_some_and(|(_, at)| at <= observation.clock.now);
         if let Some(waiting) = status
             .state
             .waiting
@@ -158,9 +171,9 @@ impl PodHistory {
     }
 
     pub fn forgive(&mut self) {
-        self.containers
-            .iter_mut()
-            .for_each(ContainerHistory::forgive);
+        for container in &mut self.containers {
+            container.forgive();
+        }
     }
 
     pub fn is_steady(&self, container: &str) -> bool {
@@ -190,8 +203,8 @@ impl PodHistory {
             .unwrap_or(0)
     }
 
-    /// When a ready pod counts as available. Being ready says nothing about a container with no probe,
-    /// and little about one that has just crashed.
+    /// When a ready pod counts as available. Being ready says nothing about a container with no
+    /// probe, and little about one that has just crashed.
     pub fn available_at(&self, pod: &Pod, settle: Duration) -> Option<Moment> {
         let ready_since = self.ready_since?;
         let mut at = if self.crashes() > 0 && !settle.is_zero() {

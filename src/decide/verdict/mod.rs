@@ -1,7 +1,9 @@
-//! From objects to verdicts. A [`Tracker`] says which objects it needs, absorbs their changes, and judges.
+//! From objects to verdicts. A [`Tracker`] says which objects it needs, absorbs their changes, and
+//! judges.
 //!
-//! Every rule that waits for time to pass is tested against `confirmed`, the start of the last fresh read,
-//! and never against the present: a silent connection must not be able to pass or fail a rollout.
+//! Every rule that waits for time to pass is tested against `confirmed`, the start of the last
+//! fresh read, and never against the present: a silent connection must not be able to pass or fail
+//! a rollout.
 
 mod judge;
 mod kinds;

@@ -9,7 +9,7 @@ use crate::domain::{Kind, Resource};
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// The events that can change a verdict. The rest are fetched only as evidence.
-const TELLING_EVENTS: [&str; 10] = [
+const RELEVANT_EVENTS: [&str; 10] = [
     "Failed",
     "FailedMount",
     "FailedAttachVolume",
@@ -135,7 +135,7 @@ impl Object {
         match self {
             Self::Workload(_) | Self::Node(_) => Some(""),
             Self::Slice(slice) => slice.metadata.label(SERVICE_NAME),
-            Self::Event(event) => TELLING_EVENTS
+            Self::Event(event) => RELEVANT_EVENTS
                 .contains(&event.reason.as_str())
                 .then_some(&event.involved_object.uid),
             _ => self.meta().controller(),

@@ -1,4 +1,5 @@
-//! The fields of Kubernetes objects that verdicts read. The full types would cost several times the memory.
+//! The fields of Kubernetes objects that verdicts read. The full types would cost several times the
+//! memory.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -196,7 +197,8 @@ pub struct PodSpec {
 
 /// A DaemonSet names each pod's node in its affinity, before the pod is scheduled.
 fn pinned_node<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    let path = "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
+    let path = "/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution\
+            /nodeSelectorTerms/0/matchFields/0/values/0";
     Ok(Value::deserialize(deserializer)?
         .pointer(path)
         .and_then(Value::as_str)
@@ -379,9 +381,9 @@ impl Pod {
             .map(|container| (container.name.clone(), container.image.clone()))
             .collect();
         let mut hasher = DefaultHasher::new();
-        images
-            .iter()
-            .for_each(|(_, image)| image.as_str().hash(&mut hasher));
+        for (_, image) in &images {
+            image.as_str().hash(&mut hasher);
+        }
         Template {
             labels: self.metadata.labels.clone(),
             images,

@@ -78,10 +78,13 @@ pub(super) fn diagnose(
         .filter_map(of_container)
         .min_by_key(|fault| std::cmp::Reverse(fault.severity));
     if worst.is_some() || pod.is_ready() {
-        return worst.map(|fault| PodFault {
-            attempt: failed_pulls(pod, around).filter(|_| fault.cause == Cause::ImagePull),
-            ..fault
-        });
+        let fault = worst?;
+        let attempt = if fault.cause == Cause::ImagePull {
+            failed_pulls(pod, around)
+        } else {
+            None
+        };
+        return Some(PodFault { attempt, ..fault });
     }
     unscheduled(pod)
         .or_else(|| cannot_be_set_up(pod, around))
@@ -116,7 +119,8 @@ pub(super) fn name(container: Running<'_>) -> String {
     )
 }
 
-/// A pod's status tells of a pull only at the kubelet's next round, a quarter of a minute later. Its events tell at once.
+/// A pod's status tells of a pull only at the kubelet's next round, a quarter of a minute later.
+/// Its events tell at once.
 fn failed_pulls(pod: &Pod, around: &Surroundings<'_>) -> Option<u64> {
     let failures = around
         .events_of(&pod.metadata.uid)
@@ -267,7 +271,8 @@ pub(super) fn meaning(exit_code: i32) -> &'static str {
     }
 }
 
-/// The kubelet stops a container that fails one of these probes, and the status does not say that it did.
+/// The kubelet stops a container that fails one of these probes, and the status does not say that
+/// it did.
 fn killers(container: Running<'_>, exit_code: i32) -> String {
     let probes = [
         ("startup", &container.spec.startup_probe),

@@ -11,7 +11,7 @@ use crate::domain::{Cause, StatusRules, VersionLabels};
 
 /// How long an obstacle may last before it ends the wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum WatchTiming {
+pub(super) enum GracePeriod {
     None,
     FailAfter,
     /// None if it came about during this run. One that is left from before gets this long to clear.
@@ -24,7 +24,7 @@ pub(super) enum WatchTiming {
 pub(super) struct Obstacle {
     pub cause: Cause,
     pub detail: String,
-    pub patience: WatchTiming,
+    pub grace_period: GracePeriod,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -119,12 +119,12 @@ impl<'a> Reading<'a> {
     }
 
     /// The first obstacle stands. A status about an earlier spec has none.
-    pub fn obstruct(&mut self, cause: Cause, detail: impl Into<String>, patience: WatchTiming) {
+    pub fn obstruct(&mut self, cause: Cause, detail: impl Into<String>, grace_period: GracePeriod) {
         if self.observed {
             self.obstacle.get_or_insert_with(|| Obstacle {
                 cause,
                 detail: detail.into(),
-                patience,
+                grace_period,
             });
         }
     }
@@ -133,10 +133,10 @@ impl<'a> Reading<'a> {
     pub fn reject(&mut self, message: &str) {
         let is_under_way = !self.draining.is_empty()
             || (!self.old.is_empty() && self.ours.iter().any(|pod| !pod.is_ready()));
-        let patience = if is_under_way {
-            WatchTiming::Unlimited
+        let grace_period = if is_under_way {
+            GracePeriod::Unlimited
         } else {
-            WatchTiming::FailAfter
+            GracePeriod::FailAfter
         };
         // The message names a pod that never came to be, and a different one each time.
         let reason = message
@@ -145,7 +145,7 @@ impl<'a> Reading<'a> {
         self.obstruct(
             Cause::PodsRejected,
             format!("new pods are refused: {reason}"),
-            patience,
+            grace_period,
         );
     }
 
@@ -167,13 +167,14 @@ impl<'a> Reading<'a> {
             self.obstruct(
                 Cause::NeedsPodDeletion,
                 format!("{why}, so its old pods stay until they are deleted"),
-                WatchTiming::Unlimited,
+                GracePeriod::Unlimited,
             );
         }
     }
 }
 
-/// Whether a pod has a template's version labels and images. Only tags and digests are compared: admission may point a pod at a mirror.
+/// Whether a pod has a template's version labels and images. Only tags and digests are compared:
+/// admission may point a pod at a mirror.
 pub(super) fn runs_version_of(pod: &Pod, template: &Template, labels: VersionLabels) -> bool {
     let is_labelled = labels.all().all(|key| {
         template

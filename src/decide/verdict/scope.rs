@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 /// Keeps a request's URL well inside what proxies accept.
 const MAX_VALUE_BYTES: usize = 3000;
 
-/// A label selector for each workload, by name. Workloads that are told apart by the same label share one.
+/// A label selector for each workload, by name. Workloads that are told apart by the same label
+/// share one.
 pub(super) fn cover(selectors: &BTreeMap<String, Selector>) -> BTreeMap<String, String> {
     let mut covers = BTreeMap::new();
     let mut left: Vec<(&String, &Selector)> = selectors.iter().collect();
@@ -57,9 +58,12 @@ fn shared_selector(group: &[(&String, &Selector)]) -> String {
             .map(|(_, selector)| selector.match_labels.get(key).map(String::as_str))
             .collect::<Option<_>>()?;
         let values = Vec::from_iter(values).join(",");
-        match values.contains(',') {
-            false => Some(format!("{key}={values}")),
-            true => (values.len() <= MAX_VALUE_BYTES).then(|| format!("{key} in ({values})")),
+        if !values.contains(',') {
+            Some(format!("{key}={values}"))
+        } else if values.len() <= MAX_VALUE_BYTES {
+            Some(format!("{key} in ({values})"))
+        } else {
+            None
         }
     });
     terms.collect::<Vec<_>>().join(",")
@@ -90,7 +94,12 @@ mod tests {
             "web": {"matchLabels": {"app": "web", "team": "shop"}},
             "worker": {"matchLabels": {"app": "worker", "team": "shop", "tier": "back"}},
             "redis": {"matchLabels": {"name": "redis"}},
-            "odd": {"matchExpressions": [{"key": "zone", "operator": "NotIn", "values": ["a", "b"]}, {"key": "x", "operator": "Exists"}]},
+            "odd": {
+                "matchExpressions": [
+                    {"key": "zone", "operator": "NotIn", "values": ["a", "b"]},
+                    {"key": "x", "operator": "Exists"},
+                ],
+            },
         });
         let covers = cover(&serde_json::from_value(selectors).unwrap());
         assert_eq!(covers["web"], "app in (web,worker),team=shop");

@@ -1,9 +1,10 @@
-//! How a one-off task stands. One container decides: the pod's phase would also wait for its sidecars.
+//! How a one-off task stands. One container decides: the pod's phase would also wait for its
+//! sidecars.
 
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::memory::{Look, PodHistory, Streak};
+use super::memory::{Observation, PodHistory, Streak};
 use super::object_index::{ObjectIndex, Surroundings};
 use super::objects::{Event, Pod, Running, StateDetail};
 use super::pod_fault::{self, PodFault, Severity};
@@ -115,7 +116,7 @@ impl TaskTracker {
         }
         self.memory.update(
             &self.pod,
-            &Look {
+            &Observation {
                 clock,
                 settle: self.criteria.settle,
                 first: false,
@@ -162,9 +163,9 @@ impl TaskTracker {
             .iter()
             .map(|event| format!("{}: {}", event.reason, event.message.trim()))
             .collect();
-        events
-            .into_iter()
-            .for_each(|event| self.events.put(Object::Event(event)));
+        for event in events {
+            self.events.put(Object::Event(event));
+        }
         self.reconsider(lines, now)
     }
 
@@ -220,7 +221,8 @@ impl TaskTracker {
             .is_some_and(|task| task.status.state.running.is_some())
     }
 
-    /// It comes before the exit code: a process that is told to stop often exits 0, with its work undone.
+    /// It comes before the exit code: a process that is told to stop often exits 0, with its work
+    /// undone.
     fn interruption(&self) -> Option<Ending> {
         let status = &self.pod.status;
         let stopped = |how: String| {
@@ -267,7 +269,8 @@ impl TaskTracker {
     }
 
     fn exit(&self, container: Running<'_>) -> Ending {
-        let (name, end) = (pod_fault::name(container), end_of(container));
+        let name = pod_fault::name(container);
+        let end = end_of(container);
         let code = end.map_or(0, |end| end.exit_code);
         if code == 0 {
             return Ending::new(
@@ -353,8 +356,12 @@ impl TaskTracker {
             )
         };
         let of_container = |container: Running<'_>| {
-            pod_fault::cannot_start(container, &self.memory)
-                .or_else(|| crashing(container).filter(|_| !container.runs_once))
+            let fault = pod_fault::cannot_start(container, &self.memory);
+            if container.runs_once {
+                fault
+            } else {
+                fault.or_else(|| crashing(container))
+            }
         };
         let worst = needed(&self.pod, &self.container)
             .filter_map(of_container)

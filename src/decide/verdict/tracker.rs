@@ -18,7 +18,8 @@ use crate::domain::{
     TargetView, Verdict, WorkloadView,
 };
 
-/// Up to this many names of one kind are each watched alone. Beyond it one watch of the kind is cheaper.
+/// Up to this many names of one kind are each watched alone. Beyond it one watch of the kind is
+/// cheaper.
 const MAX_WATCHES_BY_NAME: usize = 8;
 
 /// A target, resolved against its cluster, and what it is awaited for.
@@ -117,12 +118,14 @@ impl Tracker {
     /// The collections that must be listed and watched now.
     pub fn sources(&mut self, now: Moment) -> &BTreeSet<Source> {
         if !self.reads_events && self.events_needed_at().is_some_and(|at| at <= now) {
-            (self.reads_events, self.regroup) = (true, true);
+            self.reads_events = true;
+            self.regroup = true;
         }
         if std::mem::take(&mut self.regroup) {
             self.covers = cover(&self.selectors);
             self.sources = self.workload_sources().collect();
-            // Until every workload is known, selectors for their pods would only have to be replaced.
+            // Until every workload is known, selectors for their pods would only have to be
+            // replaced.
             if self
                 .sources
                 .iter()
@@ -134,8 +137,9 @@ impl Tracker {
                 self.sources
                     .extend(present.flat_map(|(workload, cover)| workload.sources(cover)));
             }
-            self.sources
-                .extend(self.reads_events.then_some(Source::Events));
+            if self.reads_events {
+                self.sources.insert(Source::Events);
+            }
             self.shelves
                 .retain(|source, _| self.sources.contains(source));
         }
@@ -174,9 +178,9 @@ impl Tracker {
         match change {
             Change::Listed(objects) => {
                 *object_index = ObjectIndex::default();
-                objects
-                    .into_iter()
-                    .for_each(|object| object_index.put(object));
+                for object in objects {
+                    object_index.put(object);
+                }
                 return self.stale.extend(self.entries.keys().cloned());
             }
             Change::Denied => {
@@ -225,10 +229,12 @@ impl Tracker {
                     .filter(|name| !listed.contains(*name))
                     .cloned()
                     .collect();
-                gone.into_iter().for_each(|name| self.set(name, None));
-                objects
-                    .into_iter()
-                    .for_each(|object| self.absorb_workloads(resource, only, Change::Put(object)));
+                for name in gone {
+                    self.set(name, None);
+                }
+                for object in objects {
+                    self.absorb_workloads(resource, only, Change::Put(object));
+                }
             }
             Change::Put(Object::Workload(workload)) => {
                 self.set(key(&workload.meta().name), Some(workload))
@@ -308,9 +314,9 @@ impl Tracker {
         }
         let view = self.sum_up(clock);
         if view.verdict == Verdict::Ready && !std::mem::replace(&mut self.has_been_ready, true) {
-            self.entries
-                .values_mut()
-                .for_each(|entry| entry.memory.judge.certify());
+            for entry in self.entries.values_mut() {
+                entry.memory.judge.certify();
+            }
         }
         Some(view)
     }
@@ -322,7 +328,8 @@ impl Tracker {
         };
         if self.watch_spec.stopped.contains(&self.key(name)) {
             let message = "it is stopped, so it is not waited for".to_owned();
-            (entry.has_version, entry.timers.passes) = (true, Some(Moment::default()));
+            entry.has_version = true;
+            entry.timers.passes = Some(Moment::default());
             entry.view = Arc::new(WorkloadView {
                 verdict: Verdict::Ready,
                 notes: vec![message.clone()],
@@ -439,7 +446,8 @@ impl Tracker {
             self.watch_spec.written && desired.snapshots.contains_key(&self.key(name));
         entry.timers = match found {
             Some(found) if template.is_some() && (*arrived || was_written) => {
-                (view.verdict, view.cause) = (Verdict::Superseded, Some(Cause::Replaced));
+                view.verdict = Verdict::Superseded;
+                view.cause = Some(Cause::Replaced);
                 view.message = format!("{desired} was replaced by {found}");
                 Timers::default()
             }
@@ -529,15 +537,16 @@ impl Tracker {
             );
         }
         let ends = since + self.watch_spec.criteria.fail_after;
-        view.message = "it was deleted before its result was seen; a longer ttlSecondsAfterFinished would keep it".to_owned();
-        (view.cause, view.verdict) = (
-            Some(Cause::CannotJudge),
-            if ends <= clock.confirmed {
-                Verdict::Unknown
-            } else {
-                Verdict::Waiting
-            },
-        );
+        view.message =
+            "it was deleted before its result was seen; a longer ttlSecondsAfterFinished would \
+             keep it"
+                .to_owned();
+        view.cause = Some(Cause::CannotJudge);
+        view.verdict = if ends <= clock.confirmed {
+            Verdict::Unknown
+        } else {
+            Verdict::Waiting
+        };
         Timers {
             fails: Some(ends),
             ..Timers::default()
@@ -551,12 +560,13 @@ impl Tracker {
         since: Moment,
         clock: Clock,
     ) -> Timers {
-        let limit = self
-            .watch_spec
-            .criteria
-            .arrival_timeout
-            .filter(|_| !self.has_been_ready);
-        (view.cause, view.message) = (Some(Cause::NeverArrived), message);
+        let limit = if self.has_been_ready {
+            None
+        } else {
+            self.watch_spec.criteria.arrival_timeout
+        };
+        view.cause = Some(Cause::NeverArrived);
+        view.message = message;
         if let Some(span) = limit.filter(|span| since + *span <= clock.confirmed) {
             view.verdict = Verdict::TimedOut(Limit::Arrival(span));
         }
@@ -567,7 +577,7 @@ impl Tracker {
     }
 
     /// Under a selector, somebody must carry the version.
-    fn lacks_a_carrier(&self) -> bool {
+    fn lacks_a_version_match(&self) -> bool {
         let is_versionless = |entry: &Entry| {
             entry
                 .workload
@@ -594,7 +604,7 @@ impl Tracker {
             .values()
             .map(|entry| entry.view.clone())
             .collect();
-        if self.lacks_a_carrier()
+        if self.lacks_a_version_match()
             && !workloads
                 .iter()
                 .any(|view| matches!(view.cause, Some(Cause::NeverArrived | Cause::Replaced)))
@@ -603,9 +613,10 @@ impl Tracker {
                 name: format!("selector {}", selector.as_deref().unwrap_or_default()),
                 ..WorkloadView::default()
             };
-            let message = match workloads.is_empty() {
-                true => format!("it matches no workload in namespace {namespace}"),
-                false => format!("none of the workloads that it matches carries {desired}"),
+            let message = if workloads.is_empty() {
+                format!("it matches no workload in namespace {namespace}")
+            } else {
+                format!("none of the workloads that it matches carries {desired}")
             };
             self.not_arrived(&mut view, message, self.started, clock);
             workloads.push(Arc::new(view));
@@ -644,12 +655,10 @@ impl Tracker {
     /// When a fresh read could change the verdict although nothing was seen to change.
     pub fn confirm_at(&self) -> Option<Moment> {
         let timers = || self.entries.values().map(|entry| entry.timers);
-        let arrival = self
-            .watch_spec
-            .criteria
-            .arrival_timeout
-            .filter(|_| self.lacks_a_carrier())
-            .map(|span| self.started + span);
+        let arrival = match self.watch_spec.criteria.arrival_timeout {
+            Some(span) if self.lacks_a_version_match() => Some(self.started + span),
+            _ => None,
+        };
         // One read serves all workloads that are only settling.
         let passes = timers()
             .map(|timers| timers.passes)
@@ -664,9 +673,11 @@ impl Tracker {
 
     /// When [`Self::sources`] will ask for events.
     pub fn events_needed_at(&self) -> Option<Moment> {
+        if self.reads_events {
+            return None;
+        }
         self.entries
             .values()
-            .filter(|_| !self.reads_events)
             .filter_map(|entry| entry.timers.needs_events)
             .min()
     }

@@ -41,7 +41,8 @@ pub(super) fn match_version(
         .unwrap_or_else(|| VersionMatch::Nothing(some_of(images(template).map(Image::as_str), 3)))
 }
 
-/// Whether a template, as it was noted down, runs the wanted version. `None` if it runs other software.
+/// Whether a template, as it was noted down, runs the wanted version. `None` if it runs other
+/// software.
 pub fn runs(snapshot: &Snapshot, desired: &Desired, labels: VersionLabels) -> Option<bool> {
     let template = Template {
         labels: snapshot.labels.clone(),
@@ -116,23 +117,21 @@ fn by_digest(template: &Template, desired: &Desired) -> Option<VersionMatch> {
     )
 }
 
-/// A label names a commit and no container, so it cannot vouch for a build while a container pins another.
+/// A label names a commit and no container, so it cannot vouch for a build while a container pins
+/// another.
 fn unless_another_build(
     matched: VersionMatch,
     template: &Template,
     desired: &Desired,
 ) -> VersionMatch {
-    match (
-        matched,
-        images(template)
-            .find(|image| image.digest().is_some())
-            .filter(|_| digest_of(desired).is_some()),
-    ) {
-        (VersionMatch::Ours(repositories), Some(pinned)) if repositories.is_empty() => {
-            VersionMatch::Another(pinned.to_string())
-        }
-        (matched, _) => matched,
+    if let VersionMatch::Ours(repositories) = &matched
+        && repositories.is_empty()
+        && digest_of(desired).is_some()
+        && let Some(pinned) = images(template).find(|image| image.digest().is_some())
+    {
+        return VersionMatch::Another(pinned.to_string());
     }
+    matched
 }
 
 fn by_platform_labels(
@@ -176,7 +175,8 @@ fn by_tag(template: &Template, desired: &Desired) -> Option<VersionMatch> {
         .filter(is_ours)
         .map(Image::repository)
         .collect();
-    // A sidecar from another repository may be tagged with a commit of its own, but an init container alone may not be the service.
+    // A sidecar from another repository may be tagged with a commit of its own, but an init
+    // container alone may not be the service.
     let is_served = images(template)
         .take(template.images.len() - template.init_containers)
         .any(|image| is_ours(&image));
@@ -189,13 +189,17 @@ fn by_tag(template: &Template, desired: &Desired) -> Option<VersionMatch> {
         |commit: Commit| !(commit.could_be_a_number() || (is_labelled && commit.is_all_digits()));
     let rival = images(template)
         .filter(|image| !is_ours(image))
-        .find(|image| match repositories.contains(&image.repository()) {
-            true => !is_served || image.commits().next().is_some(),
-            false => !is_served && image.commits().any(is_telling),
+        .find(|image| {
+            if repositories.contains(&image.repository()) {
+                !is_served || image.commits().next().is_some()
+            } else {
+                !is_served && image.commits().any(is_telling)
+            }
         });
     match rival {
         Some(image) => Some(VersionMatch::Another(image.to_string())),
-        None => (!repositories.is_empty()).then_some(VersionMatch::Ours(repositories)),
+        None if repositories.is_empty() => None,
+        None => Some(VersionMatch::Ours(repositories)),
     }
 }
 

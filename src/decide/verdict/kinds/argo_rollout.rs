@@ -6,7 +6,7 @@ use super::replica_set::sort_pods;
 use super::{ReplicaSet, Rules};
 use crate::decide::verdict::object_index::Surroundings;
 use crate::decide::verdict::objects::{Meta, Shape, Template};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::{Cause, Selector};
 
 pub type Rollout = Shape<Spec, Status>;
@@ -46,7 +46,8 @@ impl Rules for Rollout {
         &self.metadata
     }
 
-    /// With a `workloadRef` the selector is in that other workload, but every pod of a Rollout has this label.
+    /// With a `workloadRef` the selector is in that other workload, but every pod of a Rollout has
+    /// this label.
     fn selector(&self) -> Option<Selector> {
         let any_rollout = || {
             serde_json::from_value(
@@ -85,13 +86,13 @@ impl Rules for Rollout {
             "Degraded" => reading.obstruct(
                 Cause::ResourceFailed,
                 says,
-                WatchTiming::IfLeftOver(Duration::ZERO),
+                GracePeriod::IfLeftOver(Duration::ZERO),
             ),
             "Paused" if spec.paused => {
-                reading.obstruct(Cause::WorkloadPaused, says, WatchTiming::FailAfter)
+                reading.obstruct(Cause::WorkloadPaused, says, GracePeriod::FailAfter)
             }
             // A pause between canary steps is part of the plan.
-            "Paused" => reading.obstruct(Cause::WorkloadPaused, says, WatchTiming::Unlimited),
+            "Paused" => reading.obstruct(Cause::WorkloadPaused, says, GracePeriod::Unlimited),
             _ => {}
         }
         if let Some(set) = current {

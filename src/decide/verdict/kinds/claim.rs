@@ -3,7 +3,7 @@ use serde::de::IgnoredAny;
 
 use super::Rules;
 use crate::decide::verdict::objects::{Meta, Shape};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::Cause;
 
 pub type Claim = Shape<IgnoredAny, Status>;
@@ -34,10 +34,10 @@ impl Rules for Claim {
             _ if self.status.phase == "Lost" => reading.obstruct(
                 Cause::VolumeError,
                 "it has lost its volume",
-                WatchTiming::None,
+                GracePeriod::None,
             ),
             Some(event) if event.reason == "ProvisioningFailed" => {
-                reading.obstruct(Cause::VolumeError, &event.message, WatchTiming::Unlimited)
+                reading.obstruct(Cause::VolumeError, &event.message, GracePeriod::Unlimited)
             }
             Some(_) => {
                 reading = Reading::condition("waiting for its first pod", None);

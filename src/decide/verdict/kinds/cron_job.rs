@@ -27,9 +27,9 @@ impl Rules for CronJob {
     fn read<'a>(&'a self, _: Context<'a, '_>) -> Reading<'a> {
         let mut reading =
             Reading::condition("its template is up to date, and no run is waited for", None);
-        reading
-            .notes
-            .extend(self.spec.suspend.then(|| "it is suspended".to_owned()));
+        if self.spec.suspend {
+            reading.notes.push("it is suspended".to_owned());
+        }
         reading
     }
 }

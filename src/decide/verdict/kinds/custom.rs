@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Rules;
 use crate::decide::verdict::object_index::Surroundings;
 use crate::decide::verdict::objects::{Condition, Conditions, Meta, Template};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::{Cause, StatusRule};
 
 const READY: [&str; 4] = ["Ready", "Available", "Succeeded", "Complete"];
@@ -40,9 +40,10 @@ impl TryFrom<Value> for Custom {
         );
         let template = match own {
             Some(template) => template,
-            None => Template::from_value(
-                &json!({"metadata": {"labels": body["metadata"]["labels"]}, "spec": {"containers": containers}}),
-            )?,
+            None => Template::from_value(&json!({
+                "metadata": {"labels": body["metadata"]["labels"]},
+                "spec": {"containers": containers},
+            }))?,
         };
         Ok(Self {
             metadata: Meta::deserialize(&body["metadata"])?,
@@ -131,7 +132,7 @@ impl Custom {
             reading.obstruct(
                 Cause::ResourceFailed,
                 format!("it is {}: {}", failure.kind, failure.explanation()),
-                WatchTiming::FailAfter,
+                GracePeriod::FailAfter,
             );
         }
         if let Some(busy) = self.conditions.when_true("Reconciling") {
@@ -151,17 +152,18 @@ impl Custom {
                 let has_status = self.body["status"]
                     .as_object()
                     .is_some_and(|status| !status.is_empty());
-                // Kubernetes' own kinds gain no such condition later. In a list, they have no apiVersion.
+                // Kubernetes' own kinds gain no such condition later. In a list, they have no
+                // apiVersion.
                 let is_built_in = self.body["apiVersion"]
                     .as_str()
                     .is_none_or(|version| !version.contains('.') || version.contains(".k8s.io/"));
-                let patience = if is_built_in || (has_status && self.conditions.0.is_empty()) {
-                    WatchTiming::FailAfter
+                let grace_period = if is_built_in || (has_status && self.conditions.0.is_empty()) {
+                    GracePeriod::FailAfter
                 } else {
-                    WatchTiming::Unlimited
+                    GracePeriod::Unlimited
                 };
                 reading.wait_for(detail);
-                reading.obstruct(Cause::CannotJudge, detail, patience);
+                reading.obstruct(Cause::CannotJudge, detail, grace_period);
             }
         }
     }
@@ -187,7 +189,7 @@ impl Rules for Custom {
             reading.obstruct(
                 Cause::ResourceFailed,
                 self.describe(rule),
-                WatchTiming::IfLeftOver(std::time::Duration::ZERO),
+                GracePeriod::IfLeftOver(std::time::Duration::ZERO),
             );
         }
         match rules.ready_when.iter().find(|rule| !self.holds(rule)) {

@@ -42,7 +42,8 @@ impl Rules for DaemonSet {
         let scheduled = status.desired_number_scheduled;
         let pods = || around.pods_of(&metadata.uid);
         let excused = excused_nodes(pods().filter_map(Pod::node).collect(), around, nodes);
-        // A lost node may already be missing from the controller's count, so subtracting alone could ask too little.
+        // A lost node may already be missing from the controller's count, so subtracting alone
+        // could ask too little.
         let counted = nodes.with_a_pod.len() as u32;
         let desired = scheduled
             .saturating_sub(excused.len() as u32)
@@ -54,7 +55,8 @@ impl Rules for DaemonSet {
             .revisions_of(&metadata.uid)
             .find(|revision| revision.data.spec.template.fingerprint == spec.template.fingerprint);
         let hash = copy.and_then(|revision| revision.metadata.label(REVISION_HASH));
-        // Without revisions, pods that a revert made current again show only in the controller's count.
+        // Without revisions, pods that a revert made current again show only in the controller's
+        // count.
         let all_updated = around.revisions.is_none()
             && reading.observed
             && status.updated_number_scheduled >= scheduled;
@@ -96,7 +98,8 @@ impl Rules for DaemonSet {
     }
 }
 
-/// The nodes that have a pod, but were not healthy both at the start and now. At least one node always counts.
+/// The nodes that have a pod, but were not healthy both at the start and now. At least one node
+/// always counts.
 fn excused_nodes<'a>(
     with_a_pod: BTreeSet<&'a str>,
     around: &Surroundings<'a>,

@@ -3,7 +3,7 @@ use serde::de::IgnoredAny;
 
 use super::Rules;
 use crate::decide::verdict::objects::{Conditions, Meta, Shape};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::Cause;
 
 pub type Definition = Shape<IgnoredAny, Status>;
@@ -36,7 +36,7 @@ impl Rules for Definition {
             reading.obstruct(
                 Cause::ResourceFailed,
                 format!("its names are not accepted: {}", conflict.explanation()),
-                WatchTiming::None,
+                GracePeriod::None,
             );
         }
         reading

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::replica_set::sort_pods;
 use super::{Rules, controls_pods};
 use crate::decide::verdict::objects::{Conditions, Shape, Template};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming, share_of};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading, share_of};
 use crate::domain::time::format_duration;
 use crate::domain::{Cause, Selector};
 
@@ -56,7 +56,8 @@ impl Rules for Deployment {
         let mut reading = Reading::of_controller(metadata, status.observed_generation, desired);
         reading.max_unavailable = share_of(&spec.strategy.rolling_update.max_unavailable, desired);
 
-        // Not by the revision annotation: it still names the old ReplicaSet while paused, and under Recreate.
+        // Not by the revision annotation: it still names the old ReplicaSet while paused, and under
+        // Recreate.
         let copies = around
             .replica_sets_of(&metadata.uid)
             .filter(|set| set.template().fingerprint == spec.template.fingerprint);
@@ -70,7 +71,7 @@ impl Rules for Deployment {
             reading.obstruct(
                 Cause::WorkloadPaused,
                 "it is paused, so its new template does not roll out",
-                WatchTiming::FailAfter,
+                GracePeriod::FailAfter,
             );
         }
         let progress = status.conditions.when_false("Progressing");
@@ -87,7 +88,7 @@ impl Rules for Deployment {
                 reading.obstruct(
                     Cause::ProgressDeadline,
                     detail,
-                    WatchTiming::IfLeftOver(deadline),
+                    GracePeriod::IfLeftOver(deadline),
                 );
             }
             (None, Some(stop)) if stop.reason == "ReplicaSetCreateError" => {

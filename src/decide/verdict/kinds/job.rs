@@ -2,7 +2,7 @@ use serde::Deserialize;
 
 use super::{Rules, controls_pods};
 use crate::decide::verdict::objects::{Conditions, Shape, Template};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::{Cause, Selector};
 
 pub type Job = Shape<Spec, Status>;
@@ -45,9 +45,9 @@ impl Rules for Job {
                 .is_none()
                 .then_some(progress),
         );
-        around
-            .pods_of(&metadata.uid)
-            .for_each(|pod| reading.add(pod, true));
+        for pod in around.pods_of(&metadata.uid) {
+            reading.add(pod, true);
+        }
         // FailureTarget comes first, while the pods and their logs are still there.
         if let Some(failure) = status
             .conditions
@@ -57,13 +57,13 @@ impl Rules for Job {
             reading.obstruct(
                 Cause::JobFailed,
                 format!("it failed: {}", failure.explanation()),
-                WatchTiming::None,
+                GracePeriod::None,
             );
         } else if spec.suspend {
             reading.obstruct(
                 Cause::WorkloadPaused,
                 "it is suspended",
-                WatchTiming::FailAfter,
+                GracePeriod::FailAfter,
             );
         } else if reading.pending.is_some() {
             reading.reject_by_events(metadata, around, 1);

@@ -3,7 +3,7 @@ use serde::Deserialize;
 use super::Rules;
 use crate::decide::verdict::object_index::Surroundings;
 use crate::decide::verdict::objects::{Meta, Pod, Running, Template};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::Cause;
 
 /// A pod that is waited for by itself: a server until it is ready, a task until it has succeeded.
@@ -56,20 +56,13 @@ impl Rules for BarePod {
         reading.add(&self.pod, true);
         // Only after such a change: a node may report an image under another of its tags.
         let lags = |container: &Running<'_>| {
-            let tags = container
-                .spec
-                .image
-                .tag()
-                .zip(container.status.image.tag())
-                .filter(|_| container.status.image.name() != "sha256");
+            let tags = container.spec.image.tag().zip(container.status.image.tag());
             container.status.state.running.is_some()
+                && container.status.image.name() != "sha256"
                 && tags.is_some_and(|(wanted, found)| wanted != found)
         };
-        if let Some(container) = self
-            .pod
-            .containers()
-            .find(lags)
-            .filter(|_| metadata.generation > 1)
+        if metadata.generation > 1
+            && let Some(container) = self.pod.containers().find(lags)
         {
             reading.wait_for(format!(
                 "container {} still runs {}",
@@ -85,7 +78,7 @@ impl Rules for BarePod {
             reading.obstruct(
                 Cause::JobFailed,
                 format!("it failed{why}"),
-                WatchTiming::None,
+                GracePeriod::None,
             );
         }
         reading

@@ -39,7 +39,9 @@ impl ReplicaSet {
             .conditions
             .when_true("ReplicaFailure")
             .filter(|failure| failure.reason == "FailedCreate");
-        if let Some(failure) = failure.filter(|_| reading.ours.len() < self.replicas() as usize) {
+        if let Some(failure) = failure
+            && reading.ours.len() < self.replicas() as usize
+        {
             reading.reject(&failure.message);
         }
     }
@@ -55,9 +57,9 @@ pub(super) fn sort_pods<'a>(
     let mut old_is_wanted = false;
     for set in around.replica_sets_of(owner) {
         let is_current = current.is_some_and(|current| current.metadata.uid == set.metadata.uid);
-        around
-            .pods_of(&set.metadata.uid)
-            .for_each(|pod| reading.add(pod, is_current));
+        for pod in around.pods_of(&set.metadata.uid) {
+            reading.add(pod, is_current);
+        }
         reading.related.push(&set.metadata.uid);
         old_is_wanted |= !is_current && set.replicas() > 0;
     }
@@ -86,12 +88,12 @@ impl Rules for ReplicaSet {
             self.status.observed_generation,
             self.replicas(),
         );
-        around.pods_of(&self.metadata.uid).for_each(|pod| {
+        for pod in around.pods_of(&self.metadata.uid) {
             reading.add(
                 pod,
                 runs_version_of(pod, &self.spec.template, version_labels),
-            )
-        });
+            );
+        }
         reading.available = self.status.available_replicas;
         reading.needs_deletion("a ReplicaSet does not replace pods when its template changes");
         self.report_rejection(&mut reading);

@@ -2,7 +2,7 @@ use serde::Deserialize;
 
 use super::{Rules, controls_pods};
 use crate::decide::verdict::objects::{Pod, Shape, Template};
-use crate::decide::verdict::reading::{Context, Reading, WatchTiming};
+use crate::decide::verdict::reading::{Context, GracePeriod, Reading};
 use crate::domain::{Cause, Selector};
 
 pub type StatefulSet = Shape<Spec, Status>;
@@ -55,10 +55,8 @@ impl Rules for StatefulSet {
             spec,
             status,
         } = self;
-        let (replicas, partition) = (
-            spec.replicas.unwrap_or(1),
-            spec.update_strategy.rolling_update.partition,
-        );
+        let replicas = spec.replicas.unwrap_or(1);
+        let partition = spec.update_strategy.rolling_update.partition;
         // A partition that exempts every pod would leave nothing to verify.
         let exempts_all = partition >= replicas;
         let exempt = if exempts_all { 0 } else { partition };
@@ -89,10 +87,11 @@ impl Rules for StatefulSet {
             reading.obstruct(
                 Cause::WorkloadPaused,
                 format!("its partition ({partition}) keeps all {replicas} pods as they are"),
-                WatchTiming::FailAfter,
+                GracePeriod::FailAfter,
             );
         } else if reading.observed && spec.pod_management_policy != "Parallel" {
-            // In order, the controller waits for a broken pod to become ready before it replaces that pod.
+            // In order, the controller waits for a broken pod to become ready before it replaces
+            // that pod.
             reading.blocking = reading
                 .old
                 .iter()
@@ -101,10 +100,11 @@ impl Rules for StatefulSet {
                 .collect();
             if let Some(pod) = reading.blocking.first() {
                 let detail = format!(
-                    "it is stuck on the old pod {}, which is not ready and is not replaced until it is",
+                    "it is stuck on the old pod {}, which is not ready and is not replaced until \
+                     it is",
                     pod.metadata.name
                 );
-                reading.obstruct(Cause::NeedsPodDeletion, detail, WatchTiming::Unlimited);
+                reading.obstruct(Cause::NeedsPodDeletion, detail, GracePeriod::Unlimited);
             }
         }
         reading.reject_by_events(metadata, around, reading.desired);

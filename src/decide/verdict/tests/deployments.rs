@@ -22,7 +22,13 @@ fn set_health(scene: &mut Scene, which: impl Fn(&Value) -> bool, restarts: u32, 
     } else {
         waiting("CrashLoopBackOff", "")
     };
-    let status = json!({"name": "app", "ready": is_up, "restartCount": restarts, "state": state, "lastState": {"terminated": {"exitCode": 1}}});
+    let status = json!({
+        "name": "app",
+        "ready": is_up,
+        "restartCount": restarts,
+        "state": state,
+        "lastState": {"terminated": {"exitCode": 1}},
+    });
     scene.set(&which, CONTAINER, status).set(
         &which,
         "/status/conditions",
@@ -149,13 +155,14 @@ fn a_missing_volume_shows_only_in_events_which_are_read_only_then() {
     let mut pulling = scene.find(|object| {
         object["reason"] == "FailedMount" && object["message"].to_string().contains("settings")
     });
-    (pulling["reason"], pulling["metadata"]["name"]) = (json!("Pulling"), json!("later"));
+    pulling["reason"] = json!("Pulling");
+    pulling["metadata"]["name"] = json!("later");
     scene.objects.push(pulling);
     assert_eq!(scene.at(34), "waiting/not-ready");
 }
 
 #[test]
-fn b1_a_status_about_an_earlier_spec_decides_nothing() {
+fn a_status_about_an_earlier_spec_decides_nothing() {
     for name in ["healthy", "crash", "deadline"] {
         let mut scene = Scene::web(name);
         scene.set(is("Deployment"), "/metadata/generation", json!(9));
@@ -167,7 +174,7 @@ fn b1_a_status_about_an_earlier_spec_decides_nothing() {
 }
 
 #[test]
-fn b2_at_least_one_pod_must_be_ready_whatever_may_be_unavailable() {
+fn at_least_one_pod_must_be_ready_whatever_may_be_unavailable() {
     for required in ["maxUnavailable", "1%"] {
         let mut scene = Scene::web("image-missing");
         scene.set(
@@ -188,7 +195,7 @@ fn b2_at_least_one_pod_must_be_ready_whatever_may_be_unavailable() {
 }
 
 #[test]
-fn b3_no_replicas_pass_with_a_note_unless_pods_are_required() {
+fn no_replicas_pass_with_a_note_unless_pods_are_required() {
     let mut scene = Scene::web("zero");
     assert_eq!(scene.at(0), "ready");
     scene.assert_says("no pod was verified");
@@ -198,7 +205,7 @@ fn b3_no_replicas_pass_with_a_note_unless_pods_are_required() {
 }
 
 #[test]
-fn b4_a_container_with_no_probe_must_stay_up() {
+fn a_container_with_no_probe_must_stay_up() {
     let mut scene = Scene::web("no-probe").seen_throughout();
     set_health(&mut scene, new_pods, 1, true);
     assert_eq!(
@@ -212,7 +219,7 @@ fn b4_a_container_with_no_probe_must_stay_up() {
 }
 
 #[test]
-fn b5_old_pods_that_are_shutting_down_are_named_and_not_waited_for() {
+fn old_pods_that_are_shutting_down_are_named_and_not_waited_for() {
     let mut scene = Scene::web("draining");
     assert_eq!(scene.at(0), "ready");
     assert_eq!(scene.view.workloads[0].draining.len(), 2);
@@ -225,7 +232,7 @@ fn b5_old_pods_that_are_shutting_down_are_named_and_not_waited_for() {
 }
 
 #[test]
-fn b7_another_version_is_waited_out_before_ours_and_supersedes_after_it() {
+fn another_version_is_waited_out_before_ours_and_supersedes_after_it() {
     let mut scene = Scene::web("healthy").wanting("ccccccc3");
     assert_eq!(
         [scene.at(599), scene.at(600)],
@@ -280,7 +287,7 @@ fn pods_are_ours_by_their_owner_and_not_by_their_labels() {
 }
 
 #[test]
-fn b10_a_pause_after_the_rollout_is_no_failure() {
+fn a_pause_after_the_rollout_is_no_failure() {
     assert_eq!(
         Scene::web("healthy")
             .set(is("Deployment"), "/spec/paused", json!(true))
@@ -290,7 +297,7 @@ fn b10_a_pause_after_the_rollout_is_no_failure() {
 }
 
 #[test]
-fn b11_a_progress_deadline_counts_only_for_this_revision_and_this_run() {
+fn a_progress_deadline_counts_only_for_this_revision_and_this_run() {
     let mut left_over = Scene::web("deadline");
     assert_eq!(
         [left_over.at(0), left_over.at(30)],
@@ -320,7 +327,7 @@ fn b11_a_progress_deadline_counts_only_for_this_revision_and_this_run() {
 }
 
 #[test]
-fn b12_an_evicted_pod_is_a_note() {
+fn an_evicted_pod_is_a_note() {
     let mut scene = Scene::web("healthy");
     let mut evicted = scene.find(new_pods);
     (
@@ -338,14 +345,14 @@ fn b12_an_evicted_pod_is_a_note() {
 }
 
 #[test]
-fn b13_old_pods_that_crash_do_not_fail_the_fix() {
+fn old_pods_that_crash_do_not_fail_the_fix() {
     let mut scene = Scene::web("never-ready").seen_throughout();
     set_health(&mut scene, |object| is_pod_of(object, OLD), 50, false);
     assert_eq!([scene.at(1), scene.at(100)], ["waiting/not-ready"; 2]);
 }
 
 #[test]
-fn b14_a_registry_error_never_fails_early_and_an_old_kubelets_back_off_keeps_its_reason() {
+fn a_registry_error_never_fails_early_and_an_old_kubelets_back_off_keeps_its_reason() {
     for (error, verdict) in [
         ("503 Service Unavailable", "waiting/image-pull"),
         ("401 Unauthorized", "waiting/image-pull"),
@@ -374,7 +381,7 @@ fn b14_a_registry_error_never_fails_early_and_an_old_kubelets_back_off_keeps_its
 }
 
 #[test]
-fn b15_a_kubelets_cache_that_lags_is_no_bad_config() {
+fn a_kubelets_cache_that_lags_is_no_bad_config() {
     let mut scene = Scene::web("secret-missing");
     scene.set(
         new_pods,
@@ -388,7 +395,7 @@ fn b15_a_kubelets_cache_that_lags_is_no_bad_config() {
 }
 
 #[test]
-fn b17_two_crashes_and_crashes_from_before_the_step_are_forgiven() {
+fn two_crashes_and_crashes_from_before_the_step_are_forgiven() {
     let mut scene = Scene::web("healthy");
     set_health(&mut scene, new_pods, 1, false);
     let mut scene = scene.seen_throughout();
@@ -436,7 +443,7 @@ fn once_it_has_been_ready_crashes_are_not_forgotten() {
 }
 
 #[test]
-fn b18_the_desired_count_is_read_again_and_min_ready_seconds_are_the_controllers_to_count() {
+fn the_desired_count_is_read_again_and_min_ready_seconds_are_the_controllers_to_count() {
     let mut scene = Scene::web("healthy");
     assert_eq!(
         scene
@@ -460,7 +467,7 @@ fn b18_the_desired_count_is_read_again_and_min_ready_seconds_are_the_controllers
 }
 
 #[test]
-fn b25_a_quota_that_old_pods_are_freeing_fails_nothing() {
+fn a_quota_that_old_pods_are_freeing_fails_nothing() {
     let mut scene = Scene::web("quota");
     scene.set(
         is("Pod"),
@@ -517,8 +524,8 @@ fn the_health_checks_time_counts_from_when_the_new_pods_run() {
 fn under_a_selector_a_sibling_must_catch_up_and_somebody_must_carry_the_version() {
     let with_sibling = |commit: &str, image: &str| {
         let mut scene = Scene::web("healthy").wanting(commit);
-        (scene.watch_spec.selector, scene.watch_spec.resources[0].1) =
-            (Some("team=shop".into()), Vec::new());
+        scene.watch_spec.selector = Some("team=shop".into());
+        scene.watch_spec.resources[0].1 = Vec::new();
         let sibling = json!(Scene::web("zero").objects)
             .to_string()
             .replace("\"web", "\"sibling")

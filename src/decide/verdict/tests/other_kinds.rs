@@ -93,7 +93,7 @@ fn each_recorded_kind_gets_its_verdict() {
 }
 
 #[test]
-fn b6_on_delete_and_a_bare_replica_set_wait_for_their_pods_to_be_deleted() {
+fn on_delete_and_a_bare_replica_set_wait_for_their_pods_to_be_deleted() {
     let mut scene = Scene::recorded("sts-on-delete", "sts/web");
     assert_eq!(
         [scene.at(0), scene.at(500)],
@@ -130,7 +130,7 @@ fn b6_on_delete_and_a_bare_replica_set_wait_for_their_pods_to_be_deleted() {
 }
 
 #[test]
-fn b16_a_pod_that_waits_for_a_node_never_fails_early() {
+fn a_pod_that_waits_for_a_node_never_fails_early() {
     let mut scene = Scene::recorded("sts-partition", "sts/web");
     let pending = Scene::web("unschedulable").find(super::new_pods)["status"].clone();
     scene.set(named(json!("web-2")), "/status", pending);
@@ -138,7 +138,7 @@ fn b16_a_pod_that_waits_for_a_node_never_fails_early() {
 }
 
 #[test]
-fn b23_a_partition_that_exempts_every_pod_verifies_nothing() {
+fn a_partition_that_exempts_every_pod_verifies_nothing() {
     let mut scene = Scene::recorded("sts-partition", "sts/web");
     scene.set(
         is("StatefulSet"),
@@ -160,16 +160,29 @@ fn a_reverted_statefulset_names_the_pod_that_it_is_stuck_on() {
 
 fn add_node(scene: &mut Scene, is_ready: bool, pod_generation: &str) {
     let mut pod = scene.find(is("Pod"));
-    pod["metadata"] = json!({"name": "second", "uid": "second", "ownerReferences": pod["metadata"]["ownerReferences"], "labels": {"pod-template-generation": pod_generation}});
-    (pod["spec"]["nodeName"], pod["status"]) = (json!("node-2"), json!({"phase": "Pending"}));
+    pod["metadata"] = json!({
+        "name": "second",
+        "uid": "second",
+        "ownerReferences": pod["metadata"]["ownerReferences"],
+        "labels": {"pod-template-generation": pod_generation},
+    });
+    pod["spec"]["nodeName"] = json!("node-2");
+    pod["status"] = json!({"phase": "Pending"});
     let conditions =
         json!([{"type": "Ready", "status": if is_ready { "True" } else { "Unknown" }}]);
-    scene.objects.extend([pod, json!({"kind": "Node", "metadata": {"name": "node-2"}, "status": {"conditions": conditions}})]);
+    scene.objects.extend([
+        pod,
+        json!({
+            "kind": "Node",
+            "metadata": {"name": "node-2"},
+            "status": {"conditions": conditions},
+        }),
+    ]);
     scene.set(is("DaemonSet"), "/status/desiredNumberScheduled", json!(2));
 }
 
 #[test]
-fn b24_a_daemonset_excuses_nodes_that_join_or_go_down_and_no_others() {
+fn a_daemonset_excuses_nodes_that_join_or_go_down_and_no_others() {
     let mut joins = Scene::recorded("daemonset", "ds/web");
     joins.at(0);
     add_node(&mut joins, true, "2");
@@ -198,7 +211,7 @@ fn b24_a_daemonset_excuses_nodes_that_join_or_go_down_and_no_others() {
 }
 
 #[test]
-fn b26_a_failed_job_fails_at_once_and_a_retrying_one_does_not() {
+fn a_failed_job_fails_at_once_and_a_retrying_one_does_not() {
     let mut scene = Scene::recorded("job-failed", "job/web");
     assert_eq!(scene.at(0), "failed/job-failed");
     assert!(scene.view.workloads[0].findings[0].log.is_some());
@@ -220,15 +233,18 @@ fn a_completed_job_may_be_cleaned_up() {
 
 fn widget(status: Value) -> Scene {
     Scene::of(
-        vec![
-            json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w", "generation": 2}, "status": status}),
-        ],
+        vec![json!({
+            "apiVersion": "example.com/v1",
+            "kind": "Widget",
+            "metadata": {"name": "w", "generation": 2},
+            "status": status,
+        })],
         "widget/w",
     )
 }
 
 #[test]
-fn b18_a_custom_resource_follows_its_conditions_and_may_be_unready_for_a_while() {
+fn a_custom_resource_follows_its_conditions_and_may_be_unready_for_a_while() {
     let condition =
         |kind: &str, status: &str| json!({"type": kind, "status": status, "message": null});
     for (status, at_once, later) in [
@@ -275,7 +291,7 @@ fn b18_a_custom_resource_follows_its_conditions_and_may_be_unready_for_a_while()
 }
 
 #[test]
-fn b8_a_rule_ties_a_status_to_the_version() {
+fn a_rule_ties_a_status_to_the_version() {
     let mut scene = widget(json!({"phase": "Failed", "promoted": OLD}));
     let rule = |path: &str, value: &str| {
         vec![StatusRule {
@@ -375,7 +391,12 @@ fn a_daemonset_that_surges_sees_its_pods_refused() {
         .set(is("Pod"), "/metadata/labels", json!({}));
     let uid = scene.find(is("DaemonSet"))["metadata"]["uid"].clone();
     scene.objects.retain(|object| object["kind"] != "Event");
-    scene.objects.push(json!({"kind": "Event", "reason": "FailedCreate", "message": "no account", "involvedObject": {"uid": uid}}));
+    scene.objects.push(json!({
+        "kind": "Event",
+        "reason": "FailedCreate",
+        "message": "no account",
+        "involvedObject": {"uid": uid},
+    }));
     assert_eq!(
         [scene.at(0), scene.at(3), scene.at(33)],
         [

@@ -10,8 +10,15 @@ use crate::domain::{Cause, Outcome};
 fn pod(app: &Value, proxy: &Value, extra: &Value) -> Value {
     let mut pod = json!({
         "metadata": {"name": "task"},
-        "spec": {"restartPolicy": "Never", "nodeName": "node", "containers": [{"name": "app"}, {"name": "proxy"}]},
-        "status": {"phase": "Running", "containerStatuses": [{"name": "app", "state": app}, {"name": "proxy", "state": proxy}]},
+        "spec": {
+            "restartPolicy": "Never",
+            "nodeName": "node",
+            "containers": [{"name": "app"}, {"name": "proxy"}],
+        },
+        "status": {
+            "phase": "Running",
+            "containerStatuses": [{"name": "app", "state": app}, {"name": "proxy", "state": proxy}],
+        },
     });
     for (part, entries) in extra.as_object().unwrap() {
         pod[part]
@@ -88,8 +95,24 @@ fn only_the_tasks_container_decides() {
 fn exit_code_0_is_no_success_for_a_task_that_was_told_to_stop() {
     for extra in [
         json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}}),
-        json!({"status": {"phase": "Failed", "reason": "Evicted", "message": "The node was low on memory."}}),
-        json!({"status": {"conditions": [{"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}]}}),
+        json!({
+            "status": {
+                "phase": "Failed",
+                "reason": "Evicted",
+                "message": "The node was low on memory.",
+            },
+        }),
+        json!({
+            "status": {
+                "conditions": [
+                    {
+                        "type": "DisruptionTarget",
+                        "status": "True",
+                        "reason": "PreemptionByScheduler",
+                    },
+                ],
+            },
+        }),
     ] {
         assert_eq!(
             verdict(pod(&exited(0, "Completed"), &running(), &extra), 1),
@@ -106,10 +129,8 @@ fn exit_code_0_is_no_success_for_a_task_that_was_told_to_stop() {
 
 #[test]
 fn a_timer_ends_a_task_only_after_a_fresh_read() {
-    let (unpullable, slow) = (
-        pod(&no_image(), &running(), &json!({})),
-        pod(&running(), &running(), &json!({})),
-    );
+    let unpullable = pod(&no_image(), &running(), &json!({}));
+    let slow = pod(&running(), &running(), &json!({}));
     assert_eq!(
         seeing(std::slice::from_ref(&unpullable)).confirm_at(),
         seconds(31)
