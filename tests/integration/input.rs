@@ -234,7 +234,7 @@ fn crowd(project: &Project) -> String {
 }
 
 #[test]
-fn a_git_remote_sends_only_the_groups_tags_if_it_can() {
+fn a_git_remote_sends_no_objects_for_a_read_and_no_branches_if_it_can() {
     let project = Project::with(PIPELINE);
     let newest = crowd(&project);
     let sent = project.folder.join("sent");
@@ -242,7 +242,7 @@ fn a_git_remote_sends_only_the_groups_tags_if_it_can() {
         "upload-pack",
         &format!("git upload-pack \"$@\" | tee {}", sent.display()),
     );
-    let tags_sent = |protocol: &str| {
+    let sends_branches = |protocol: &str| {
         let settings = [
             ("KEY_0", "remote.origin.uploadpack"),
             ("VALUE_0", server.to_str().unwrap()),
@@ -261,10 +261,10 @@ fn a_git_remote_sends_only_the_groups_tags_if_it_can() {
         assert_eq!(run.stdout.trim(), newest);
         let sent = String::from_utf8_lossy(&std::fs::read(&sent).unwrap()).into_owned();
         assert!(!sent.contains("packfile"));
-        sent.matches(" refs/tags/").count()
+        sent.contains(" refs/heads/")
     };
-    assert_eq!(tags_sent("2"), 2);
-    assert!(tags_sent("0") > 50_000);
+    assert!(!sends_branches("2"));
+    assert!(sends_branches("0"));
 }
 
 #[test]
