@@ -75,7 +75,7 @@ impl History {
     }
 
     /// The newest mark, if it is later than `stamp` and asks for something other than `version`.
-    pub fn overtaking(&self, stamp: &Stamp, version: &Version) -> Option<&Mark> {
+    pub fn superseding(&self, stamp: &Stamp, version: &Version) -> Option<&Mark> {
         self.newest()
             .filter(|newest| newest.stamp > *stamp && newest.version != *version)
     }

@@ -16,9 +16,8 @@ impl Commit {
 
     /// Also takes 4 to 6 digits, as PaaSTA does. Those are too few to match on, so a remote must complete them.
     pub fn abbreviated(text: &str) -> Option<Self> {
-        Self::parse(&format!("{text:0<7}"))
-            .filter(|_| text.len() >= 4)
-            .map(|_| Self(text.to_ascii_lowercase()))
+        let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());
+        (is_hex && (4..=64).contains(&text.len())).then(|| Self(text.to_ascii_lowercase()))
     }
 
     /// Every token of an image tag or a label that could be a commit. `git describe` puts a `g` before it.

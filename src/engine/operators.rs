@@ -6,8 +6,8 @@ use futures::future::OptionFuture;
 
 use super::observers::{Observer, Thread};
 use crate::adapters::runner::Console;
-use crate::adapters::runner::keyboard::Seat;
-use crate::adapters::slack::{Heard, Note};
+use crate::adapters::runner::keyboard::KeyListener;
+use crate::adapters::slack::{Note, ThreadEvent};
 use crate::decide::machine::{Event, Notification};
 use crate::domain::{OperatorCommand, Sender};
 use crate::engine::session::Session;
@@ -19,7 +19,7 @@ pub struct Operators<'a> {
     /// Who is at the terminal.
     login: String,
     thread: Option<Thread>,
-    seat: Option<Seat<'a>>,
+    listener: Option<KeyListener<'a>>,
     /// They are told of each command.
     observers: Vec<Box<dyn Observer>>,
     /// `None` until Slack has first answered.
@@ -43,8 +43,8 @@ impl<'a> Operators<'a> {
             console: session.console.clone(),
             step: step.to_owned(),
             login: session.actor.clone(),
-            seat: if thread.is_some() {
-                session.keyboard.seat(step)
+            listener: if thread.is_some() {
+                session.keyboard.listener(step)
             } else {
                 None
             },
@@ -59,20 +59,23 @@ impl<'a> Operators<'a> {
     }
 
     /// `Reachable` stands for both ways together. Nothing is lost if the wait is cut short.
-    pub async fn next(&mut self) -> Heard {
+    pub async fn next(&mut self) -> ThreadEvent {
         loop {
-            let typing =
-                OptionFuture::from(self.seat.as_ref().map(|seat| seat.next(self.at_terminal)));
+            let typing = OptionFuture::from(
+                self.listener
+                    .as_ref()
+                    .map(|listener| listener.next(self.at_terminal)),
+            );
             let reply =
                 OptionFuture::from(self.thread.as_mut().map(|thread| thread.replies.recv()));
             tokio::select! {
                 biased;
                 Some(typed) = typing => match typed {
-                    Ok(command) => return Heard::Asked(command, Sender::Terminal(self.login.clone())),
+                    Ok(command) => return ThreadEvent::Asked(command, Sender::Terminal(self.login.clone())),
                     Err(is_attended) => self.at_terminal = is_attended,
                 },
                 Some(heard) = reply, if !self.thread_is_closed => match heard {
-                    Some(Heard::Reachable(is_reachable)) => self.on_thread(is_reachable),
+                    Some(ThreadEvent::Reachable(is_reachable)) => self.on_thread(is_reachable),
                     Some(asked) => return asked,
                     None => {
                         self.thread_is_closed = true;
@@ -82,7 +85,7 @@ impl<'a> Operators<'a> {
                 else => std::future::pending().await,
             }
             if self.at_terminal || self.in_slack.is_some() {
-                return Heard::Reachable(self.at_terminal || self.in_slack == Some(true));
+                return ThreadEvent::Reachable(self.at_terminal || self.in_slack == Some(true));
             }
         }
     }
@@ -111,14 +114,14 @@ impl<'a> Operators<'a> {
         }
     }
 
-    pub fn event_of(&mut self, heard: Heard) -> Option<Event> {
+    pub fn event_of(&mut self, heard: ThreadEvent) -> Option<Event> {
         match heard {
-            Heard::Reachable(has_operator) => Some(Event::OperatorPresent(has_operator)),
-            Heard::Asked(command @ OperatorCommand::Steer(control), sender) => {
+            ThreadEvent::Reachable(has_operator) => Some(Event::OperatorPresent(has_operator)),
+            ThreadEvent::Asked(command @ OperatorCommand::Steer(control), sender) => {
                 self.unanswered.push_back((command, sender));
                 Some(Event::Control(control))
             }
-            Heard::Asked(command, sender) => {
+            ThreadEvent::Asked(command, sender) => {
                 self.acknowledge(command, &sender, false);
                 None
             }

@@ -156,11 +156,12 @@ impl Frontend for Paasta {
 
     /// Outside soa-configs the name is not enough: anybody may call a step `command-center`.
     fn is_build_step(&self, name: &str, entry: Option<&Node>) -> bool {
+        let has = |key| entry.is_some_and(|entry| entry.entry(key).is_some());
         if name.starts_with("command-") {
-            return self.soa.is_some()
-                || entry.is_some_and(|entry| entry.entry("command").is_some());
+            return self.soa.is_some() || has("command");
         }
-        BUILD_STEPS.contains(&name) && (self.soa.is_some() || !self.file_has_own_keys)
+        let says_it_deploys = self.file_has_own_keys && (has("wait_for_deployment") || has("mark"));
+        BUILD_STEPS.contains(&name) && (self.soa.is_some() || !says_it_deploys)
     }
 
     fn step_defaults(

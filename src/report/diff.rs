@@ -1,5 +1,7 @@
 //! What an apply would change in one object, field by field. A Secret's values are never shown.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use crate::domain::clip;
@@ -41,41 +43,39 @@ pub fn lines(label: &str, before: Option<&Value>, after: &Value, is_secret: bool
             [format!("    and {} more", changes.len() - MAX_LINES)],
         );
     }
+    if !changes.is_empty() {
+        changes.insert(0, format!("~ {label}"));
+    }
     changes
-        .first()
-        .map(|_| format!("~ {label}"))
-        .into_iter()
-        .chain(changes)
-        .collect()
 }
 
 fn compare(path: &str, old: &Value, new: &Value, changed: &mut impl FnMut(&str, &Value, &Value)) {
     match (old, new) {
         _ if old == new || NOISE.contains(&path) => {}
         (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
-            let keys: std::collections::BTreeSet<&String> = [old, new]
-                .into_iter()
-                .filter_map(Value::as_object)
+            let maps = [old, new].into_iter().filter_map(Value::as_object);
+            for key in maps
                 .flat_map(|fields| fields.keys())
-                .collect();
-            keys.into_iter().for_each(|key| {
+                .collect::<BTreeSet<_>>()
+            {
                 compare(
                     format!("{path}.{key}").trim_start_matches('.'),
                     &old[key],
                     &new[key],
                     changed,
-                )
-            });
+                );
+            }
         }
-        (Value::Array(olds), Value::Array(notification)) => (0..olds.len().max(notification.len()))
-            .for_each(|index| {
+        (Value::Array(olds), Value::Array(news)) => {
+            for index in 0..olds.len().max(news.len()) {
                 compare(
                     &format!("{path}[{index}]"),
                     &old[index],
                     &new[index],
                     changed,
-                )
-            }),
+                );
+            }
+        }
         _ => changed(path, old, new),
     }
 }

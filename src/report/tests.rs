@@ -5,6 +5,7 @@ use proptest::prelude::*;
 use super::{
     Changes, Masks, Previous, Report, StepReport, Suggestion, annotation, log, summary, text,
 };
+use crate::config::SourceFile;
 use crate::domain::{
     Cause, Change, Commit, Evidence, Finding, LogExcerpt, LogSource, Outcome, Place, Problem,
     TargetView, Verdict, VersionCount, WorkloadView,
@@ -380,4 +381,29 @@ proptest! {
                 .collect::<String>()
         );
     }
+}
+
+#[test]
+fn a_secrets_values_are_hidden_however_they_are_written_and_also_in_parts() {
+    let text = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata:\n  wrapped: |\n    c2stbGl2ZS0w\n    MTIzNDU2\n\
+                    stringData: {file: \"user=app\\npw=Tr0ub4dor3\", json: '{\"a\": [\"nested-token\"]}'}";
+    let secret = SourceFile {
+        file: "a.yaml".into(),
+        text: text.into(),
+    }
+    .manifests(&Default::default())
+    .unwrap()
+    .remove(0);
+    assert!(
+        secret.object["stringData"].is_null()
+            && secret.object["data"]["file"] == "dXNlcj1hcHAKcHc9VHIwdWI0ZG9yMw=="
+    );
+    let mut masks = super::Masks::default();
+    for value in secret.secret_values() {
+        masks.add(&value);
+    }
+    assert_eq!(
+        masks.hide("sk-live-0123456 user=app pw=Tr0ub4dor3 Tr0ub4dor3 nested-token app"),
+        "*** *** *** *** *** app"
+    );
 }

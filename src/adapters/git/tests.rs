@@ -142,12 +142,14 @@ async fn run(remote: &Rc<Memory>, number: usize, skew: i64) -> Result<Mark, Prob
         image: None,
     };
     let clock = || Timestamp::UNIX_EPOCH + SignedDuration::from_secs(1_800_000_000 + skew);
-    let guard = async |history: &History| match history
-        .newest()
-        .is_some_and(|newest| newest.version.commit > version.commit)
-    {
-        true => Err(Problem::caused(Outcome::Refused, Cause::OlderCommit, "")),
-        false => Ok(()),
+    let guard = async |history: &History| {
+        if history
+            .newest()
+            .is_some_and(|newest| newest.version.commit > version.commit)
+        {
+            return Err(Problem::caused(Outcome::Refused, Cause::OlderCommit, ""));
+        }
+        Ok(())
     };
     let store = store(remote);
     let mark = store

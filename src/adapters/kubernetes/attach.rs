@@ -30,11 +30,11 @@ const NEVER_ATTACHED: [&str; 5] = [
     "CONTAINER_EXITED",
 ];
 
-pub struct Inlet(Pin<Box<dyn Sink<Message, Error = Error> + Send>>);
-pub struct Receipt(BoxStream<'static, Result<Message, Error>>);
+pub struct StdinWriter(Pin<Box<dyn Sink<Message, Error = Error> + Send>>);
+pub struct AttachStatus(BoxStream<'static, Result<Message, Error>>);
 
 #[derive(Debug)]
-pub enum Closing {
+pub enum AttachEnd {
     /// The runtime has passed on all of the input, or all that the container would take.
     Orderly,
     /// The container got neither bytes nor an end of file.
@@ -49,7 +49,7 @@ pub async fn open(
     cluster: &Cluster,
     pod_path: &str,
     container: &str,
-) -> Result<(Inlet, Receipt), ApiError> {
+) -> Result<(StdinWriter, AttachStatus), ApiError> {
     let path = format!("{pod_path}/attach?container={container}&stdin=true");
     let connection = cluster.upgrade(&Call::get(&path), DEADLINE).await?;
     if !connection.supports_stream_close() {
@@ -59,12 +59,12 @@ pub async fn open(
         });
     }
     let (sink, stream) = connection.into_stream().split();
-    Ok((Inlet(Box::pin(sink)), Receipt(stream.boxed())))
+    Ok((StdinWriter(Box::pin(sink)), AttachStatus(stream.boxed())))
 }
 
-/// Each waits while the container does not read. A failure shows in the [`Receipt`], with its
+/// Each waits while the container does not read. A failure shows in the [`AttachStatus`], with its
 /// reason.
-impl Inlet {
+impl StdinWriter {
     pub async fn write(&mut self, bytes: &[u8]) -> bool {
         self.0
             .send(Message::binary([&[STDIN], bytes].concat()))
@@ -84,15 +84,15 @@ impl Inlet {
     }
 }
 
-impl Receipt {
-    pub async fn closing(mut self) -> Closing {
+impl AttachStatus {
+    pub async fn closing(mut self) -> AttachEnd {
         loop {
             let message = match self.0.next().await {
                 Some(Ok(Message::Binary(message))) => message,
                 Some(Ok(Message::Close(_))) | None => {
-                    return Closing::Broken("the connection was closed".to_owned());
+                    return AttachEnd::Broken("the connection was closed".to_owned());
                 }
-                Some(Err(error)) => return Closing::Broken(explain(&error)),
+                Some(Err(error)) => return AttachEnd::Broken(explain(&error)),
                 Some(Ok(_)) => continue,
             };
             // A channel is greeted with an empty message.
@@ -104,11 +104,11 @@ impl Receipt {
             };
             let said = status["message"].as_str().unwrap_or_default().to_owned();
             return match status["status"].as_str() {
-                Some("Success") => Closing::Orderly,
+                Some("Success") => AttachEnd::Orderly,
                 _ if NEVER_ATTACHED.iter().any(|phrase| said.contains(phrase)) => {
-                    Closing::NeverAttached(said)
+                    AttachEnd::NeverAttached(said)
                 }
-                _ => Closing::Broken(said),
+                _ => AttachEnd::Broken(said),
             };
         }
     }

@@ -36,7 +36,7 @@ pub enum ApiError {
         message: String,
     },
     /// A refusal that is not believed yet.
-    Doubted(Box<Self>),
+    Unconfirmed(Box<Self>),
 }
 
 impl ApiError {
@@ -56,7 +56,7 @@ impl ApiError {
             && matches!(
                 self,
                 Self::Unreachable(_)
-                    | Self::Doubted(_)
+                    | Self::Unconfirmed(_)
                     | Self::Status {
                         code: 408 | 410 | 429 | 500..,
                         ..
@@ -66,7 +66,7 @@ impl ApiError {
 
     pub fn is_about_access(&self) -> bool {
         match self {
-            Self::Doubted(error) => error.is_about_access(),
+            Self::Unconfirmed(error) => error.is_about_access(),
             _ => matches!(
                 self,
                 Self::Credentials(_)
@@ -120,7 +120,7 @@ impl fmt::Display for ApiError {
                 f.write_str("the API server does not accept the credentials (401)")
             }
             Self::Status { code, message } => write!(f, "{message} ({code})"),
-            Self::Doubted(error) => error.fmt(f),
+            Self::Unconfirmed(error) => error.fmt(f),
         }
     }
 }

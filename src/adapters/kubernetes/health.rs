@@ -76,7 +76,7 @@ impl Health {
             _ => false,
         };
         if is_doubted {
-            ApiError::Doubted(Box::new(error))
+            ApiError::Unconfirmed(Box::new(error))
         } else {
             error
         }
@@ -86,7 +86,7 @@ impl Health {
     /// 403 or 404.
     pub fn weigh_foreign(&self, error: ApiError, permission: &str) -> ApiError {
         if self.allowed.contains(permission) && !error.is_transient() && !error.is(401) {
-            ApiError::Doubted(Box::new(error))
+            ApiError::Unconfirmed(Box::new(error))
         } else {
             error
         }

@@ -10,7 +10,7 @@ mod kubeconfig;
 mod list_watch;
 pub mod log;
 mod pod_watch;
-mod site;
+mod target;
 mod watch;
 
 use std::collections::HashMap;
@@ -20,7 +20,7 @@ pub use client::{ApiError, Call, Cluster};
 pub use identity::IdentityFlags;
 pub use kubeconfig::Access;
 pub use pod_watch::{PodUpdate, PodWatch};
-pub use site::ResolvedTarget;
+pub use target::ResolvedTarget;
 pub use watch::{WatchTiming, Watches};
 
 use crate::adapters::http::Http;

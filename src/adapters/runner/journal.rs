@@ -5,8 +5,6 @@ use serde::de::DeserializeOwned;
 
 use super::{Runner, env};
 
-const FORMAT: u32 = 1;
-
 #[derive(Debug, Clone, Copy)]
 pub struct Journal {
     /// Only an action has a post step.
@@ -28,17 +26,14 @@ impl Journal {
 
     /// What the main step wrote.
     pub fn read<T: DeserializeOwned>(self, topic: &str, step: &str) -> Option<T> {
-        serde_json::from_str(&env(&format!("STATE_{}", key(topic, step))).filter(|_| self.is_kept)?)
-            .ok()
+        if !self.is_kept {
+            return None;
+        }
+        serde_json::from_str(&env(&format!("STATE_{}", key(topic, step)))?).ok()
     }
 }
 
 /// The key comes back as an environment variable, so a step's name is written in hex.
 fn key(topic: &str, step: &str) -> String {
-    format!(
-        "mfd{FORMAT}_{topic}_{}",
-        step.bytes()
-            .map(|byte| format!("{byte:02x}"))
-            .collect::<String>()
-    )
+    format!("mfd_{topic}_{}", hex::encode(step))
 }

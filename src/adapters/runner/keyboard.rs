@@ -20,10 +20,10 @@ pub struct Keyboard {
     /// Opened afresh, so that the shell's own descriptor stays blocking. `None` once it has closed.
     terminal: LazyCell<RefCell<Option<File>>>,
     /// What has been typed for each step that listens.
-    seats: RefCell<BTreeMap<String, VecDeque<OperatorCommand>>>,
+    listeners: RefCell<BTreeMap<String, VecDeque<OperatorCommand>>>,
 }
 
-pub struct Seat<'a> {
+pub struct KeyListener<'a> {
     keyboard: &'a Keyboard,
     name: String,
 }
@@ -33,18 +33,18 @@ impl Keyboard {
         Self {
             console,
             terminal: LazyCell::new(|| RefCell::new(open())),
-            seats: RefCell::default(),
+            listeners: RefCell::default(),
         }
     }
 
-    pub fn seat(&self, name: &str) -> Option<Seat<'_>> {
+    pub fn listener(&self, name: &str) -> Option<KeyListener<'_>> {
         // What was typed before the step began is not meant for it.
         self.read();
         self.terminal.borrow().as_ref()?;
-        self.seats
+        self.listeners
             .borrow_mut()
             .insert(name.to_owned(), VecDeque::new());
-        Some(Seat {
+        Some(KeyListener {
             keyboard: self,
             name: name.to_owned(),
         })
@@ -71,10 +71,10 @@ impl Keyboard {
     }
 
     fn deliver(&self, line: &str) {
-        let mut seats = self.seats.borrow_mut();
-        let names: Vec<&str> = seats.keys().map(String::as_str).collect();
+        let mut listeners = self.listeners.borrow_mut();
+        let names: Vec<&str> = listeners.keys().map(String::as_str).collect();
         match addressed(line, &names).map(|(ask, name)| (ask, name.to_owned())) {
-            Some((ask, name)) => seats.entry(name).or_default().push_back(ask),
+            Some((ask, name)) => listeners.entry(name).or_default().push_back(ask),
             None if line.is_empty() || names.is_empty() => {}
             None if names.len() == 1 => self.console.say("that is no control"),
             None => self.console.say(format!(
@@ -85,14 +85,14 @@ impl Keyboard {
     }
 }
 
-impl Seat<'_> {
+impl KeyListener<'_> {
     /// What was typed, or else the news that nobody, or somebody, can type now.
     pub async fn next(&self, was_attended: bool) -> Result<OperatorCommand, bool> {
         loop {
             let is_attended = self.keyboard.read();
             let typed = self
                 .keyboard
-                .seats
+                .listeners
                 .borrow_mut()
                 .get_mut(&self.name)
                 .and_then(VecDeque::pop_front);
@@ -104,9 +104,9 @@ impl Seat<'_> {
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for KeyListener<'_> {
     fn drop(&mut self) {
-        self.keyboard.seats.borrow_mut().remove(&self.name);
+        self.keyboard.listeners.borrow_mut().remove(&self.name);
     }
 }
 

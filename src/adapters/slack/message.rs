@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
-use super::thread::{Heard, Reader};
+use super::thread::{Reader, ThreadEvent};
 use super::{Author, Slack};
 use crate::adapters::runner::clock;
 use crate::report::slack::{Card, MAX_BYTES, Reach};
@@ -49,23 +49,27 @@ pub type ThreadSender = mpsc::UnboundedSender<Note>;
 /// Nothing that is done with it waits. Without a bot token it leads nowhere.
 pub struct Message {
     pub card: watch::Sender<Card>,
-    pub voice: ThreadSender,
+    pub notes: ThreadSender,
     pub authors: watch::Sender<Option<Vec<Author>>>,
 }
 
 impl Slack {
     /// The post step takes up the message that the main step left open under the same key.
-    pub fn open(&self, topic: Topic, first: Card) -> (Message, mpsc::UnboundedReceiver<Heard>) {
+    pub fn open(
+        &self,
+        topic: Topic,
+        first: Card,
+    ) -> (Message, mpsc::UnboundedReceiver<ThreadEvent>) {
         let ((card, cards), (authors, known)) = (watch::channel(first), watch::channel(None));
-        let ((voice, notes), (heard, hearing)) =
+        let ((notes, unsent), (heard, hearing)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         if self.0.client.credentials.bot_token.is_some() {
-            self.spawn(self.clone().keep(topic, cards, notes, known, heard));
+            self.spawn(self.clone().keep(topic, cards, unsent, known, heard));
         }
         (
             Message {
                 card,
-                voice,
+                notes,
                 authors,
             },
             hearing,
@@ -84,9 +88,9 @@ impl Slack {
         self,
         topic: Topic,
         mut cards: watch::Receiver<Card>,
-        notes: mpsc::UnboundedReceiver<Note>,
+        unsent: mpsc::UnboundedReceiver<Note>,
         authors: watch::Receiver<Option<Vec<Author>>>,
-        heard: mpsc::UnboundedSender<Heard>,
+        heard: mpsc::UnboundedSender<ThreadEvent>,
     ) {
         let (address, shown) = match self.left_open(&topic.key) {
             Some(address) => (address, None),
@@ -111,16 +115,16 @@ impl Slack {
                 () = listen => {}
             }
             // The message may have been deleted while its step goes on.
-            drop(heard.send(Heard::Reachable(false)));
+            drop(heard.send(ThreadEvent::Reachable(false)));
         };
-        tokio::join!(show, self.narrate(&address, notes, authors));
+        tokio::join!(show, self.narrate(&address, unsent, authors));
     }
 
     async fn begin(
         &self,
         topic: &Topic,
         cards: &mut watch::Receiver<Card>,
-        heard: &mpsc::UnboundedSender<Heard>,
+        heard: &mpsc::UnboundedSender<ThreadEvent>,
     ) -> Option<(Address, Card)> {
         loop {
             let card = cards.borrow_and_update().clone();
@@ -144,7 +148,7 @@ impl Slack {
                 }
                 Err(fault) => {
                     self.0.client.warn(&fault);
-                    drop(heard.send(Heard::Reachable(false)));
+                    drop(heard.send(ThreadEvent::Reachable(false)));
                     if fault.is_final()
                         || card.outcome.is_some()
                         || has_vanished(cards, REFRESH).await
@@ -209,12 +213,12 @@ impl Slack {
     async fn narrate(
         &self,
         address: &Address,
-        mut notes: mpsc::UnboundedReceiver<Note>,
+        mut unsent: mpsc::UnboundedReceiver<Note>,
         mut authors: watch::Receiver<Option<Vec<Author>>>,
     ) {
-        let mut next = notes.recv().await;
+        let mut next = unsent.recv().await;
         while let Some(mut reply) = next.take() {
-            while let Ok(note) = notes.try_recv() {
+            while let Ok(note) = unsent.try_recv() {
                 if reply.mentions_authors || reply.text.len() + note.text.len() > MAX_BYTES {
                     next = Some(note);
                     break;
@@ -233,7 +237,7 @@ impl Slack {
             }
             self.reply(address, reply.text).await;
             if next.is_none() {
-                next = notes.recv().await;
+                next = unsent.recv().await;
             }
         }
     }

@@ -14,7 +14,7 @@ use std::time::Duration;
 use client::{Client, Fault};
 pub use message::{Message, Note, ThreadSender, Topic};
 pub use people::Author;
-pub use thread::Heard;
+pub use thread::ThreadEvent;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout_at};
 

@@ -19,7 +19,7 @@ const PAUSE: Duration = Duration::from_secs(3);
 const MAX_PAGES: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Heard {
+pub enum ThreadEvent {
     /// Whether a control that was sent now would arrive.
     Reachable(bool),
     Asked(OperatorCommand, Sender),
@@ -29,7 +29,7 @@ pub(super) struct Reader<'a> {
     slack: &'a Slack,
     address: &'a Address,
     operators: Option<&'a [String]>,
-    heard: &'a mpsc::UnboundedSender<Heard>,
+    heard: &'a mpsc::UnboundedSender<ThreadEvent>,
     app: Option<Identity>,
     /// The `ts` of the newest message that has been dealt with.
     newest: String,
@@ -42,7 +42,7 @@ impl<'a> Reader<'a> {
         slack: &'a Slack,
         address: &'a Address,
         operators: Option<&'a [String]>,
-        heard: &'a mpsc::UnboundedSender<Heard>,
+        heard: &'a mpsc::UnboundedSender<ThreadEvent>,
     ) -> Self {
         Self {
             slack,
@@ -63,7 +63,7 @@ impl<'a> Reader<'a> {
             let is_reachable = read == Ok(true);
             if last.replace(is_reachable) != Some(is_reachable) {
                 is_readable.send_replace(is_reachable);
-                drop(self.heard.send(Heard::Reachable(is_reachable)));
+                drop(self.heard.send(ThreadEvent::Reachable(is_reachable)));
             }
             match read.inspect_err(|fault| self.slack.0.client.warn(fault)) {
                 Ok(true) | Err(Fault::Down(_)) => sleep(PAUSE).await,
@@ -88,7 +88,10 @@ impl<'a> Reader<'a> {
                 .as_ref()
                 .is_none_or(|allowed| allowed.contains(&member))
             {
-                drop(self.heard.send(Heard::Asked(ask, Sender::Slack(member))));
+                drop(
+                    self.heard
+                        .send(ThreadEvent::Asked(ask, Sender::Slack(member))),
+                );
             } else if self.turned_away.insert(member.clone()) {
                 self.slack.0.client.console.say(format!(
                     "{member} in Slack asked for {ask}, and is not one of the operators"

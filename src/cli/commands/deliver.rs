@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use crate::adapters::github::{Publication, Status};
+use crate::adapters::github::{Publication, Publisher, Status};
 use crate::adapters::runner::{Console, Runner};
-use crate::domain::{Outcome, Problem};
+use crate::domain::{Commit, Outcome, Problem};
 use crate::engine::session::Session;
 use crate::report::{Report, annotation, log, summary};
 
@@ -81,12 +81,12 @@ fn write(console: &Console, report: &Report, result_file: Option<&Path>) {
             ),
         );
     }
-    annotation::of_report(report)
-        .iter()
-        .for_each(|annotation| _ = console.annotate(annotation));
-    log::closing(report)
-        .iter()
-        .for_each(|(outcome, block)| console.block(*outcome, block));
+    for annotation in annotation::of_report(report) {
+        console.annotate(&annotation);
+    }
+    for (outcome, block) in log::closing(report) {
+        console.block(outcome, &block);
+    }
 }
 
 pub fn deliver_problem(console: &Console, problem: Problem) -> u8 {
@@ -103,50 +103,50 @@ pub(super) async fn report(
     report.warnings = session.console.warnings();
     write(&session.console, &report, result_file);
     session.metrics.flush().await;
-    if !(session.journal.is_kept && session.signals.has_come()) {
+    // After a signal an action has only seconds, and its post step completes the reports.
+    let is_cut_off = || session.journal.is_kept && session.signals.has_come();
+    if !is_cut_off() {
         tokio::select! {
             () = session.slack.flush() => {}
             () = session.signals.reach(2) => {}
         }
     }
-    // After a signal an action has only seconds, and its post step completes the check runs.
-    let Some(publisher) = session
-        .publisher
-        .as_ref()
-        .filter(|_| !(session.journal.is_kept && session.signals.has_come()))
-    else {
-        return report.outcome();
-    };
-    if let Some((problem, commit)) = report
-        .problems
-        .first()
-        .zip(session.runner.commit.clone())
-        .filter(|_| session.journal.is_kept)
+    if let Some(publisher) = &session.publisher
+        && !is_cut_off()
     {
-        let publication = Publication {
-            step: String::new(),
-            name: "mfd".to_owned(),
-            commit,
-            environment: None,
-            environment_url: None,
-            is_production: false,
-            is_transient: false,
-        };
-        let summary = summary::fit(summary::problems(&report), summary::MAX_CHECK_BYTES);
-        publisher.open(
-            publication,
-            Status {
-                title: problem.to_string(),
-                summary,
-                outcome: Some(report.outcome()),
-                is_ignored: false,
-                annotations: annotation::of_report(&report),
-            },
-        );
-    }
-    tokio::select! {
-        () = publisher.flush() => {}
-        () = session.signals.reach(2) => {}
+        if let Some(commit) = &session.runner.commit
+            && session.journal.is_kept
+        {
+            publish_problems(publisher, commit, &report);
+        }
+        tokio::select! {
+            () = publisher.flush() => {}
+            () = session.signals.reach(2) => {}
+        }
     }
     report.outcome()
+}
+
+/// What stopped a run before it had steps gets a check run of its own.
+fn publish_problems(publisher: &Publisher, commit: &Commit, report: &Report) {
+    let Some(problem) = report.problems.first() else {
+        return;
+    };
+    let publication = Publication {
+        step: String::new(),
+        name: "mfd".to_owned(),
+        commit: commit.clone(),
+        environment: None,
+        environment_url: None,
+        is_production: false,
+        is_transient: false,
+    };
+    let status = Status {
+        title: problem.to_string(),
+        summary: summary::fit(summary::problems(report), summary::MAX_CHECK_BYTES),
+        outcome: Some(report.outcome()),
+        is_ignored: false,
+        annotations: annotation::of_report(report),
+    };
+    publisher.open(publication, status);
 }

@@ -55,12 +55,12 @@ impl GetLatest {
         let version = newest.ok_or_else(none)?.version;
         let (sha, build) = (&version.commit, version.build());
         // To the letter as PaaSTA prints them.
-        session.console.data(match () {
-            _ if self.json && !self.sha_only => {
-                format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build))
-            }
-            _ if self.sha_only => sha.to_string(),
-            _ => version_name(&version),
+        session.console.data(if self.sha_only {
+            sha.to_string()
+        } else if self.json {
+            format!(r#"{{"sha": "{sha}", "image_version": {}}}"#, json!(build))
+        } else {
+            version_name(&version)
         });
         Ok(Work::Answered(json!({"sha": sha, "image_version": build})))
     }

@@ -117,17 +117,17 @@ fn account(promotion: &Promotion, promoted: &Promoted) -> String {
         count(blobs.uploaded, "blob"),
         HumanBytes(blobs.uploaded_bytes)
     );
-    let mut lines = vec![match dry_run {
-        true => format!(
-            "Would promote {source} to {destination}: {moved} to copy, {} already there. Nothing was changed.",
-            blobs.present
-        ),
-        false => {
-            format!(
-                "Promoted {source} to {destination}: {moved} uploaded, {} mounted, {} already there.",
-                blobs.mounted, blobs.present
-            )
-        }
+    let (mounted, present) = (blobs.mounted, blobs.present);
+    let mut lines = vec![if *dry_run {
+        format!(
+            "Would promote {source} to {destination}: {moved} to copy, {present} already there. \
+             Nothing was changed."
+        )
+    } else {
+        format!(
+            "Promoted {source} to {destination}: {moved} uploaded, {mounted} mounted, {present} \
+             already there."
+        )
     }];
     if let Some(previous) = promoted
         .previous_digest

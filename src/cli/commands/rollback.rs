@@ -80,24 +80,26 @@ impl Rollback {
 
         let mut plan = project.plan()?;
         // Going back is urgent, and was asked for by a person.
-        plan.stages.iter_mut().for_each(|stage| stage.gated = false);
+        for stage in &mut plan.stages {
+            stage.gated = false;
+        }
         let unused: Vec<Problem> = plan
             .steps()
             .filter_map(|step| project.paasta.unused(step))
             .collect();
-        plan.stages.iter_mut().for_each(|stage| {
+        for stage in &mut plan.stages {
             stage
                 .steps
-                .retain(|step| project.paasta.unused(step).is_none())
-        });
+                .retain(|step| project.paasta.unused(step).is_none());
+        }
         if plan.steps().next().is_none() && !unused.is_empty() {
             return Err(Problems(unused));
         }
-        unused.iter().for_each(|problem| {
+        for problem in &unused {
             session
                 .console
-                .warn(format!("{}, so it is skipped", problem.message))
-        });
+                .warn(format!("{}, so it is skipped", problem.message));
+        }
         let remote = if plan.steps().any(|step| step.marks) {
             Some(project.remote().await?)
         } else {

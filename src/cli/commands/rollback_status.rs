@@ -60,9 +60,9 @@ impl CheckRollbackStatus {
         session.console.data(format!(
             "ROLLED BACK: Commit {commit} was rolled back for {group}"
         ));
-        times
-            .iter()
-            .for_each(|time| session.console.data(format!("  Rolled back at: {time}")));
+        for time in &times {
+            session.console.data(format!("  Rolled back at: {time}"));
+        }
         Ok(Work::Declined(answer))
     }
 }

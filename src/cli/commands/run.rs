@@ -192,19 +192,24 @@ fn variable(number: usize, text: &str) -> Result<(String, String), Problem> {
         && name
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
-    value.filter(|_| is_name).map(|value| (name.to_owned(), value)).ok_or_else(|| {
-        let help = "write NAME=VALUE, or the NAME of a variable that mfd has; a value of several lines needs that second form";
-        Problem::invalid(format!("entry {number} of --env is neither NAME=VALUE nor a variable that is set"), help)
-    })
+    if let Some(value) = value
+        && is_name
+    {
+        return Ok((name.to_owned(), value));
+    }
+    Err(Problem::invalid(
+        format!("entry {number} of --env is neither NAME=VALUE nor a variable that is set"),
+        "write NAME=VALUE, or the NAME of a variable that mfd has; a value of several lines needs \
+         that second form",
+    ))
 }
 
 fn parse_origin(text: &str) -> Result<WorkloadRef, Problem> {
-    WorkloadRef::parse(text).map_err(|problem| match text.contains('/') {
-        true => problem,
-        false => Problem {
-            help: format!("{}; a command goes after --", problem.help),
-            ..problem
-        },
+    WorkloadRef::parse(text).map_err(|mut problem| {
+        if !text.contains('/') {
+            problem.help += "; a command goes after --";
+        }
+        problem
     })
 }
 
@@ -219,12 +224,15 @@ async fn fetch(cluster: &Cluster, namespace: &str, origin: &WorkloadRef) -> Resu
             PATIENCE,
         )
         .await
-        .map_err(|error| match error.is(404) {
-            true => Problem::invalid(
-                format!("there is no {origin} in {}/{namespace}", cluster.context),
-                "check its name, and --namespace",
-            ),
-            false => error.problem(cluster, format!("read {origin}")),
+        .map_err(|error| {
+            if error.is(404) {
+                Problem::invalid(
+                    format!("there is no {origin} in {}/{namespace}", cluster.context),
+                    "check its name, and --namespace",
+                )
+            } else {
+                error.problem(cluster, format!("read {origin}"))
+            }
         })
 }
 

@@ -46,9 +46,9 @@ fn managers(live: &Value) -> Option<Value> {
         return None;
     }
     let mut own = json!({"manager": "mfd", "operation": "Apply", "apiVersion": taken[0]["apiVersion"], "fieldsType": "FieldsV1", "fieldsV1": {}});
-    taken
-        .iter()
-        .for_each(|entry| unite(&mut own["fieldsV1"], &entry["fieldsV1"]));
+    for entry in &taken {
+        unite(&mut own["fieldsV1"], &entry["fieldsV1"]);
+    }
     kept.push(&own);
     Some(json!(kept))
 }

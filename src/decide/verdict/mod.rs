@@ -16,6 +16,7 @@ mod scope;
 pub mod task;
 mod tracker;
 mod version_match;
+pub mod written;
 
 #[cfg(test)]
 mod tests;

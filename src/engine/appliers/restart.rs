@@ -14,6 +14,7 @@ use super::workloads::Workloads;
 use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, Preview, Setup, WayBack, Write};
 use crate::config::Step;
 use crate::decide::verdict::objects::Template;
+use crate::decide::verdict::written::snapshot_of_write;
 use crate::domain::{Cause, Desired, Kind, Outcome, Problem, Resource, Version, count};
 use crate::engine::targets::{Awaited, Targets};
 
@@ -201,14 +202,14 @@ impl Restarter {
             )
             .await;
         let stored = stored.map_err(|error| workloads.refusal(&error, &label))?;
-        let template = Template::from_value(&stored["spec"]["template"]).ok();
+
         let labels = self.step.criteria.version_labels;
         let mut awaited = Awaited::default();
         awaited.add(
             workloads.target,
             resource,
             name,
-            template.map(|template| template.exact_snapshot(labels)),
+            snapshot_of_write(resource.kind, Some(object), &stored, labels),
         );
         Ok(awaited)
     }

@@ -54,7 +54,7 @@ impl Marker {
             .ok()?
             .ok()?;
         history
-            .overtaking(&own.stamp, &own.version)
+            .superseding(&own.stamp, &own.version)
             .map(superseded_by)
     }
 

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::adapters::slack::{Heard, ThreadSender};
+use crate::adapters::slack::{ThreadEvent, ThreadSender};
 use crate::config::Step;
 use crate::decide::machine::{Direction, Notification};
 use crate::domain::{
@@ -39,7 +39,7 @@ pub type OpenObserver = Box<dyn Fn(&StepInfo) -> Box<dyn Observer>>;
 
 pub struct Thread {
     pub notes: ThreadSender,
-    pub replies: UnboundedReceiver<Heard>,
+    pub replies: UnboundedReceiver<ThreadEvent>,
 }
 
 /// What stays the same for a step.

@@ -137,7 +137,7 @@ impl SlackObserver {
         }
         if takes_controls {
             self.thread = Some(Thread {
-                notes: message.voice.clone(),
+                notes: message.notes.clone(),
                 replies,
             });
         }
@@ -170,7 +170,7 @@ impl SlackObserver {
 
     fn post(&self, markup: String, mentions_authors: bool) {
         if let Some(message) = &self.message {
-            drop(message.voice.send(Note {
+            drop(message.notes.send(Note {
                 text: markup,
                 mentions_authors,
             }));

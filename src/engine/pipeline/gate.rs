@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::adapters::runner::clock;
-use crate::adapters::slack::{Heard, Topic};
+use crate::adapters::slack::{ThreadEvent, Topic};
 use crate::config::{Stage, Step};
 use crate::domain::time::format_duration;
 use crate::domain::{Control, OperatorCommand, Outcome, some_of};
@@ -157,7 +157,7 @@ impl<'a> Gate<'a> {
         };
         let (message, replies) = session.slack.open(self.topic(), first);
         let thread = Thread {
-            notes: message.voice.clone(),
+            notes: message.notes.clone(),
             replies,
         };
         let info = self.request.info(
@@ -179,7 +179,7 @@ impl<'a> Gate<'a> {
                 () = session.signals.reach(1) => break Answer::Cancelled,
             };
             match heard {
-                Heard::Reachable(true) if !has_been_reachable => {
+                ThreadEvent::Reachable(true) if !has_been_reachable => {
                     has_been_reachable = true;
                     session.console.say(format!(
                         "[{}] waiting up to {} for `proceed`",
@@ -187,7 +187,7 @@ impl<'a> Gate<'a> {
                         format_duration(timeout)
                     ));
                 }
-                Heard::Reachable(false) if !has_been_reachable => {
+                ThreadEvent::Reachable(false) if !has_been_reachable => {
                     session.console.say(format!(
                         "[{}] nobody can say `proceed`, so approval_timeout is not waited for",
                         next.name()
@@ -195,8 +195,8 @@ impl<'a> Gate<'a> {
                     break Answer::Pause;
                 }
                 // Once people have been asked, an outage may pass before their time is up.
-                Heard::Reachable(_) => {}
-                Heard::Asked(command, sender) => {
+                ThreadEvent::Reachable(_) => {}
+                ThreadEvent::Asked(command, sender) => {
                     operators.acknowledge(command, &sender, OFFERS.contains(&command));
                     if OFFERS.contains(&command) {
                         break if command == OperatorCommand::Proceed {

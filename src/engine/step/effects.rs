@@ -11,7 +11,7 @@ use crate::adapters::kubernetes::evidence;
 use crate::adapters::runner::clock;
 use crate::decide::machine::{Direction, Effect, Ending, Event, Notification};
 use crate::decide::marking::{claim_deadline, extended_deadline};
-use crate::domain::{Evidence, Mark, Problem, TargetView};
+use crate::domain::{Evidence, Mark, Problem, TargetView, Verdict};
 use crate::engine::appliers::{Applied, ApplyFailure, Write};
 use crate::engine::checks::CheckStage;
 use crate::engine::marks::{Marked, NextMark};
@@ -257,6 +257,12 @@ impl Driver<'_> {
     }
 
     pub(super) fn diagnose(&mut self) {
+        let is_unread =
+            |view: &TargetView| view.verdict == Verdict::Waiting && view.workloads.is_empty();
+        if self.reporter.state.views.iter().all(is_unread) {
+            self.next_diagnosis = Some(clock::now() + Duration::from_secs(1));
+            return;
+        }
         self.next_diagnosis = Some(clock::now() + self.parts.step.diagnosis_interval);
         self.background
             .push(self.evidence().map(Done::Diagnosed).boxed_local());

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 
 use super::input::Undelivered;
 use super::pod::PodRef;
-use crate::adapters::kubernetes::attach::Inlet;
+use crate::adapters::kubernetes::attach::StdinWriter;
 use crate::adapters::kubernetes::log::Writer;
 use crate::adapters::kubernetes::{ApiError, PodUpdate, PodWatch};
 use crate::adapters::runner::{Console, clock};
@@ -40,7 +40,7 @@ impl Progress {
 pub struct Followed {
     /// The task has had all the input that it would take.
     pub input_is_settled: bool,
-    held_open: Option<Inlet>,
+    held_open: Option<StdinWriter>,
 }
 
 impl Followed {
@@ -145,7 +145,9 @@ async fn watch_pod(
                 Vec::from_iter(blindness.replace(error).is_none().then_some(line))
             }
         };
-        notification.iter().for_each(|line| console.say(line));
+        for line in &notification {
+            console.say(line);
+        }
         progress.send_modify(|progress| progress.begun = tracker.begun().to_vec());
         if let Some(ending) = tracker.ending(confirmed) {
             return ending;

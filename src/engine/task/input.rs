@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::follow::Progress;
 use super::pod::PodRef;
 use crate::adapters::http::pauses;
-use crate::adapters::kubernetes::attach::{self, Closing, Inlet, Receipt};
+use crate::adapters::kubernetes::attach::{self, AttachEnd, AttachStatus, StdinWriter};
 use crate::decide::verdict::task::Ending;
 use crate::domain::{Cause, Outcome, Problem};
 
@@ -74,7 +74,7 @@ impl Input {
 pub struct Undelivered {
     pub ending: Ending,
     /// Closing it would give the task an end of file, so it stays open until the pod is deleted.
-    pub connection: Option<Inlet>,
+    pub connection: Option<StdinWriter>,
 }
 
 impl From<Ending> for Undelivered {
@@ -98,7 +98,7 @@ pub async fn deliver(
     let over = async || reach(&|seen| seen.is_over).await;
     reach(&|seen| seen.is_over || seen.begun.iter().any(|begun| begun.container == task)).await;
     // A task that ends before the attach has not waited for its input, so it has not misread it either.
-    let (mut inlet, receipt) = tokio::select! {
+    let (mut stdin, receipt) = tokio::select! {
         biased;
         () = over() => return Ok(false),
         attached = connect(pod_ref, task) => attached?,
@@ -106,14 +106,14 @@ pub async fn deliver(
     let (mut closing, mut is_all_sent) = (pin!(receipt.closing()), false);
     let sent = tokio::select! {
         closing = &mut closing => Ok(Some(closing)),
-        sent = send(input, &mut inlet, over()) => sent.map(|is_all| is_all_sent = is_all).map(|()| None),
-        () = async { over().await; sleep(LAG).await } => Ok(Some(Closing::Broken("the connection is silent".to_owned()))),
+        sent = send(input, &mut stdin, over()) => sent.map(|is_all| is_all_sent = is_all).map(|()| None),
+        () = async { over().await; sleep(LAG).await } => Ok(Some(AttachEnd::Broken("the connection is silent".to_owned()))),
     };
     let closing = match sent {
         Ok(Some(closing)) => closing,
         Ok(None) => tokio::select! {
             closing = closing => closing,
-            () = async { over().await; sleep(LAG).await } => Closing::Broken("the connection is silent".to_owned()),
+            () = async { over().await; sleep(LAG).await } => AttachEnd::Broken("the connection is silent".to_owned()),
         },
         Err(error) => {
             let ending = Ending::new(
@@ -124,17 +124,17 @@ pub async fn deliver(
             .help("Check the --stdin file.");
             return Err(Undelivered {
                 ending,
-                connection: Some(inlet),
+                connection: Some(stdin),
             });
         }
     };
     match closing {
-        Closing::Orderly => Ok(is_all_sent),
-        Closing::NeverAttached(why) => timeout(LAG, over())
+        AttachEnd::Orderly => Ok(is_all_sent),
+        AttachEnd::NeverAttached(why) => timeout(LAG, over())
             .await
             .map(|()| false)
             .map_err(|_| unattached(Cause::ClusterUnreachable, why).into()),
-        Closing::Broken(why) => {
+        AttachEnd::Broken(why) => {
             let ending = Ending::new(
                 Outcome::Unknown,
                 Some(Cause::ClusterUnreachable),
@@ -155,7 +155,7 @@ fn unattached(cause: Cause, why: impl std::fmt::Display) -> Ending {
 }
 
 /// The tries also span the time that it takes to learn that the container has ended.
-async fn connect(pod_ref: &PodRef, task: &str) -> Result<(Inlet, Receipt), Ending> {
+async fn connect(pod_ref: &PodRef, task: &str) -> Result<(StdinWriter, AttachStatus), Ending> {
     let mut pauses = pauses(7);
     loop {
         match (
@@ -172,7 +172,7 @@ async fn connect(pod_ref: &PodRef, task: &str) -> Result<(Inlet, Receipt), Endin
 /// Returns whether all was sent. The input is also ended when the task is over, which makes the runtime give its receipt.
 async fn send(
     input: Input,
-    inlet: &mut Inlet,
+    stdin: &mut StdinWriter,
     over: impl Future<Output = ()>,
 ) -> std::io::Result<bool> {
     let (mut chunks, mut over) = (input.chunks(), pin!(over));
@@ -180,13 +180,13 @@ async fn send(
         let is_open = tokio::select! {
             biased;
             () = &mut over => {
-                inlet.end().await;
+                stdin.end().await;
                 false
             }
             chunk = timeout(KEEP_ALIVE, chunks.recv()) => match chunk {
-                Ok(Some(chunk)) => inlet.write(&chunk?).await,
-                Ok(None) => return Ok(inlet.end().await),
-                Err(_) => inlet.keep_alive().await,
+                Ok(Some(chunk)) => stdin.write(&chunk?).await,
+                Ok(None) => return Ok(stdin.end().await),
+                Err(_) => stdin.keep_alive().await,
             },
         };
         if !is_open {

@@ -125,7 +125,9 @@ impl Task {
             "created pod/{} in {}/{}",
             pod_ref.name, pod_ref.cluster.context, pod_ref.namespace
         ));
-        self.pod.notes.iter().for_each(|note| console.warn(note));
+        for note in &self.pod.notes {
+            console.warn(note);
+        }
         let ((progress, seen), has_input) = (watch::channel(Progress::default()), input.is_some());
         let tracker = TaskTracker::new(container, self.timeout, self.fail_after, clock::now());
         // It outlives the deletion: dropped, it would end the input, and the task would go on with a part of it.
@@ -141,11 +143,8 @@ impl Task {
                 followed.follow(console, pod_ref, uid, tracker, delivery.as_mut(), &progress),
                 output::relay(console, pod_ref, container, seen.clone()),
             );
-            let ending = match relayed
-                .write_error
-                .filter(|_| ending.outcome == Outcome::Succeeded)
-            {
-                Some(error) => Ending {
+            let ending = match relayed.write_error {
+                Some(error) if ending.outcome == Outcome::Succeeded => Ending {
                     exit_code: ending.exit_code,
                     ..Ending::new(
                         Outcome::Failed,
@@ -153,7 +152,7 @@ impl Task {
                         format!("the task succeeded, but its output could not be written: {error}"),
                     )
                 },
-                None => ending,
+                _ => ending,
             };
             (
                 self.evidence(uid, &ending, began).await,
@@ -182,9 +181,7 @@ impl Task {
 
     /// It is gone with the pod, so it is fetched first.
     async fn evidence(&self, uid: &str, ending: &Ending, began: Moment) -> Vec<Evidence> {
-        let Some(cause) = ending
-            .cause
-            .filter(|_| matches!(ending.outcome, Outcome::Failed | Outcome::TimedOut))
+        let (Outcome::Failed | Outcome::TimedOut, Some(cause)) = (ending.outcome, ending.cause)
         else {
             return Vec::new();
         };

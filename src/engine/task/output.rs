@@ -38,12 +38,14 @@ pub async fn relay(
         let Some(container) = next.map(|begun| begun.container) else {
             break;
         };
-        let form = match container == task {
-            true if console.output_may_reach_runner() => Form::Text,
-            true => Form::Bytes,
-            false => Form::Aside(container.clone()),
+        let form = if container != task {
+            Form::Aside(container.clone())
+        } else if console.output_may_reach_runner() {
+            Form::Text
+        } else {
+            Form::Bytes
         };
-        let mut outlet = Outlet {
+        let mut sink = OutputSink {
             console: console.clone(),
             form,
             pending: Vec::new(),
@@ -51,18 +53,18 @@ pub async fn relay(
         };
         let (writer, seen) = watch::channel(progress.borrow().writer(index));
         let read = tokio::select! {
-            read = Log::new(&pod_ref.cluster, &pod_ref.path(), &container).pass_on(seen, async |bytes| outlet.write(bytes).await) => read,
+            read = Log::new(&pod_ref.cluster, &pod_ref.path(), &container).pass_on(seen, async |bytes| sink.write(bytes).await) => read,
             never = mirror(&mut progress, index, &writer) => match never {},
         };
-        outlet.emit(outlet.pending.len()).await;
+        sink.emit(sink.pending.len()).await;
         if let Err(why) = &read {
             console.warn(format!(
                 "part of the log of container {container} may be missing: {why}"
             ));
         }
         if container == task {
-            relayed.is_whole = read.is_ok() && outlet.error.is_none();
-            relayed.write_error = outlet
+            relayed.is_whole = read.is_ok() && sink.error.is_none();
+            relayed.write_error = sink
                 .error
                 .filter(|error| error.kind() != ErrorKind::BrokenPipe)
                 .map(|error| error.to_string());
@@ -91,14 +93,14 @@ enum Form {
     Aside(String),
 }
 
-struct Outlet {
+struct OutputSink {
     console: Console,
     form: Form,
     pending: Vec<u8>,
     error: Option<std::io::Error>,
 }
 
-impl Outlet {
+impl OutputSink {
     async fn write(&mut self, bytes: Vec<u8>) {
         let last_line_end = bytes
             .iter()
@@ -126,9 +128,11 @@ impl Outlet {
             match form {
                 Form::Bytes => return console.pass_through(&bytes),
                 Form::Text => console.data(text().trim_end_matches('\r')),
-                Form::Aside(name) => text()
-                    .split('\n')
-                    .for_each(|line| console.say(format!("[{name}] {line}"))),
+                Form::Aside(name) => {
+                    for line in text().split('\n') {
+                        console.say(format!("[{name}] {line}"));
+                    }
+                }
             }
             Ok(())
         };

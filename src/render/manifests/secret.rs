@@ -89,35 +89,3 @@ fn strings_in(document: &Value) -> Vec<String> {
         _ => Vec::new(),
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use crate::config::SourceFile;
-    use crate::report::Masks;
-
-    #[test]
-    fn values_are_hidden_however_they_are_written_and_also_in_parts() {
-        let text = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata:\n  wrapped: |\n    c2stbGl2ZS0w\n    MTIzNDU2\n\
-                    stringData: {file: \"user=app\\npw=Tr0ub4dor3\", json: '{\"a\": [\"nested-token\"]}'}";
-        let secret = SourceFile {
-            file: "a.yaml".into(),
-            text: text.into(),
-        }
-        .manifests(&Default::default())
-        .unwrap()
-        .remove(0);
-        assert!(
-            secret.object["stringData"].is_null()
-                && secret.object["data"]["file"] == "dXNlcj1hcHAKcHc9VHIwdWI0ZG9yMw=="
-        );
-        let mut masks = Masks::default();
-        secret
-            .secret_values()
-            .iter()
-            .for_each(|value| drop(masks.add(value)));
-        assert_eq!(
-            masks.hide("sk-live-0123456 user=app pw=Tr0ub4dor3 Tr0ub4dor3 nested-token app"),
-            "*** *** *** *** *** app"
-        );
-    }
-}

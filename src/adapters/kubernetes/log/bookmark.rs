@@ -12,7 +12,7 @@ const MAX_STAMP: usize = 40;
 const MAX_REMARK_BYTES: usize = 300;
 
 #[derive(Debug, Default)]
-pub struct Bookmark {
+pub struct LogCursor {
     /// The greatest time so far, and how many bytes have been passed on since the first line that
     /// had it began.
     place: Option<(Timestamp, usize)>,
@@ -20,7 +20,7 @@ pub struct Bookmark {
     pub has_gap: bool,
 }
 
-impl Bookmark {
+impl LogCursor {
     pub fn since(&self) -> Option<Timestamp> {
         self.place?.0.checked_sub(OVERLAP).ok()
     }
@@ -46,7 +46,7 @@ enum Part {
 
 /// One answer to a request with `timestamps=true`.
 pub struct Reading<'a> {
-    bookmark: &'a mut Bookmark,
+    bookmark: &'a mut LogCursor,
     part: Part,
     unstamped: Vec<u8>,
     is_seeking: bool,
@@ -172,7 +172,7 @@ mod tests {
                 .iter()
                 .flat_map(|(second, text)| line(*second, text))
                 .collect();
-            let mut bookmark = Bookmark::default();
+            let mut bookmark = LogCursor::default();
             let mut passed = Vec::new();
             for end in breaks.into_iter().chain([usize::MAX; 2]) {
                 let mut reading = bookmark.reading();
@@ -195,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_rotation_is_a_gap_only_if_it_took_the_place_away() {
-        let mut bookmark = Bookmark::default();
+        let mut bookmark = LogCursor::default();
         bookmark
             .reading()
             .take(&[line(1, b"a"), line(2, b"b")].concat());
@@ -216,7 +216,7 @@ mod tests {
 
     #[test]
     fn what_has_no_time_is_not_the_tasks() {
-        let mut bookmark = Bookmark::default();
+        let mut bookmark = LogCursor::default();
         let mut reading = bookmark.reading();
         assert_eq!(
             (

@@ -4,7 +4,7 @@ mod bookmark;
 
 use std::time::Duration;
 
-use bookmark::Bookmark;
+use bookmark::LogCursor;
 use http_body_util::BodyExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -34,7 +34,7 @@ pub enum Writer {
 pub struct Log<'a> {
     cluster: &'a Cluster,
     path: String,
-    bookmark: Bookmark,
+    bookmark: LogCursor,
 }
 
 impl<'a> Log<'a> {
@@ -42,7 +42,7 @@ impl<'a> Log<'a> {
         Self {
             cluster,
             path: format!("{pod_path}/log?container={container}&timestamps=true"),
-            bookmark: Bookmark::default(),
+            bookmark: LogCursor::default(),
         }
     }
 

@@ -69,7 +69,9 @@ impl AlarmState {
             is_raised: false,
         };
         entry.before = entry.read(&answer, warnings);
-        if let Some(problem) = entry.refusal(answer.err()).filter(|_| !entry.spec.dry_run) {
+        if let Some(problem) = entry.refusal(answer.err())
+            && !entry.spec.dry_run
+        {
             return Err(problem.at(entry.spec.place.as_ref()));
         }
         let (name, text) = (&entry.spec.name, &entry.before.text);

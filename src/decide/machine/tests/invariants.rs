@@ -250,6 +250,7 @@ impl Trial {
                 self.machine = machine;
                 self.open = None;
                 self.is_watching = false;
+                self.seen.fill(None);
                 self.note(effects);
             }
             Move::Send(event) => {

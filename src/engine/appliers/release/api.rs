@@ -86,15 +86,15 @@ impl Api<'_> {
 
     /// Why an object was not applied.
     pub fn refusal(&self, manifest: &Manifest, error: &ApiError) -> Problem {
-        let mut error = error.clone();
+        let mut shown = error.clone();
         let may_quote_values = manifest.is("Secret") && !error.is_role_denial() && !error.is(404);
-        if let ApiError::Status { message, .. } = &mut error
+        if let ApiError::Status { message, .. } = &mut shown
             && may_quote_values
         {
             *message = without_values(message);
         }
         let problem = self
-            .problem(&error, &format!("apply {}", manifest.label()))
+            .problem(&shown, &format!("apply {}", manifest.label()))
             .at(manifest.place.as_ref());
         match error {
             _ if error.is_role_denial() => Problem {

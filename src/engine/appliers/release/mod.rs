@@ -142,7 +142,7 @@ impl Applier for ReleaseApplier {
             awaited.merge(Awaited::in_place_of(target));
             for action in namespace.plan(Live::new()).await.actions() {
                 if action.verb != Verb::Leave {
-                    namespace.add_awaited(&mut awaited, &action.manifest, None);
+                    namespace.add_awaited(&mut awaited, action, None);
                 }
             }
         }
@@ -348,7 +348,7 @@ impl ReleaseApplier {
         for action in plan.actions().filter(|action| action.verb != Verb::Leave) {
             let kind = namespace.kind(&action.manifest)?;
             if kind.is_served {
-                namespace.add_awaited(&mut preview.awaited, &action.manifest, None);
+                namespace.add_awaited(&mut preview.awaited, action, None);
             }
             if kind.cannot_be_judged(&action.manifest) {
                 self.log.warn(format!(

@@ -9,9 +9,9 @@ use serde_json::Value;
 use super::api::{Api, all_or_faults};
 use super::records::RecordStore;
 use crate::adapters::runner::off_thread;
-use crate::decide::release::{KindInfo, Kinds, Live, LiveObject, Plan, Planner};
-use crate::decide::verdict::objects::Template;
-use crate::domain::{Kind, Problem, VersionLabels};
+use crate::decide::release::{Action, KindInfo, Kinds, Live, LiveObject, Plan, Planner};
+use crate::decide::verdict::written::{snapshot_of_manifest, snapshot_of_write};
+use crate::domain::{Problem, VersionLabels};
 use crate::engine::appliers::MAX_CONCURRENT;
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::Awaited;
@@ -186,30 +186,23 @@ impl<'a> Namespace<'a> {
         off_thread(move || planner.plan(&live)).await
     }
 
-    /// Adds an object to those that are waited for, unless it is in effect once stored. Given
-    /// what the server has `stored`, only that very template will do.
-    pub fn add_awaited(&self, awaited: &mut Awaited, manifest: &Manifest, stored: Option<&Value>) {
-        let Some(kind) = self
+    /// Adds an object to those that are waited for, unless it is in effect once stored. `stored`
+    /// is the server's answer, if the action has been carried out.
+    pub fn add_awaited(&self, awaited: &mut Awaited, action: &Action, stored: Option<&Value>) {
+        let manifest = &action.manifest;
+        let Some(info) = self
             .kinds
             .find(manifest)
-            .filter(|kind| kind.is_awaited(manifest))
+            .filter(|info| info.is_awaited(manifest))
         else {
             return;
         };
-        let object = stored.unwrap_or(&manifest.object);
-        let template = object
-            .pointer("/spec/jobTemplate/spec/template")
-            .or(object.pointer("/spec/template"));
-        let snapshot = match template.and_then(|template| Template::from_value(template).ok()) {
-            Some(template) if kind.resource.kind == Kind::Custom || template.images.is_empty() => {
-                None
-            }
-            Some(template) if stored.is_some() => {
-                Some(template.exact_snapshot(self.version_labels))
-            }
-            Some(template) => Some(template.snapshot(self.version_labels)),
-            None => None,
+        let (kind, labels) = (info.resource.kind, self.version_labels);
+        let before = action.live.as_ref().map(|live| &live.value);
+        let snapshot = match stored {
+            Some(stored) => snapshot_of_write(kind, before, stored, labels),
+            None => snapshot_of_manifest(kind, &manifest.object, labels),
         };
-        awaited.add(self.api.target, &kind.resource, manifest.name(), snapshot);
+        awaited.add(self.api.target, &info.resource, manifest.name(), snapshot);
     }
 }

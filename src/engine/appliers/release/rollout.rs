@@ -73,11 +73,11 @@ impl Rollout<'_> {
             for (action, result) in writes.buffered(MAX_CONCURRENT).collect::<Vec<_>>().await {
                 match result {
                     Ok(_) if action.verb == Verb::Run => {
-                        namespace.add_awaited(&mut of_phase, &action.manifest, None)
+                        namespace.add_awaited(&mut of_phase, action, None)
                     }
                     Ok(stored) => {
-                        namespace.add_awaited(&mut of_phase, &action.manifest, Some(&stored));
-                        namespace.add_awaited(awaited, &action.manifest, Some(&stored));
+                        namespace.add_awaited(&mut of_phase, action, Some(&stored));
+                        namespace.add_awaited(awaited, action, Some(&stored));
                         results.push(Ok(()));
                     }
                     Err(problem) => {
