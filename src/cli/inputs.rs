@@ -30,7 +30,9 @@ pub fn from_env() -> Result<BTreeMap<String, String>, Problem> {
         })?;
         // A secret that was saved from a Windows file starts with a byte order mark.
         let value = value.trim_start_matches('\u{feff}').trim();
-        inputs.extend((!value.is_empty()).then(|| (name, value.to_owned())));
+        if !value.is_empty() {
+            inputs.insert(name, value.to_owned());
+        }
     }
     Ok(inputs)
 }
@@ -70,7 +72,8 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
                 .map(Command::get_name)
                 .collect();
             if takers.is_empty() {
-                // The runner only warns, but a misspelt auto-rollback would be found out at the worst time.
+                // The runner only warns, but a misspelt auto-rollback would be found out at the
+                // worst time.
                 return Err(Problem::invalid(
                     format!("there is no input `{input}`"),
                     did_you_mean(
@@ -88,7 +91,9 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
         };
         match arg.get_action() {
             ArgAction::SetTrue | ArgAction::Count => {
-                words.extend(switch()?.then(|| format!("--{input}")))
+                if switch()? {
+                    words.push(format!("--{input}"));
+                }
             }
             ArgAction::Append if ONE_PER_LINE.contains(&input.as_str()) => {
                 words.extend(
@@ -99,7 +104,8 @@ pub fn parse(mut cli: Command, inputs: &BTreeMap<String, String>) -> Result<ArgM
                         .map(|line| format!("--{input}={line}")),
                 );
             }
-            // An author's name may hold spaces, and a list of nothing but commas must not count as unset.
+            // An author's name may hold spaces, and a list of nothing but commas must not count as
+            // unset.
             ArgAction::Append if input != "author" && split_words(value).next().is_some() => {
                 words.extend(split_words(value).map(|item| format!("--{input}={item}")));
             }

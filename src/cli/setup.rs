@@ -17,7 +17,7 @@ use crate::adapters::runner::{Console, Journal, Runner, env, random_token};
 use crate::adapters::slack::{self, Slack};
 use crate::adapters::statsd::Metrics;
 use crate::cli::commands::{Command, Phase};
-use crate::config::keys;
+use crate::config::schema::{self, FlagKind};
 use crate::domain::{Problem, Secret};
 use crate::engine::session::{Session, repository_in};
 use crate::report::advice::RepeatedFlags;
@@ -274,9 +274,9 @@ impl Globals {
 fn repeated(given: &ArgMatches) -> RepeatedFlags {
     let words = |id: &str| -> Vec<String> {
         let flag = format!("--{}", id.replace("named", "workloads").replace('_', "-"));
-        let is_switch = keys::STEP
+        let is_switch = schema::flags()
             .iter()
-            .any(|key| key.name == id && matches!(key.kind, keys::Type::Boolean));
+            .any(|flag| flag.key == id && flag.kind == FlagKind::Switch);
         let values = given
             .try_get_raw(id)
             .ok()
@@ -294,13 +294,14 @@ fn repeated(given: &ArgMatches) -> RepeatedFlags {
             })
             .collect()
     };
-    let others = keys::STEP.iter().filter(|key| {
-        key.is_flag && !TARGET_FLAGS.contains(&key.name) && !WRITE_FLAGS.contains(&key.name)
-    });
+    let others = schema::flags()
+        .iter()
+        .map(|flag| flag.key)
+        .filter(|key| !TARGET_FLAGS.contains(key) && !WRITE_FLAGS.contains(key));
     RepeatedFlags {
         project: PROJECT_FLAGS.into_iter().flat_map(words).collect(),
         target: TARGET_FLAGS.into_iter().flat_map(words).collect(),
         write: WRITE_FLAGS.into_iter().flat_map(words).collect(),
-        deploy: others.flat_map(|key| words(key.name)).collect(),
+        deploy: others.flat_map(words).collect(),
     }
 }

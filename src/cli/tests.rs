@@ -7,7 +7,7 @@ use clap::CommandFactory;
 use serde_json::Value;
 
 use super::{Cli, inputs};
-use crate::config::keys::{self, Type};
+use crate::config::keys::DEPLOY_YAML;
 use crate::config::{DeployFile, Request, Variables, schema};
 use crate::domain::{Cause, Operation, Outcome};
 use crate::report::Report;
@@ -68,6 +68,34 @@ fn the_flags_do_not_clash() {
 }
 
 #[test]
+fn a_step_flag_takes_its_form_from_the_type_of_its_key() {
+    let mut cli = Cli::command();
+    let help = cli
+        .find_subcommand_mut("deploy")
+        .unwrap()
+        .render_long_help()
+        .to_string();
+    for form in [
+        "--mark[=<BOOL>]",
+        "--apply <none|image|manifests|app>",
+        "--timeout <DURATION>",
+        "--warn <NUMBER>",
+        "--keep-marks <NUMBER>",
+        "--runbook <TEXT>",
+    ] {
+        assert!(help.contains(form), "{form}");
+    }
+    let lists = schema::flags()
+        .iter()
+        .filter(|flag| flag.kind == schema::FlagKind::List)
+        .map(|flag| flag.key);
+    assert_eq!(
+        lists.collect::<Vec<_>>(),
+        ["manifests", "prune_also", "slack_channels", "operators"]
+    );
+}
+
+#[test]
 fn action_yml_has_an_input_for_each_flag_and_each_output() {
     let action = yaml("action.yml");
     assert_eq!(names(&action["inputs"]), flags());
@@ -83,18 +111,34 @@ fn the_schema_in_the_repository_is_the_one_that_mfd_prints() {
     );
 }
 
-fn key_names(table: &'static [keys::Key]) -> Vec<&'static str> {
-    let nested = |kind| match kind {
-        Type::Mapping(table) | Type::Mappings(table) | Type::Named(&Type::Mapping(table)) => {
-            key_names(table)
-        }
-        _ => Vec::new(),
-    };
-    table
+/// The keys that the schema has at any depth, but for other spellings and those without effect.
+fn key_names() -> BTreeSet<String> {
+    let schema = schema::json_schema();
+    let mappings = schema["definitions"]
+        .as_object()
+        .unwrap()
+        .values()
+        .chain([&schema]);
+    let mut keys: BTreeSet<String> = mappings
+        .filter_map(|mapping| mapping.get("properties"))
+        .flat_map(names)
+        .collect();
+    for key in key_aliases().chain(
+        DEPLOY_YAML
+            .inert
+            .iter()
+            .flat_map(|(_, keys)| keys.iter().copied()),
+    ) {
+        keys.remove(key);
+    }
+    keys
+}
+
+fn key_aliases() -> impl Iterator<Item = &'static str> {
+    DEPLOY_YAML
+        .aliases
         .iter()
-        .filter(|key| !matches!(key.kind, Type::Inert))
-        .flat_map(|key| [vec![key.name], nested(key.kind)].concat())
-        .collect()
+        .flat_map(|(.., aliases)| aliases.iter().copied())
 }
 
 /// The names in the first cells of the pages' tables.
@@ -127,10 +171,10 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
         "run",
     ]);
     let cli: &'static clap::Command = Box::leak(Box::new(Cli::command()));
-    let keys = [keys::TOP, keys::ENTRY, keys::STEP]
-        .into_iter()
-        .flat_map(key_names);
+    let keys = key_names();
     let words = keys
+        .iter()
+        .map(String::as_str)
         .chain(Outcome::ALL.map(Outcome::code))
         .chain(cli.get_subcommands().map(clap::Command::get_name));
     let actual: BTreeSet<String> = words
@@ -146,7 +190,7 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
         .get_subcommands()
         .flat_map(clap::Command::get_all_aliases)
         .chain(of_flags)
-        .chain(keys::TARGET.iter().flat_map(keys::Key::names))
+        .chain(key_aliases())
         .collect();
     assert_eq!(
         actual.difference(&documented).collect::<Vec<_>>(),
@@ -214,13 +258,10 @@ fn each_example_workflow_gives_inputs_that_its_command_takes() {
             .filter_map(|step| step["with"].as_object())
         {
             // An expression has no value here, so it gets one that every kind of input takes.
-            let text = |value: &Value| {
-                Some(
-                    value
-                        .as_str()
-                        .map_or_else(|| value.to_string(), str::to_owned),
-                )
-                .filter(|text| !text.contains("${{"))
+            let text = |value: &Value| match value.as_str() {
+                Some(text) if text.contains("${{") => None,
+                Some(text) => Some(text.to_owned()),
+                None => Some(value.to_string()),
             };
             let given = with.iter().map(|(name, value)| {
                 (

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::keys::{Key, Type, key};
-use super::settings::Settings;
+use super::keys::{AlarmKeys, OnNoData, PacingKeys, QueryType, StepKeys};
+use super::values::{Located, Text, node_of, value_of};
 use super::yaml::Node;
 use super::{Variables, limits};
 use crate::domain::{Place, Problem};
@@ -11,92 +11,6 @@ use crate::domain::{Place, Problem};
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const WINDOW: Duration = Duration::from_secs(300);
 const ROLLBACK_WINDOW: Duration = Duration::from_secs(600);
-
-// A step may give these three for all of its alarms.
-pub const ALLOWED_FAILING_QUERIES: Key = key(
-    "allowed_failing_queries",
-    Type::Count,
-    "How many alarms may fail together before they count.",
-);
-pub const CHECK_INTERVAL_S: Key = key(
-    "check_interval_s",
-    Type::Duration,
-    "The time between readings of an alarm.",
-);
-pub const ROLLBACK_WINDOW_S: Key = key(
-    "rollback_window_s",
-    Type::Duration,
-    "How long alarms are watched after the rollout.",
-);
-
-pub const QUERY: Key = key(
-    "query",
-    Type::Text,
-    "PromQL, a Splunk search or a SignalFlow program, with variables.",
-);
-pub const QUERY_TYPE: Key = key(
-    "query_type",
-    Type::Choice(&["results", "number"]),
-    "For Splunk: judge the number of rows, or the number in them.",
-);
-pub const LOWER_BOUND: Key = key("lower_bound", Type::Number, "A value below this is bad.");
-pub const UPPER_BOUND: Key = key("upper_bound", Type::Number, "A value above this is bad.");
-pub const DRY_RUN: Key = key("dry_run", Type::Boolean, "Only report this alarm.");
-
-pub const ALARM: &[Key] = &[
-    key("name", Type::Text, "The alarm's name in reports."),
-    key("prometheus", Type::Text, "The URL of a Prometheus."),
-    key("alertmanager", Type::Text, "The URL of an Alertmanager."),
-    key("splunk", Type::Text, "The URL of Splunk's management port."),
-    key(
-        "signalfx",
-        Type::Text,
-        "The URL of a SignalFx realm's stream API.",
-    ),
-    QUERY,
-    QUERY_TYPE,
-    key(
-        "filters",
-        Type::Texts,
-        "For Alertmanager: the matchers that an alert must meet, with variables.",
-    ),
-    LOWER_BOUND,
-    UPPER_BOUND,
-    key(
-        "window",
-        Type::Duration,
-        "How far back an SLO, a Splunk search or a SignalFlow program looks.",
-    ),
-    key(
-        "allowed_bad_percent",
-        Type::Percent,
-        "Makes it an SLO: the share of the window's points that may be out of bounds.",
-    ),
-    key(
-        "on_no_data",
-        Type::Choice(&["warn", "fail"]),
-        "What an empty answer, NaN or an unreachable source does.",
-    ),
-    DRY_RUN,
-    ALLOWED_FAILING_QUERIES,
-    CHECK_INTERVAL_S,
-    ROLLBACK_WINDOW_S,
-    key(
-        "token_env",
-        Type::Text,
-        "The environment variable that holds a token.",
-    ),
-    key(
-        "username_env",
-        Type::Text,
-        "The environment variable that holds the user for basic authentication.",
-    ),
-    key(
-        "password_env",
-        Type::Text,
-        "The environment variable that holds the password for basic authentication.",
-    ),
-];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SourceKind {
@@ -107,13 +21,6 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
-    const ALL: [Self; 4] = [
-        Self::Prometheus,
-        Self::Alertmanager,
-        Self::Splunk,
-        Self::SignalFx,
-    ];
-
     pub fn key(self) -> &'static str {
         match self {
             Self::Prometheus => "prometheus",
@@ -191,41 +98,44 @@ impl AlarmSpec {
         }
     }
 
-    /// With the keys that PaaSTA's files have too. Those that may be given for several alarms come from `shared`.
-    pub fn read<'a>(
+    /// An alarm's `own` keys outrank those that it shares with others.
+    pub fn paced(self, own: &PacingKeys, shared: &PacingKeys) -> Result<Self, Problem> {
+        let allowed_failing = own
+            .allowed_failing_queries
+            .or(shared.allowed_failing_queries);
+        let check_interval = own
+            .check_interval_s
+            .as_ref()
+            .or(shared.check_interval_s.as_ref());
+        let rollback_window = own.rollback_window_s.or(shared.rollback_window_s);
+        Ok(Self {
+            allowed_failing: allowed_failing.unwrap_or(0) as usize,
+            check_interval: check_interval.map_or(Ok(CHECK_INTERVAL), whole_span)?,
+            rollback_window: rollback_window.unwrap_or(ROLLBACK_WINDOW),
+            ..self
+        })
+    }
+
+    /// `node` is where the alarm was written.
+    pub fn bounded(
         self,
-        node: &'a Node,
-        shared: impl Fn(&str) -> Option<&'a Node>,
+        bounds: Bounds,
+        query_type: Option<QueryType>,
+        node: &Node,
     ) -> Result<Self, Problem> {
-        let either = |key| node.get(key).or_else(|| shared(key));
-        let number = |key| node.get(key).map(Node::number).transpose();
-        let bounds = Bounds {
-            lower: number("lower_bound")?,
-            upper: number("upper_bound")?,
-        };
-        if bounds
-            .lower
-            .zip(bounds.upper)
-            .is_some_and(|(lower, upper)| lower > upper)
+        if let (Some(lower), Some(upper)) = (bounds.lower, bounds.upper)
+            && lower > upper
         {
-            return Err(node.problem(
-                format!(
-                    "alarm {} has its lower_bound above its upper_bound",
-                    self.name
-                ),
-                "swap them",
-            ));
+            let message = format!(
+                "alarm {} has its lower_bound above its upper_bound",
+                self.name
+            );
+            return Err(node.problem(message, "swap them"));
         }
         Ok(Self {
             place: node.place.clone(),
-            counts_rows: self.kind == SourceKind::Splunk
-                && node.get("query_type").map(Node::text).transpose()? != Some("number"),
+            counts_rows: self.kind == SourceKind::Splunk && query_type != Some(QueryType::Number),
             bounds,
-            dry_run: node.get("dry_run").map_or(Ok(false), Node::boolean)?,
-            allowed_failing: either("allowed_failing_queries").map_or(Ok(0), Node::count)? as usize,
-            check_interval: either("check_interval_s").map_or(Ok(CHECK_INTERVAL), whole_span)?,
-            rollback_window: either("rollback_window_s")
-                .map_or(Ok(ROLLBACK_WINDOW), Node::duration)?,
             ..self
         })
     }
@@ -236,17 +146,21 @@ pub fn certify_delay(alarms: &[AlarmSpec]) -> Option<Duration> {
     alarms.iter().map(|alarm| alarm.rollback_window).max()
 }
 
-pub fn whole_span(node: &Node) -> Result<Duration, Problem> {
-    Some(node.duration()?)
-        .filter(|span| span.as_secs() > 0)
-        .ok_or_else(|| node.is_not("at least a second", "write it as 30 or 5m"))
+pub fn whole_span(span: &Located<Duration>) -> Result<Duration, Problem> {
+    if span.value.as_secs() == 0 {
+        return Err(span
+            .node
+            .is_not("at least a second", "write it as 30 or 5m"));
+    }
+    Ok(span.value)
 }
 
-pub fn read(settings: &Settings<'_>, variables: &Variables) -> Result<Vec<AlarmSpec>, Problem> {
+pub fn read(step: &StepKeys, variables: &Variables) -> Result<Vec<AlarmSpec>, Problem> {
     let mut alarms: Vec<AlarmSpec> = Vec::new();
-    for node in settings.node("alarms").map(Node::items).unwrap_or_default() {
+    for written in step.alarms.iter().flatten() {
+        let node = &written.node;
         node.within(limits::ALARMS, alarms.len() + 1)?;
-        let alarm = read_one(node, settings, variables)?;
+        let alarm = read_one(written, &step.pacing, variables)?;
         if alarms.iter().any(|earlier| earlier.name == alarm.name) {
             return Err(node.problem(
                 format!("alarm {} is listed twice", alarm.name),
@@ -259,42 +173,51 @@ pub fn read(settings: &Settings<'_>, variables: &Variables) -> Result<Vec<AlarmS
 }
 
 fn read_one(
-    node: &Node,
-    settings: &Settings<'_>,
+    written: &Located<AlarmKeys>,
+    shared: &PacingKeys,
     variables: &Variables,
 ) -> Result<AlarmSpec, Problem> {
-    let text = |key| {
-        Ok::<_, Problem>(
-            node.get(key)
-                .map(|value| variables.render(value))
-                .transpose()?
-                .filter(|text| !text.is_empty()),
-        )
-    };
-    let name = text("name")?.ok_or_else(|| {
-        node.problem(
+    let Located {
+        value: keys, node, ..
+    } = written;
+    let name = variables.render_key(&keys.name)?.unwrap_or_default();
+    if name.is_empty() {
+        return Err(node.problem(
             "this alarm has no `name`",
             "add one, such as `name: errors`",
-        )
-    })?;
-    let mut sources = SourceKind::ALL
-        .into_iter()
-        .filter_map(|kind| Some((kind, node.get(kind.key())?)));
-    let (Some((kind, address)), None) = (sources.next(), sources.next()) else {
-        let help = "give it one of `prometheus`, `alertmanager`, `splunk` and `signalfx`, with the server's URL";
-        return Err(node.problem(format!("alarm {name} must have exactly one source"), help));
-    };
-    let filters = node
-        .get("filters")
-        .map(Node::items)
-        .unwrap_or_default()
+        ));
+    }
+    let (kind, address) =
+        match (
+            &keys.prometheus,
+            &keys.alertmanager,
+            &keys.splunk,
+            &keys.signalfx,
+        ) {
+            (Some(address), None, None, None) => (SourceKind::Prometheus, address),
+            (None, Some(address), None, None) => (SourceKind::Alertmanager, address),
+            (None, None, Some(address), None) => (SourceKind::Splunk, address),
+            (None, None, None, Some(address)) => (SourceKind::SignalFx, address),
+            _ => return Err(node.problem(
+                format!("alarm {name} must have exactly one source"),
+                "give it one of `prometheus`, `alertmanager`, `splunk` and `signalfx`, with the \
+                 server's URL",
+            )),
+        };
+    let filters = keys
+        .filters
         .iter()
-        .map(|filter| variables.render(filter));
-    let filters = filters.collect::<Result<Vec<_>, _>>()?;
-    let template = node.get("query").map_or(Ok(""), Node::text)?;
+        .flat_map(|filters| &filters.value)
+        .map(|filter| variables.render(filter))
+        .collect::<Result<Vec<_>, _>>()?;
+    let template = keys.query.as_ref().map_or(Ok(""), Node::text)?;
+    let bounds = Bounds {
+        lower: value_of(&keys.lower_bound),
+        upper: value_of(&keys.upper_bound),
+    };
     let alarm = AlarmSpec {
-        server: Some((url(address, variables)?, login(node)?)),
-        query: text("query")?.unwrap_or_default(),
+        server: Some((url(address, variables)?, login(keys, node)?)),
+        query: variables.render_key(&keys.query)?.unwrap_or_default(),
         filters: if filters.is_empty() {
             Vec::new()
         } else {
@@ -302,33 +225,41 @@ fn read_one(
         },
         names_version: Variables::names_in(template)
             .any(|name| Variables::is_builtin(name) && !["service", "step"].contains(&name)),
-        window: node.get("window").map_or(Ok(WINDOW), whole_span)?,
-        allowed_bad_percent: node
-            .get("allowed_bad_percent")
-            .map(Node::percent)
-            .transpose()?,
-        fails_on_no_data: node.get("on_no_data").map(Node::text).transpose()? == Some("fail"),
-        ..AlarmSpec::new(name, kind).read(node, |key| settings.node(key))?
+        window: keys.window.as_ref().map_or(Ok(WINDOW), whole_span)?,
+        allowed_bad_percent: value_of(&keys.allowed_bad_percent).map(|percent| percent.0),
+        fails_on_no_data: keys.on_no_data == Some(OnNoData::Fail),
+        dry_run: keys.dry_run.unwrap_or(false),
+        ..AlarmSpec::new(name, kind)
     };
-    check(&alarm, node)?;
+    let alarm = alarm
+        .bounded(bounds, value_of(&keys.query_type), node)?
+        .paced(&keys.pacing, shared)?;
+    check(&alarm, keys, node)?;
     Ok(alarm)
 }
 
-fn check(alarm: &AlarmSpec, node: &Node) -> Result<(), Problem> {
-    let foreign: &[&str] = match alarm.kind {
-        SourceKind::Alertmanager => &[
-            "query",
-            "query_type",
-            "lower_bound",
-            "upper_bound",
-            "window",
-            "allowed_bad_percent",
+fn check(alarm: &AlarmSpec, keys: &AlarmKeys, node: &Node) -> Result<(), Problem> {
+    let filters = node_of(&keys.filters);
+    let query_type = node_of(&keys.query_type);
+    let foreign = match alarm.kind {
+        SourceKind::Alertmanager => vec![
+            keys.query.as_ref(),
+            query_type,
+            node_of(&keys.lower_bound),
+            node_of(&keys.upper_bound),
+            node_of(&keys.window),
+            node_of(&keys.allowed_bad_percent),
         ],
-        SourceKind::Prometheus => &["filters", "query_type"],
-        SourceKind::Splunk => &["filters"],
-        SourceKind::SignalFx => &["filters", "query_type", "username_env", "password_env"],
+        SourceKind::Prometheus => vec![filters, query_type],
+        SourceKind::Splunk => vec![filters],
+        SourceKind::SignalFx => vec![
+            filters,
+            query_type,
+            keys.username_env.as_ref(),
+            keys.password_env.as_ref(),
+        ],
     };
-    if let Some(stray) = foreign.iter().find_map(|key| node.get(key)) {
+    if let Some(stray) = foreign.into_iter().flatten().next() {
         return Err(stray.problem(
             format!("`{}` does not go with `{}`", stray.name, alarm.kind.key()),
             "remove it",
@@ -346,7 +277,7 @@ fn check(alarm: &AlarmSpec, node: &Node) -> Result<(), Problem> {
             "has no bound, so it could never fail",
             "add `upper_bound` or `lower_bound`",
         ),
-        SourceKind::Prometheus if !is_slo && node.get("window").is_some() => (
+        SourceKind::Prometheus if !is_slo && keys.window.is_some() => (
             "has a `window` and is not an SLO",
             "add `allowed_bad_percent`, or put the range in the query",
         ),
@@ -354,7 +285,7 @@ fn check(alarm: &AlarmSpec, node: &Node) -> Result<(), Problem> {
             "is an SLO over a single count of rows",
             "add `query_type: number`",
         ),
-        SourceKind::SignalFx if node.get("token_env").is_none() => (
+        SourceKind::SignalFx if keys.token_env.is_none() => (
             "has no `token_env`",
             "name the variable that holds an API token",
         ),
@@ -382,9 +313,9 @@ fn url(node: &Node, variables: &Variables) -> Result<String, Problem> {
     }
 }
 
-fn login(node: &Node) -> Result<Login, Problem> {
-    let variable = |key| {
-        let Some(value) = node.get(key) else {
+fn login(keys: &AlarmKeys, node: &Node) -> Result<Login, Problem> {
+    let variable = |key: &Option<Text>| {
+        let Some(value) = key else {
             return Ok(None);
         };
         match value.text()? {
@@ -394,15 +325,18 @@ fn login(node: &Node) -> Result<Login, Problem> {
                 Ok(Some(name.to_owned()))
             }
             _ => Err(value.problem(
-                format!("`{key}` is not the name of an environment variable"),
+                format!(
+                    "`{}` is not the name of an environment variable",
+                    value.name
+                ),
                 "give the name alone, with no `$`",
             )),
         }
     };
     match (
-        variable("token_env")?,
-        variable("username_env")?,
-        variable("password_env")?,
+        variable(&keys.token_env)?,
+        variable(&keys.username_env)?,
+        variable(&keys.password_env)?,
     ) {
         (None, None, None) => Ok(Login::Anonymous),
         (Some(token), None, None) => Ok(Login::Token(token)),
@@ -411,164 +345,5 @@ fn login(node: &Node) -> Result<Login, Problem> {
             "this alarm's credentials do not fit together",
             "give `token_env`, or both `username_env` and `password_env`",
         )),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::{DeployFile, Request, Step};
-    use super::*;
-    use crate::domain::Operation;
-    use crate::domain::{Commit, Version};
-
-    const ERRORS: &str =
-        "name: errors, prometheus: 'http://prom.example', query: up, upper_bound: 1";
-
-    fn step(operation: Operation, defaults: &str, alarm: &str) -> Result<Step, String> {
-        let text = format!(
-            "service: shop\ndefaults: {{{defaults}}}\npipeline:\n- step: prod\n  targets: {{selector: a}}\n  alarms:\n  - {{{alarm}}}\n"
-        );
-        let said = |problem: &Problem| format!("{problem} | {}", problem.help);
-        let version = Commit::parse(&"a".repeat(40)).map(|commit| Version {
-            commit,
-            image_version: None,
-            digest: None,
-        });
-        let file = DeployFile::parse("deploy.yaml", text.as_bytes())
-            .map_err(|problems| said(&problems[0]))?;
-        let plan = file
-            .plan(&Request {
-                operation,
-                version,
-                ..Request::default()
-            })
-            .map_err(|problem| said(&problem))?;
-        Ok(plan.stages[0].steps[0].clone())
-    }
-
-    #[test]
-    fn variables_are_filled_in_and_promql_keeps_its_braces() {
-        let written = ERRORS.replace(
-            "up,",
-            r#"'sum(e{job="{service}",v="{short_sha}",c=~"5.{2}"}) / sum(all{})',"#,
-        );
-        let alarm = step(Operation::Deploy, "", &written)
-            .unwrap()
-            .alarms
-            .remove(0);
-        assert_eq!(
-            (alarm.query.as_str(), alarm.names_version),
-            (
-                r#"sum(e{job="shop",v="aaaaaaa",c=~"5.{2}"}) / sum(all{})"#,
-                true
-            )
-        );
-        assert_eq!(
-            [&written, ERRORS]
-                .map(|alarm| step(Operation::Restart, "", alarm).unwrap().alarms.len()),
-            [0, 1]
-        );
-        let alerts = step(
-            Operation::Deploy,
-            "",
-            r#"name: a, alertmanager: 'http://am.example', filters: 'team="a, {step}"'"#,
-        )
-        .unwrap();
-        assert_eq!(alerts.alarms[0].filters, [[r#"team="a, prod""#]]);
-    }
-
-    #[test]
-    fn alarms_set_the_certify_delay_except_where_they_are_off() {
-        for (operation, defaults, alarms, seconds) in [
-            (Operation::Deploy, "", 1, 600),
-            (Operation::Mark, "rollback_window_s: 90", 1, 90),
-            (
-                Operation::Deploy,
-                "rollback_window_s: 90, auto_certify_delay: 5",
-                1,
-                5,
-            ),
-            (Operation::Deploy, "wait_for_deployment: false", 0, 0),
-            (Operation::Rollback, "", 0, 0),
-            (Operation::Wait, "", 0, 0),
-        ] {
-            let step = step(operation, defaults, ERRORS).unwrap();
-            assert_eq!(
-                (step.alarms.len(), step.recovery.certify_delay.as_secs()),
-                (alarms, seconds),
-                "{operation:?} {defaults}"
-            );
-        }
-    }
-
-    #[test]
-    fn an_alarms_own_key_beats_the_steps() {
-        let step = step(
-            Operation::Deploy,
-            "check_interval_s: 5, allowed_failing_queries: 2",
-            &format!("{ERRORS}, check_interval_s: 1m"),
-        );
-        let alarm = step.unwrap().alarms.remove(0);
-        assert_eq!(
-            (alarm.check_interval.as_secs(), alarm.allowed_failing),
-            (60, 2)
-        );
-    }
-
-    #[test]
-    fn each_fault_has_its_line_and_a_remedy_and_shows_no_secret() {
-        for (from, to, said) in [
-            ("name: errors,", "", "has no `name`"),
-            (
-                "query: up",
-                "query: up, splunk: 'http://s.example'",
-                "exactly one source",
-            ),
-            ("query: up,", "", "has no `query`"),
-            (", upper_bound: 1", "", "add `upper_bound` or `lower_bound`"),
-            ("upper_bound", "uper_bound", "did you mean `upper_bound`?"),
-            ("query: up", "query: up, lower_bound: 2", "swap them"),
-            (
-                "query: up",
-                "query: up, window: 5m",
-                "add `allowed_bad_percent`",
-            ),
-            (
-                "query: up",
-                "query: up, check_interval_s: 0",
-                "at least a second",
-            ),
-            (
-                "query: up",
-                "query: up, username_env: U",
-                "both `username_env` and `password_env`",
-            ),
-            (
-                "query: up",
-                "query: up, token_env: hunter2-x",
-                "give the name alone",
-            ),
-            ("http://", "http://me:hunter2@", "holds credentials"),
-            ("http://", "", "not a server's URL"),
-            (
-                "prometheus",
-                "alertmanager",
-                "`query` does not go with `alertmanager`",
-            ),
-            ("prometheus", "signalfx", "has no `token_env`"),
-            (
-                "prometheus",
-                "allowed_bad_percent: 5, splunk",
-                "add `query_type: number`",
-            ),
-        ] {
-            let error = step(Operation::Deploy, "", &ERRORS.replace(from, to)).unwrap_err();
-            assert!(
-                error.starts_with("deploy.yaml:7: ")
-                    && error.contains(said)
-                    && !error.contains("hunter2"),
-                "{error}"
-            );
-        }
     }
 }

@@ -1,19 +1,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::check::Checked;
+use super::de::Reader;
 use super::frontend::{Frontend, NoFrontend};
+use super::keys::{Apply, DEPLOY_YAML, EntryKeys, FileKeys};
 use super::settings::Settings;
 use super::step::StepBuilder;
 use super::targets::Scope;
-use super::yaml::{self, Node};
-use super::{Overrides, Plan, Stage, Step, TargetFlags, Variables, keys, limits, slack, targets};
-use crate::domain::{Group, Operation, Problem, Version, did_you_mean, is_ref_name};
+use super::values::Texts;
+use super::weight::weight;
+use super::yaml::{self, Node, Value};
+use super::{Overrides, Plan, Stage, Step, TargetFlags, Variables, limits, slack, targets};
+use crate::domain::{Group, Operation, Problem, Version, clip, did_you_mean, is_ref_name};
 
 /// A deploy.yaml whose keys and values have been checked. The default is no file at all.
 #[derive(Debug, Default)]
 pub struct DeployFile {
     root: Node,
+    keys: FileKeys,
     pub notices: Vec<Problem>,
 }
 
@@ -29,10 +33,15 @@ impl Steps {
     pub fn named<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> Self {
         let mut only: Vec<String> = Vec::new();
         for text in names {
-            // A text with no name in it, as from an unset shell variable, must not come to mean every step.
-            let is_blank = yaml::split_words(text.as_ref()).next().is_none();
-            for name in yaml::split_words(text.as_ref()).chain(is_blank.then_some("")) {
-                only.extend((!only.iter().any(|known| known == name)).then(|| name.to_owned()));
+            let mut names: Vec<&str> = yaml::split_words(text.as_ref()).collect();
+            // A blank text, as from an unset shell variable, must not come to mean every step.
+            if names.is_empty() {
+                names.push("");
+            }
+            for name in names {
+                if !only.iter().any(|known| known == name) {
+                    only.push(name.to_owned());
+                }
             }
         }
         Self { only, from: None }
@@ -86,16 +95,17 @@ impl Listed<'_> {
 impl DeployFile {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
         let root = yaml::parse(file, bytes).map_err(|problem| vec![problem])?;
-        let mut checked = Checked::default();
-        checked.mapping(&root, &[keys::TOP]);
-        if checked.errors.is_empty() {
-            Ok(Self {
-                root,
-                notices: checked.notices,
-            })
-        } else {
-            Err(checked.errors)
+        let reader = Reader::new(&DEPLOY_YAML);
+        let keys = reader.read(&root);
+        for entry in items_of(&root, "pipeline") {
+            check_entry(entry, &reader);
         }
+        let notices = reader.finish()?;
+        Ok(Self {
+            root,
+            keys,
+            notices,
+        })
     }
 
     pub fn exists(&self) -> bool {
@@ -104,12 +114,9 @@ impl DeployFile {
 
     /// The kube context that `clusters` gives a platform's cluster.
     pub fn context_of(&self, cluster: &str) -> Option<&str> {
-        self.root
-            .get("clusters")?
-            .get(cluster)?
-            .get("context")?
-            .text()
-            .ok()
+        let clusters = &self.keys.clusters.as_ref()?.0;
+        let entry = clusters.iter().find(|entry| entry.node.name == cluster)?;
+        entry.value.as_ref()?.context.as_ref()?.text().ok()
     }
 
     /// Whether it has any key that only mfd reads.
@@ -129,12 +136,7 @@ impl DeployFile {
         request.overrides.check()?;
 
         let needs_steps = self.exists() && request.groups_in_use().is_none();
-        if needs_steps
-            && self
-                .root
-                .get("pipeline")
-                .is_none_or(|pipeline| pipeline.items().is_empty())
-        {
+        if needs_steps && items_of(&self.root, "pipeline").is_empty() {
             return Err(self.root.problem(
                 "the file has no steps",
                 "add `pipeline:` with at least one `- step: NAME`",
@@ -145,47 +147,26 @@ impl DeployFile {
         let listed = self.with_groups_in_use(self.list(&variables, request)?, request);
         self.check_weight(&listed)?;
         for (listed, is_selected) in self.select(listed, &request.steps)? {
-            let settings = Settings {
-                overrides: &request.overrides,
-                layers: listed
-                    .layers
-                    .iter()
-                    .copied()
-                    .chain(self.root.get("defaults"))
-                    .collect(),
-            };
-            let gated = settings.is_on("trigger_next_step_manually", false)?;
-            if is_selected {
-                let step = self.step(&listed, settings, &prefix, &variables, request)?;
-                stages
-                    .entry(listed.stage)
-                    .or_insert(Stage {
-                        steps: Vec::new(),
-                        gated: false,
-                    })
-                    .steps
-                    .push(step);
-            }
+            let mut layers = listed.layers.clone();
+            layers.extend(self.root.get("defaults"));
+            let settings = Settings::read(&request.overrides, &layers)?;
+            let stage = stages.entry(listed.stage).or_insert(Stage {
+                steps: Vec::new(),
+                gated: false,
+            });
             // Leaving a gated step out does not open its gate for the steps on either side of it.
-            stages
-                .entry(listed.stage)
-                .or_insert(Stage {
-                    steps: Vec::new(),
-                    gated: false,
-                })
-                .gated |= gated;
+            stage.gated |= settings.trigger_next_step_manually.unwrap_or(false);
+            if is_selected {
+                stage
+                    .steps
+                    .push(self.step(&listed, settings, &prefix, &variables, request)?);
+            }
         }
-        let production = self
-            .root
-            .get("production_deploy_group")
-            .map(|node| variables.render(node))
-            .transpose()?;
-        let push_groups = self
-            .root
-            .get("allowed_push_groups")
-            .map(group_names)
-            .transpose()?
-            .or_else(|| request.frontend().push_groups());
+        let production = variables.render_key(&self.keys.production_deploy_group)?;
+        let push_groups = match &self.keys.allowed_push_groups {
+            Some(groups) => Some(group_names(groups)?),
+            None => request.frontend().push_groups(),
+        };
         Ok(Plan {
             service,
             push_groups,
@@ -196,19 +177,12 @@ impl DeployFile {
     }
 
     fn check_weight(&self, listed: &[Listed<'_>]) -> Result<(), Problem> {
-        let (shared, mut total) = (limits::weight(&self.root), 0);
+        let shared = weight(&self.root);
+        let mut total = 0;
         for step in listed {
-            total += shared
-                + step
-                    .layers
-                    .iter()
-                    .copied()
-                    .map(limits::weight)
-                    .sum::<usize>();
-            step.layers
-                .first()
-                .unwrap_or(&&self.root)
-                .within(limits::PIPELINE_BYTES, total)?;
+            total += shared + step.layers.iter().copied().map(weight).sum::<usize>();
+            let entry = step.layers.first().copied().unwrap_or(&self.root);
+            entry.within(limits::PIPELINE_BYTES, total)?;
         }
         Ok(())
     }
@@ -224,35 +198,27 @@ impl DeployFile {
             .map_or(request.variables.clone(), |version| {
                 request.variables.with_version(version)
             });
-        let named = self
-            .root
-            .get("service")
-            .map(|node| variables.render(node))
-            .transpose()?;
+        let keys = &self.keys;
+        let named = variables.render_key(&keys.service)?;
         let service = request.service.clone().or(named.clone());
         if let Some(service) = &service {
-            self.root
-                .get("service")
-                .filter(|_| request.service.is_none())
-                .unwrap_or(&Node::default())
-                .within(limits::SERVICE_NAME, service.len())?;
+            match (&request.service, &keys.service) {
+                (None, Some(written)) => written.within(limits::SERVICE_NAME, service.len())?,
+                _ => limits::SERVICE_NAME.check(service.len())?,
+            }
             variables.set("service", service);
         }
-        let prefix = match (
-            &request.tag_prefix,
-            self.root.get("tag_prefix"),
-            service.as_ref().filter(|_| named.is_some()),
-        ) {
+        let prefix = match (&request.tag_prefix, &keys.tag_prefix, &service) {
             (Some(prefix), ..) => variables.fill(prefix)?,
             (None, Some(node), _) => variables.render(node)?,
-            (None, None, Some(service)) => format!("deploy/{service}/"),
-            (None, None, None) => request.frontend().tag_prefix().to_owned(),
+            (None, None, Some(service)) if named.is_some() => format!("deploy/{service}/"),
+            (None, None, _) => request.frontend().tag_prefix().to_owned(),
         };
         if !is_ref_name(&format!("refs/tags/{prefix}x")) {
-            let source = self
-                .root
-                .get("tag_prefix")
-                .or(self.root.get("service"))
+            let source = keys
+                .tag_prefix
+                .as_ref()
+                .or(keys.service.as_ref())
                 .unwrap_or(&self.root);
             return Err(source.problem(
                 format!("a tag's name cannot start with `{prefix}`"),
@@ -278,31 +244,29 @@ impl DeployFile {
                 .collect());
         }
         let mut listed: Vec<Listed<'_>> = Vec::new();
-        let (mut unnamed, mut count) = (None, 0);
-        for (stage, entry) in self
-            .root
-            .get("pipeline")
-            .map(Node::items)
-            .unwrap_or_default()
-            .iter()
-            .enumerate()
-        {
-            let block = entry
-                .get("parallel")
-                .map(Node::items)
-                .filter(|steps| !steps.is_empty());
-            let block_name = block.and(entry.get("step")).map(Node::text).transpose()?;
-            for step in block.unwrap_or(std::slice::from_ref(entry)) {
+        let mut unnamed = None;
+        let mut count = 0;
+        for (stage, entry) in items_of(&self.root, "pipeline").iter().enumerate() {
+            let (steps, block) = match items_of(entry, "parallel") {
+                [] => (std::slice::from_ref(entry), None),
+                steps => (steps, Some(entry)),
+            };
+            let block_name = block
+                .and_then(|block| block.get("step"))
+                .map(Node::text)
+                .transpose()?;
+            for step in steps {
                 let Some(node) = step.get("step") else {
                     continue;
                 };
                 count += 1;
                 node.within(limits::STEPS, count)?;
-                let Ok(name) = variables
-                    .render(node)
-                    .map_err(|problem| unnamed.get_or_insert(problem))
-                else {
-                    continue;
+                let name = match variables.render(node) {
+                    Ok(name) => name,
+                    Err(problem) => {
+                        unnamed.get_or_insert(problem);
+                        continue;
+                    }
                 };
                 if listed.iter().any(|earlier| earlier.name == name)
                     && !request.frontend().is_build_step(&name, Some(step))
@@ -316,7 +280,7 @@ impl DeployFile {
                     name,
                     stage,
                     block_name,
-                    layers: [step].into_iter().chain(block.map(|_| entry)).collect(),
+                    layers: [step].into_iter().chain(block).collect(),
                 });
             }
         }
@@ -325,7 +289,10 @@ impl DeployFile {
                 .only
                 .iter()
                 .all(|name| listed.iter().any(|step| step.is_called(name)));
-        unnamed.filter(|_| !all_found).map_or(Ok(listed), Err)
+        match unnamed {
+            Some(problem) if !all_found => Err(problem),
+            _ => Ok(listed),
+        }
     }
 
     /// Where the front end lists the groups, a command for groups takes any, in the pipeline or
@@ -347,7 +314,7 @@ impl DeployFile {
             if !listed.iter().any(|step| step.is_called(name)) {
                 listed.push(Listed {
                     name: name.to_owned(),
-                    stage: limits::STEPS.most,
+                    stage: limits::STEPS.max,
                     block_name: None,
                     layers: Vec::new(),
                 });
@@ -389,15 +356,17 @@ impl DeployFile {
         };
         Ok(listed
             .into_iter()
-            .map(|step| (is_selected(&step), step))
-            .map(|(selected, step)| (step, selected))
+            .map(|step| {
+                let selected = is_selected(&step);
+                (step, selected)
+            })
             .collect())
     }
 
     fn step(
         &self,
         listed: &Listed<'_>,
-        settings: Settings<'_>,
+        settings: Settings,
         prefix: &str,
         variables: &Variables,
         request: &Request,
@@ -424,26 +393,33 @@ impl DeployFile {
         }
         let mut variables = variables.clone();
         variables.set("step", name);
-        let scope = match settings
-            .get("apply", Node::text)?
-            .filter(|_| request.operation != Operation::Restart)
-        {
-            Some("manifests" | "app") => Scope::Applied,
-            None | Some("none") if settings.node("manifests").is_some() || settings.is_app() => {
-                Scope::Recorded
-            }
+        let apply = if request.operation == Operation::Restart {
+            Apply::Restart
+        } else {
+            settings.apply.unwrap_or(Apply::None)
+        };
+        let has_release = settings.manifests.is_some() || settings.is_app;
+        let scope = match apply {
+            Apply::Manifests | Apply::App => Scope::Applied,
+            Apply::None | Apply::Restart if has_release => Scope::Recorded,
             _ => Scope::Nothing,
         };
-        let targets = targets::read(settings.node("targets"), &request.target, &variables, scope)?;
+        let targets = targets::read(
+            settings.targets.as_deref(),
+            &request.target,
+            &variables,
+            scope,
+        )?;
         let frontend = request.frontend();
         let builder = StepBuilder {
             group,
             place,
             defaults: frontend.step_defaults(name, &settings, !targets.is_empty())?,
-            slack: slack::read(&settings, &self.root, &request.authors)?,
+            slack: slack::read(&settings, &self.keys, &request.authors)?,
             settings,
             variables,
-            image: self.root.get("image"),
+            apply,
+            image: self.keys.image.as_ref(),
             operation: request.operation,
             is_build: frontend.is_build_step(name, listed.layers.first().copied()),
             is_asked_for: !request.steps.only.is_empty(),
@@ -452,30 +428,72 @@ impl DeployFile {
     }
 }
 
+fn items_of<'a>(mapping: &'a Node, key: &str) -> &'a [Node] {
+    mapping.get(key).map(Node::items).unwrap_or_default()
+}
+
+/// Checks an entry of `pipeline`, and the steps of its block.
+fn check_entry(entry: &Node, reader: &Reader) {
+    if reader.is_full() {
+        return;
+    }
+    if let Value::Text(name) = &entry.value {
+        let entry = Node {
+            name: "this entry".to_owned(),
+            ..entry.clone()
+        };
+        reader.refuse(entry.is_not("a step", format!("write `- step: {}`", clip(name, 80))));
+        return;
+    }
+    let errors_before = reader.error_count();
+    let keys: EntryKeys = reader.read(entry);
+    let block = items_of(entry, "parallel");
+    for step in block {
+        check_entry(step, reader);
+    }
+    if let Some(nested) = block.iter().find_map(|step| step.get("parallel")) {
+        reader.refuse(nested.problem(
+            "a parallel block holds another",
+            "list all of its steps in the outer block",
+        ));
+    } else if block.is_empty() && keys.step.is_none() && reader.error_count() == errors_before {
+        reader.refuse(match entry.entry("step") {
+            Some(name) => name.is_not(
+                "a name",
+                "give one, and put quotes around \"null\", which YAML reads as no value",
+            ),
+            None => entry.problem(
+                "this entry has no `step` and no `parallel` steps",
+                "add `step: NAME`",
+            ),
+        });
+    }
+}
+
 /// A group's name may hold spaces, so only commas and line breaks part the names in one text.
-fn group_names(list: &Node) -> Result<Vec<String>, Problem> {
-    let names = match list.text() {
-        Ok(text) => text
-            .split([',', '\n'])
-            .map(str::trim)
-            .filter(|name| !name.is_empty())
-            .collect(),
-        Err(_) => list
-            .items()
+fn group_names(groups: &Texts) -> Result<Vec<String>, Problem> {
+    match groups {
+        Texts::List(names) => names
             .iter()
-            .map(Node::text)
-            .collect::<Result<Vec<_>, _>>()?,
-    };
-    Ok(names.into_iter().map(str::to_owned).collect())
+            .map(|name| Ok(name.text()?.to_owned()))
+            .collect(),
+        Texts::Other(line) => {
+            let names = line.text()?.split([',', '\n']).map(str::trim);
+            Ok(names
+                .filter(|name| !name.is_empty())
+                .map(str::to_owned)
+                .collect())
+        }
+    }
 }
 
 fn without_empty(stages: impl Iterator<Item = Stage>) -> Vec<Stage> {
     let mut kept: Vec<Stage> = Vec::new();
     for stage in stages {
-        match kept.last_mut() {
-            _ if !stage.steps.is_empty() => kept.push(stage),
-            Some(last) => last.gated |= stage.gated,
-            None => {}
+        if !stage.steps.is_empty() {
+            kept.push(stage);
+        } else if let Some(last) = kept.last_mut() {
+            last.gated |= stage.gated;
         }
     }
     kept

@@ -34,7 +34,7 @@ pub trait Frontend {
     fn step_defaults(
         &self,
         _name: &str,
-        _settings: &Settings<'_>,
+        _settings: &Settings,
         _has_targets: bool,
     ) -> Result<StepDefaults, Problem> {
         Ok(StepDefaults::default())

@@ -1,507 +1,424 @@
-//! Every key of deploy.yaml, once. The checks, the JSON Schema and the flags are all made from these tables.
+//! Every key of deploy.yaml, once, as a field. Its doc comment is its help. The checks, the JSON
+//! Schema and the flags are all made from these structs.
+//!
+//! A step key with `x-flag` is also a flag and an action input, which outrank the file.
 
-use super::{alarms, app};
+use std::time::Duration;
 
-#[derive(Debug, Clone, Copy)]
-pub enum Type {
-    Boolean,
-    Duration,
-    Percent,
-    Share,
-    Count,
-    Number,
-    Text,
-    /// A list of texts, or one text with commas or spaces.
-    Words,
-    /// A list of texts, each taken whole.
-    Texts,
-    Choice(&'static [&'static str]),
-    Mapping(&'static [Key]),
-    Mappings(&'static [Key]),
-    /// Names of the user's choice.
-    Named(&'static Type),
-    /// One value, or one for each process that is named.
-    PerProcess(&'static Type),
+use schemars::JsonSchema;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use super::de::{Dialect, keys_of};
+use super::values::{Located, MappingOr, Named, Percent, Share, Text, Texts, Words};
+
+pub const DEPLOY_YAML: Dialect = Dialect {
+    aliases: &[
+        ("StepKeys", "warn", &["warn_percent", "warn_pct"]),
+        ("TargetKeys", "context", &["contexts"]),
+    ],
+    inert: &[
+        (
+            "FileKeys",
+            &["allow_no_verify_deploy", "default_deploy_strategy"],
+        ),
+        (
+            "StepKeys",
+            &[
+                "enable_automated_redeploys",
+                "command",
+                "service_account",
+                "confirmation_required",
+                "display_step_for_confirmation",
+                "prompt_after_abandon",
+                "confirm_complete",
+                "abandon_above_breakage_pct",
+                "complete_below_breakage_pct",
+                "deployment_steps",
+            ],
+        ),
+    ],
+    misplaced,
+};
+
+fn misplaced(name: &str) -> Option<&'static str> {
+    let mut step_keys = keys_of::<StepKeys>().chain(keys_of::<PacingKeys>());
+    if keys_of::<FileKeys>().any(|key| key == name) {
+        Some("move it to the top of the file")
+    } else if step_keys.any(|key| key == name) {
+        Some("move it to a step, or under `defaults`")
+    } else if keys_of::<TargetKeys>().any(|key| key == name) {
+        Some("move it to an entry of the step's `targets`")
+    } else {
+        None
+    }
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct FileKeys {
+    /// The service's name, for reports and tags.
+    pub service: Option<Text>,
+    /// The image of a commit, with variables.
+    pub image: Option<Text>,
+    /// What every tag's name starts with.
+    pub tag_prefix: Option<Text>,
+    /// The step whose version the list of commits going out starts from.
+    pub production_deploy_group: Option<Text>,
+    /// The GitHub teams or LDAP groups whose members may mark.
+    pub allowed_push_groups: Option<Texts>,
+    /// The kube context of each cluster of the soa-configs.
+    pub clusters: Option<Named<ClusterKeys>>,
     /// Step keys that apply to every step.
-    Defaults,
-    Steps,
-    /// PaaSTA's, and of no effect in mfd.
-    Inert,
+    #[expect(dead_code, reason = "read as nodes, to be merged for each step")]
+    pub defaults: Option<StepKeys>,
+    /// The steps, in order.
+    #[schemars(with = "Vec<EntryKeys>", length(min = 1))]
+    #[expect(dead_code, reason = "read as nodes, to be merged for each step")]
+    pub pipeline: Option<IgnoredAny>,
+    /// The first gets each step's live message, and the others its result.
+    pub slack_channels: Option<Words>,
+    /// If false, #deploy takes the place of the top-level slack_channels.
+    pub slack_notify: Option<bool>,
+    /// Who may steer from Slack: member IDs or e-mail addresses.
+    pub operators: Option<Located<Words>>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Key {
-    pub name: &'static str,
-    pub kind: Type,
-    pub help: &'static str,
-    pub aliases: &'static [&'static str],
-    /// A flag and an action input of the same name override it.
-    pub is_flag: bool,
+/// An entry of `pipeline`: a step, or a block of them. It takes every step key too.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct EntryKeys {
+    /// The deploy group's name.
+    pub step: Option<Text>,
+    /// Steps that run together.
+    #[schemars(with = "Vec<EntryKeys>", length(min = 1))]
+    #[expect(dead_code, reason = "read as nodes, to be merged for each step")]
+    pub parallel: Option<IgnoredAny>,
+    #[serde(rename = "*")]
+    #[schemars(skip)]
+    _settings: StepKeys,
 }
 
-pub const fn key(name: &'static str, kind: Type, help: &'static str) -> Key {
-    Key {
-        name,
-        kind,
-        help,
-        aliases: &[],
-        is_flag: false,
-    }
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct StepKeys {
+    /// The workloads to wait for.
+    pub targets: Option<Vec<Located<TargetKeys>>>,
+    /// This step's image, in place of the top-level one, or false if it deploys other software.
+    pub image: Option<Text>,
+    /// Skip this step.
+    pub disabled: Option<bool>,
+    /// Go on, and leave the run's outcome alone, if this step fails.
+    pub ignore_failure: Option<bool>,
+    /// Pause the run after this step.
+    pub trigger_next_step_manually: Option<bool>,
+    /// Push a deploy tag.
+    #[schemars(extend("x-flag" = true))]
+    pub mark: Option<bool>,
+    /// What mfd itself changes in the cluster.
+    #[schemars(extend("x-flag" = true))]
+    pub apply: Option<Apply>,
+    /// The files and folders to apply, or - for standard input.
+    #[schemars(extend("x-flag" = true))]
+    pub manifests: Option<Vec<Text>>,
+    /// Delete the objects that a certified release no longer holds.
+    #[schemars(extend("x-flag" = true))]
+    pub prune: Option<bool>,
+    /// Kinds that hold data and may be pruned all the same: pvc, persistentvolume, namespace,
+    /// crd.
+    #[schemars(extend("x-flag" = true))]
+    pub prune_also: Option<Located<Words>>,
+    /// Allow manifests in default, kube-system and kube-public.
+    #[schemars(extend("x-flag" = true))]
+    pub allow_protected_namespace: Option<bool>,
+    /// An app's commands by name, in place of its Procfile.
+    pub processes: Option<Located<Named<Texts>>>,
+    /// The web process's health check, in place of tsuru.yaml's.
+    pub healthcheck: Option<Located<HealthcheckKeys>>,
+    /// The port that an app gets as PORT, in place of the image's.
+    pub port: Option<Located<u32>>,
+    /// The pods of each process. Left out, the present number stays.
+    pub replicas: Option<MappingOr<Named<u32>, u32>>,
+    /// The memory limit of each process.
+    pub memory: Option<MappingOr<Named<Text>, Text>>,
+    /// The memory limit divided by the request.
+    pub memory_overcommit: Option<Located<f64>>,
+    /// An app's environment variables.
+    pub env: Option<Named<Text>>,
+    /// secret/NAME and configmap/NAME, whose entries become environment variables.
+    pub env_from: Option<Located<Words>>,
+    /// What an app's pods mount.
+    pub volumes: Option<Vec<Located<VolumeKeys>>>,
+    /// The user ID that an app runs as.
+    pub run_as_user: Option<u32>,
+    /// The labels of the node pool that an app runs in.
+    pub node_selector: Option<Named<Text>>,
+    /// An existing pull secret for an app, or false for none.
+    pub pull_secret: Option<Text>,
+    /// When a drain may evict an app's pod that is not ready.
+    pub unhealthy_pod_eviction_policy: Option<EvictionPolicy>,
+    /// Wait until the version is serving.
+    #[schemars(extend("x-flag" = true))]
+    pub wait_for_deployment: Option<bool>,
+    /// How long to wait.
+    #[schemars(extend("x-flag" = true))]
+    pub timeout: Option<Located<Duration>>,
+    /// Warn at this percentage of the timeout.
+    #[schemars(extend("x-flag" = true))]
+    pub warn: Option<Percent>,
+    /// A link for the warning about a stuck rollout.
+    #[schemars(extend("x-flag" = true))]
+    pub runbook: Option<Text>,
+    /// How long the version may take to reach the workload's template; 0 for no limit.
+    #[schemars(extend("x-flag" = true))]
+    pub arrival_timeout: Option<Duration>,
+    /// How long the new pods may run without being ready; 0 for no limit.
+    #[schemars(extend("x-flag" = true))]
+    pub healthcheck_timeout: Option<Duration>,
+    /// How long a cluster may stay out of reach.
+    #[schemars(extend("x-flag" = true))]
+    pub blind_timeout: Option<Duration>,
+    /// How long a container with no readiness probe must stay up.
+    #[schemars(extend("x-flag" = true))]
+    pub settle: Option<Duration>,
+    /// How long a fatal-looking cause must last.
+    #[schemars(extend("x-flag" = true))]
+    pub fail_after: Option<Duration>,
+    /// The share of the desired pods that must be available.
+    #[schemars(extend("x-flag" = true))]
+    pub bounce_margin_factor: Option<Share>,
+    /// Fail a workload that has no replicas.
+    #[schemars(extend("x-flag" = true))]
+    pub require_pods: Option<bool>,
+    /// Put the last log lines of failing containers in reports.
+    #[schemars(extend("x-flag" = true))]
+    pub pod_logs: Option<bool>,
+    /// When to print the first diagnosis of a slow rollout.
+    #[schemars(extend("x-flag" = true))]
+    pub time_before_first_diagnosis: Option<Duration>,
+    /// The time between diagnoses.
+    #[schemars(extend("x-flag" = true))]
+    pub diagnosis_interval: Option<Duration>,
+    /// The time between reads for a role that may not watch.
+    #[schemars(extend("x-flag" = true))]
+    pub polling_interval: Option<Duration>,
+    /// Restore the last good version after a failure, a timeout or a cancel.
+    #[schemars(extend("x-flag" = true))]
+    pub auto_rollback: Option<bool>,
+    /// How long to keep watching after the rollout.
+    #[schemars(extend("x-flag" = true))]
+    pub auto_certify_delay: Option<Duration>,
+    /// The countdown before a rollback that an alarm or an operator could still avert.
+    #[schemars(extend("x-flag" = true))]
+    pub auto_rollback_delay: Option<Duration>,
+    /// How long an operator has to go forward again after a rollback.
+    #[schemars(extend("x-flag" = true))]
+    pub auto_abandon_delay: Option<Duration>,
+    /// Roll back after a crash loop, even without auto_rollback.
+    pub enable_crashloop_auto_rollback: Option<bool>,
+    /// With that key: the crashes that make a crash loop.
+    pub min_restarts_for_crashloop_rollback: Option<u32>,
+    /// With that key: the share of the new pods that must be in one, from 0 to 1.
+    pub crashloop_rollback_percentage_threshold: Option<Located<f64>>,
+    /// Queries and alerts that fail the step if they turn bad.
+    pub alarms: Option<Vec<Located<AlarmKeys>>>,
+    /// Refuse the step unless the registry has the image.
+    #[schemars(extend("x-flag" = true))]
+    pub verify_image_exists: Option<bool>,
+    /// A ref to keep at the marked commit, for Argo CD or Flux to track.
+    #[schemars(extend("x-flag" = true))]
+    pub follow_ref: Option<Text>,
+    /// Delete all but this many marks after a step; 0 keeps all.
+    #[schemars(extend("x-flag" = true))]
+    pub keep_marks: Option<u32>,
+    /// Record the step as a GitHub Deployment.
+    #[schemars(extend("x-flag" = true))]
+    pub github_deployment: Option<bool>,
+    /// The GitHub environment of that Deployment.
+    #[schemars(extend("x-flag" = true))]
+    pub environment: Option<Text>,
+    /// Where the deployed service can be reached.
+    #[schemars(extend("x-flag" = true))]
+    pub environment_url: Option<Text>,
+    /// The first gets the step's live message, and the others its result.
+    #[schemars(extend("x-flag" = true))]
+    pub slack_channels: Option<Words>,
+    /// Who may steer from Slack: member IDs or e-mail addresses.
+    #[schemars(extend("x-flag" = true))]
+    pub operators: Option<Located<Words>>,
+    /// How long the manual gate after this step waits for `proceed`.
+    #[schemars(extend("x-flag" = true))]
+    pub approval_timeout: Option<Duration>,
+    /// The default of every notify_after key.
+    pub slack_notify: Option<bool>,
+    /// Mention the authors after the mark.
+    pub notify_after_mark: Option<bool>,
+    /// Mention the authors when the version is serving.
+    pub notify_after_good_deploy: Option<bool>,
+    /// Mention the authors before and at an automatic rollback.
+    pub notify_after_auto_rollback: Option<bool>,
+    /// Mention the authors when the step fails and is not rolled back.
+    pub notify_after_abort: Option<bool>,
+    /// Mention the authors when wait-for-deployment ends.
+    pub notify_after_wait: Option<bool>,
+    /// Mention the authors, once, when new pods crash or cannot start.
+    pub should_ping_for_unhealthy_pods: Option<bool>,
+    /// With soa-configs: roll back on the instances' alerts, even without auto_rollback.
+    pub alertmanager_rollback: Option<Located<bool>>,
+    /// Only report those alerts.
+    pub alertmanager_rollback_dry_run: Option<bool>,
+    /// The time between looks at those alerts.
+    pub alertmanager_poll_interval_s: Option<Located<Duration>>,
+    #[serde(rename = "*")]
+    #[schemars(flatten)]
+    pub pacing: PacingKeys,
 }
 
-const fn flag(name: &'static str, kind: Type, help: &'static str) -> Key {
-    Key {
-        is_flag: true,
-        ..key(name, kind, help)
-    }
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Apply {
+    None,
+    Image,
+    Manifests,
+    App,
+    // Only `mfd restart` sets it.
+    #[serde(skip_deserializing)]
+    Restart,
 }
 
-pub const fn inert(name: &'static str) -> Key {
-    key(name, Type::Inert, "A PaaSTA key that mfd does not act on.")
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum EvictionPolicy {
+    IfHealthyBudget,
+    AlwaysAllow,
 }
 
-impl Key {
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        std::iter::once(self.name).chain(self.aliases.iter().copied())
-    }
-
-    pub fn flag_name(&self) -> String {
-        self.name.replace('_', "-")
-    }
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct TargetKeys {
+    /// The kube context, or several.
+    pub context: Option<Located<Words>>,
+    /// The namespace.
+    pub namespace: Option<Text>,
+    /// KIND/NAME of each workload.
+    pub workloads: Option<Located<Words>>,
+    /// A label selector, in place of workloads.
+    pub selector: Option<Text>,
+    /// The kinds that the selector applies to.
+    pub kinds: Option<Located<Words>>,
+    /// A custom resource is ready when all of these hold.
+    pub ready_when: Option<Vec<Located<RuleKeys>>>,
+    /// A custom resource has failed when one of these holds.
+    pub failed_when: Option<Vec<Located<RuleKeys>>>,
 }
 
-pub const TOP: &[Key] = &[
-    key(
-        "service",
-        Type::Text,
-        "The service's name, for reports and tags.",
-    ),
-    key(
-        "image",
-        Type::Text,
-        "The image of a commit, with variables.",
-    ),
-    key(
-        "tag_prefix",
-        Type::Text,
-        "What every tag's name starts with.",
-    ),
-    key(
-        "production_deploy_group",
-        Type::Text,
-        "The step whose version the list of commits going out starts from.",
-    ),
-    key(
-        "allowed_push_groups",
-        Type::Words,
-        "The GitHub teams or LDAP groups whose members may mark.",
-    ),
-    key(
-        "clusters",
-        Type::Named(&Type::Mapping(CLUSTER)),
-        "The kube context of each cluster of the soa-configs.",
-    ),
-    key(
-        "defaults",
-        Type::Defaults,
-        "Step keys that apply to every step.",
-    ),
-    key("pipeline", Type::Steps, "The steps, in order."),
-    key(
-        "slack_channels",
-        Type::Words,
-        "The first gets each step's live message, and the others its result.",
-    ),
-    key(
-        "slack_notify",
-        Type::Boolean,
-        "If false, #deploy takes the place of the top-level slack_channels.",
-    ),
-    key(
-        "operators",
-        Type::Words,
-        "Who may steer from Slack: member IDs or e-mail addresses.",
-    ),
-    inert("allow_no_verify_deploy"),
-    inert("default_deploy_strategy"),
-];
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct RuleKeys {
+    /// A JSONPath into the resource.
+    pub path: Option<Text>,
+    /// The value that it must have.
+    pub equals: Option<Text>,
+    /// A text that its value must hold.
+    pub contains: Option<Text>,
+}
 
-/// The keys that only an entry of `pipeline` has.
-pub const ENTRY: &[Key] = &[
-    key("step", Type::Text, "The deploy group's name."),
-    key("parallel", Type::Steps, "Steps that run together."),
-];
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct ClusterKeys {
+    /// The kube context.
+    pub context: Option<Text>,
+}
 
-pub const STEP: &[Key] = &[
-    key(
-        "targets",
-        Type::Mappings(TARGET),
-        "The workloads to wait for.",
-    ),
-    key(
-        "image",
-        Type::Text,
-        "This step's image, in place of the top-level one.",
-    ),
-    key("disabled", Type::Boolean, "Skip this step."),
-    key(
-        "ignore_failure",
-        Type::Boolean,
-        "Go on, and leave the run's outcome alone, if this step fails.",
-    ),
-    key(
-        "trigger_next_step_manually",
-        Type::Boolean,
-        "Pause the run after this step.",
-    ),
-    flag("mark", Type::Boolean, "Push a deploy tag."),
-    flag(
-        "apply",
-        Type::Choice(&["none", "image", "manifests", "app"]),
-        "What mfd itself changes in the cluster.",
-    ),
-    flag(
-        "manifests",
-        Type::Words,
-        "The files and folders to apply, or - for standard input.",
-    ),
-    flag(
-        "prune",
-        Type::Boolean,
-        "Delete the objects that a certified release no longer holds.",
-    ),
-    flag(
-        "prune_also",
-        Type::Words,
-        "Kinds that hold data and may be pruned all the same: pvc, persistentvolume, namespace, crd.",
-    ),
-    flag(
-        "allow_protected_namespace",
-        Type::Boolean,
-        "Allow manifests in default, kube-system and kube-public.",
-    ),
-    key(
-        "processes",
-        Type::Named(&Type::Texts),
-        "An app's commands by name, in place of its Procfile.",
-    ),
-    key(
-        "healthcheck",
-        Type::Mapping(app::HEALTHCHECK),
-        "The web process's health check, in place of tsuru.yaml's.",
-    ),
-    key(
-        "port",
-        Type::Count,
-        "The port that an app gets as PORT, in place of the image's.",
-    ),
-    key(
-        "replicas",
-        Type::PerProcess(&Type::Count),
-        "The pods of each process. Left out, the present number stays.",
-    ),
-    key(
-        "memory",
-        Type::PerProcess(&Type::Text),
-        "The memory limit of each process.",
-    ),
-    key(
-        "memory_overcommit",
-        Type::Number,
-        "The memory limit divided by the request.",
-    ),
-    key(
-        "env",
-        Type::Named(&Type::Text),
-        "An app's environment variables.",
-    ),
-    key(
-        "env_from",
-        Type::Words,
-        "secret/NAME and configmap/NAME, whose entries become environment variables.",
-    ),
-    key(
-        "volumes",
-        Type::Mappings(app::VOLUME),
-        "What an app's pods mount.",
-    ),
-    key(
-        "run_as_user",
-        Type::Count,
-        "The user ID that an app runs as.",
-    ),
-    key(
-        "node_selector",
-        Type::Named(&Type::Text),
-        "The labels of the node pool that an app runs in.",
-    ),
-    key(
-        "pull_secret",
-        Type::Text,
-        "An existing pull secret for an app, or false for none.",
-    ),
-    key(
-        "unhealthy_pod_eviction_policy",
-        Type::Choice(&["IfHealthyBudget", "AlwaysAllow"]),
-        "When a drain may evict an app's pod that is not ready.",
-    ),
-    flag(
-        "wait_for_deployment",
-        Type::Boolean,
-        "Wait until the version is serving.",
-    ),
-    flag("timeout", Type::Duration, "How long to wait."),
-    Key {
-        aliases: &["warn_percent", "warn_pct"],
-        ..flag(
-            "warn",
-            Type::Percent,
-            "Warn at this percentage of the timeout.",
-        )
-    },
-    flag(
-        "runbook",
-        Type::Text,
-        "A link for the warning about a stuck rollout.",
-    ),
-    flag(
-        "arrival_timeout",
-        Type::Duration,
-        "How long the version may take to reach the workload's template; 0 for no limit.",
-    ),
-    flag(
-        "healthcheck_timeout",
-        Type::Duration,
-        "How long the new pods may run without being ready; 0 for no limit.",
-    ),
-    flag(
-        "blind_timeout",
-        Type::Duration,
-        "How long a cluster may stay out of reach.",
-    ),
-    flag(
-        "settle",
-        Type::Duration,
-        "How long a container with no readiness probe must stay up.",
-    ),
-    flag(
-        "fail_after",
-        Type::Duration,
-        "How long a fatal-looking cause must last.",
-    ),
-    flag(
-        "bounce_margin_factor",
-        Type::Share,
-        "The share of the desired pods that must be available.",
-    ),
-    flag(
-        "require_pods",
-        Type::Boolean,
-        "Fail a workload that has no replicas.",
-    ),
-    flag(
-        "pod_logs",
-        Type::Boolean,
-        "Put the last log lines of failing containers in reports.",
-    ),
-    flag(
-        "time_before_first_diagnosis",
-        Type::Duration,
-        "When to print the first diagnosis of a slow rollout.",
-    ),
-    flag(
-        "diagnosis_interval",
-        Type::Duration,
-        "The time between diagnoses.",
-    ),
-    flag(
-        "polling_interval",
-        Type::Duration,
-        "The time between reads for a role that may not watch.",
-    ),
-    flag(
-        "auto_rollback",
-        Type::Boolean,
-        "Restore the last good version after a failure, a timeout or a cancel.",
-    ),
-    flag(
-        "auto_certify_delay",
-        Type::Duration,
-        "How long to keep watching after the rollout.",
-    ),
-    flag(
-        "auto_rollback_delay",
-        Type::Duration,
-        "The countdown before a rollback that an alarm or an operator could still avert.",
-    ),
-    flag(
-        "auto_abandon_delay",
-        Type::Duration,
-        "How long an operator has to go forward again after a rollback.",
-    ),
-    key(
-        "enable_crashloop_auto_rollback",
-        Type::Boolean,
-        "Roll back after a crash loop, even without auto_rollback.",
-    ),
-    key(
-        "min_restarts_for_crashloop_rollback",
-        Type::Count,
-        "With that key: the crashes that make a crash loop.",
-    ),
-    key(
-        "crashloop_rollback_percentage_threshold",
-        Type::Number,
-        "With that key: the share of the new pods that must be in one, from 0 to 1.",
-    ),
-    key(
-        "alarms",
-        Type::Mappings(alarms::ALARM),
-        "Queries and alerts that fail the step if they turn bad.",
-    ),
-    alarms::ALLOWED_FAILING_QUERIES,
-    alarms::CHECK_INTERVAL_S,
-    alarms::ROLLBACK_WINDOW_S,
-    flag(
-        "verify_image_exists",
-        Type::Boolean,
-        "Refuse the step unless the registry has the image.",
-    ),
-    flag(
-        "follow_ref",
-        Type::Text,
-        "A ref to keep at the marked commit, for Argo CD or Flux to track.",
-    ),
-    flag(
-        "keep_marks",
-        Type::Count,
-        "Delete all but this many marks after a step; 0 keeps all.",
-    ),
-    flag(
-        "github_deployment",
-        Type::Boolean,
-        "Record the step as a GitHub Deployment.",
-    ),
-    flag(
-        "environment",
-        Type::Text,
-        "The GitHub environment of that Deployment.",
-    ),
-    flag(
-        "environment_url",
-        Type::Text,
-        "Where the deployed service can be reached.",
-    ),
-    flag(
-        "slack_channels",
-        Type::Words,
-        "The first gets the step's live message, and the others its result.",
-    ),
-    flag(
-        "operators",
-        Type::Words,
-        "Who may steer from Slack: member IDs or e-mail addresses.",
-    ),
-    flag(
-        "approval_timeout",
-        Type::Duration,
-        "How long the manual gate after this step waits for `proceed`.",
-    ),
-    key(
-        "slack_notify",
-        Type::Boolean,
-        "The default of every notify_after key.",
-    ),
-    key(
-        "notify_after_mark",
-        Type::Boolean,
-        "Mention the authors after the mark.",
-    ),
-    key(
-        "notify_after_good_deploy",
-        Type::Boolean,
-        "Mention the authors when the version is serving.",
-    ),
-    key(
-        "notify_after_auto_rollback",
-        Type::Boolean,
-        "Mention the authors before and at an automatic rollback.",
-    ),
-    key(
-        "notify_after_abort",
-        Type::Boolean,
-        "Mention the authors when the step fails and is not rolled back.",
-    ),
-    key(
-        "notify_after_wait",
-        Type::Boolean,
-        "Mention the authors when wait-for-deployment ends.",
-    ),
-    key(
-        "should_ping_for_unhealthy_pods",
-        Type::Boolean,
-        "Mention the authors, once, when new pods crash or cannot start.",
-    ),
-    key(
-        "alertmanager_rollback",
-        Type::Boolean,
-        "With soa-configs: roll back on the instances' alerts, even without auto_rollback.",
-    ),
-    key(
-        "alertmanager_rollback_dry_run",
-        Type::Boolean,
-        "Only report those alerts.",
-    ),
-    key(
-        "alertmanager_poll_interval_s",
-        Type::Duration,
-        "The time between looks at those alerts.",
-    ),
-    inert("enable_automated_redeploys"),
-    inert("command"),
-    inert("service_account"),
-    inert("confirmation_required"),
-    inert("display_step_for_confirmation"),
-    inert("prompt_after_abandon"),
-    inert("confirm_complete"),
-    inert("abandon_above_breakage_pct"),
-    inert("complete_below_breakage_pct"),
-    inert("deployment_steps"),
-];
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct AlarmKeys {
+    /// The alarm's name in reports.
+    pub name: Option<Text>,
+    /// The URL of a Prometheus.
+    pub prometheus: Option<Text>,
+    /// The URL of an Alertmanager.
+    pub alertmanager: Option<Text>,
+    /// The URL of Splunk's management port.
+    pub splunk: Option<Text>,
+    /// The URL of a SignalFx realm's stream API.
+    pub signalfx: Option<Text>,
+    /// PromQL, a Splunk search or a SignalFlow program, with variables.
+    pub query: Option<Text>,
+    /// For Splunk: judge the number of rows, or the number in them.
+    pub query_type: Option<Located<QueryType>>,
+    /// For Alertmanager: the matchers that an alert must meet, with variables.
+    pub filters: Option<Located<Vec<Text>>>,
+    /// A value below this is bad.
+    pub lower_bound: Option<Located<f64>>,
+    /// A value above this is bad.
+    pub upper_bound: Option<Located<f64>>,
+    /// How far back an SLO, a Splunk search or a SignalFlow program looks.
+    pub window: Option<Located<Duration>>,
+    /// Makes it an SLO: the share of the window's points that may be out of bounds.
+    pub allowed_bad_percent: Option<Located<Percent>>,
+    /// What an empty answer, NaN or an unreachable source does.
+    pub on_no_data: Option<OnNoData>,
+    /// Only report this alarm.
+    pub dry_run: Option<bool>,
+    /// The environment variable that holds a token.
+    pub token_env: Option<Text>,
+    /// The environment variable that holds the user for basic authentication.
+    pub username_env: Option<Text>,
+    /// The environment variable that holds the password for basic authentication.
+    pub password_env: Option<Text>,
+    #[serde(rename = "*")]
+    #[schemars(flatten)]
+    pub pacing: PacingKeys,
+}
 
-pub const TARGET: &[Key] = &[
-    Key {
-        aliases: &["contexts"],
-        ..key("context", Type::Words, "The kube context, or several.")
-    },
-    key("namespace", Type::Text, "The namespace."),
-    key("workloads", Type::Words, "KIND/NAME of each workload."),
-    key(
-        "selector",
-        Type::Text,
-        "A label selector, in place of workloads.",
-    ),
-    key(
-        "kinds",
-        Type::Words,
-        "The kinds that the selector applies to.",
-    ),
-    key(
-        "ready_when",
-        Type::Mappings(STATUS_RULE),
-        "A custom resource is ready when all of these hold.",
-    ),
-    key(
-        "failed_when",
-        Type::Mappings(STATUS_RULE),
-        "A custom resource has failed when one of these holds.",
-    ),
-];
+// An alarm has these, and a step may give them for all of its alarms.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct PacingKeys {
+    /// How many alarms may fail together before they count.
+    pub allowed_failing_queries: Option<u32>,
+    /// The time between readings of an alarm.
+    pub check_interval_s: Option<Located<Duration>>,
+    /// How long alarms are watched after the rollout.
+    pub rollback_window_s: Option<Duration>,
+}
 
-pub const CLUSTER: &[Key] = &[key("context", Type::Text, "The kube context.")];
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum QueryType {
+    Results,
+    Number,
+}
 
-pub const STATUS_RULE: &[Key] = &[
-    key("path", Type::Text, "A JSONPath into the resource."),
-    key("equals", Type::Text, "The value that it must have."),
-    key("contains", Type::Text, "A text that its value must hold."),
-];
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnNoData {
+    Warn,
+    Fail,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct HealthcheckKeys {
+    /// What to GET. A status from 200 to 399 is healthy.
+    pub path: Option<Text>,
+    /// http or https.
+    pub scheme: Option<Text>,
+    /// Only GET.
+    pub method: Option<Text>,
+    /// Headers for the request.
+    pub headers: Option<Named<Text>>,
+    /// The failures in a row that make a pod unhealthy.
+    pub allowed_failures: Option<u32>,
+    /// The time between checks.
+    pub interval_seconds: Option<Duration>,
+    /// How long one check may take.
+    pub timeout_seconds: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct VolumeKeys {
+    /// Where it is mounted.
+    pub path: Option<Text>,
+    /// A PersistentVolumeClaim.
+    pub claim: Option<Text>,
+    /// A Secret.
+    pub secret: Option<Text>,
+    /// A ConfigMap.
+    pub config_map: Option<Text>,
+    /// The file or folder in it to mount.
+    pub sub_path: Option<Text>,
+    /// Mount it read-only.
+    pub read_only: Option<bool>,
+}

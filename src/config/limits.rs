@@ -2,18 +2,17 @@
 
 use std::fmt;
 
-use super::yaml::{Node, Value, split_words};
 use crate::domain::Problem;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limit {
-    pub most: usize,
+    pub max: usize,
     unit: &'static str,
     help: &'static str,
 }
 
-const fn limit(most: usize, unit: &'static str, help: &'static str) -> Limit {
-    Limit { most, unit, help }
+const fn limit(max: usize, unit: &'static str, help: &'static str) -> Limit {
+    Limit { max, unit, help }
 }
 
 const WRONG_FILE: &str = "check that this is the right file";
@@ -85,7 +84,7 @@ pub const FOLDER_DEPTH: Limit = limit(
 
 impl Limit {
     pub fn check(self, count: usize) -> Result<(), Problem> {
-        if count > self.most {
+        if count > self.max {
             Err(self.passed())
         } else {
             Ok(())
@@ -100,47 +99,12 @@ impl Limit {
 impl fmt::Display for Limit {
     /// Only sizes are whole multiples of 1024.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.most {
-            most if most.is_multiple_of(1 << 20) => write!(f, "{} MiB", most >> 20),
-            most if most.is_multiple_of(1 << 10) => write!(f, "{} KiB", most >> 10),
-            most if most >= 1000 => write!(f, "{},{:03}", most / 1000, most % 1000),
-            most => write!(f, "{most}"),
+        match self.max {
+            max if max.is_multiple_of(1 << 20) => write!(f, "{} MiB", max >> 20),
+            max if max.is_multiple_of(1 << 10) => write!(f, "{} KiB", max >> 10),
+            max if max >= 1000 => write!(f, "{},{:03}", max / 1000, max % 1000),
+            max => write!(f, "{max}"),
         }?;
         write!(f, " {}", self.unit)
-    }
-}
-
-/// About the bytes that a step gets from this node. Steps times contexts times workloads would multiply like an alias bomb.
-pub fn weight(node: &Node) -> usize {
-    const PER_ITEM: usize = 32;
-    match &node.value {
-        Value::Null => PER_ITEM,
-        Value::Text(text) => PER_ITEM * split_words(text).count().max(1) + text.len(),
-        Value::List(items) => PER_ITEM + items.iter().map(weight).sum::<usize>(),
-        Value::Map(entries) => {
-            let is_copied = |entry: &Node| {
-                !entry.holds_anchors()
-                    && !["pipeline", "parallel", "clusters"].contains(&entry.name.as_str())
-            };
-            let once: usize = entries
-                .iter()
-                .map(|entry| {
-                    if is_copied(entry) {
-                        weight(entry)
-                    } else {
-                        PER_ITEM
-                    }
-                })
-                .sum();
-            let contexts = node
-                .get("context")
-                .or(node.get("contexts"))
-                .and_then(|list| list.words().ok())
-                .map_or(1, |list| list.len());
-            PER_ITEM
-                + once
-                    .saturating_mul(contexts.clamp(1, CONTEXTS.most))
-                    .min(PIPELINE_BYTES.most)
-        }
     }
 }

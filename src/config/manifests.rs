@@ -1,13 +1,14 @@
 //! A step's `manifests`, and the keys that go with them.
 
 use super::Variables;
-use super::settings::Settings;
+use super::keys::StepKeys;
 use super::yaml::{self, Node};
-use crate::domain::Problem;
+use crate::domain::{Problem, WorkloadRef};
 
 #[derive(Debug, Clone, Default)]
 pub struct ManifestSettings {
-    /// Files, folders, or `-` for standard input. One from deploy.yaml has a place, and is relative to that file.
+    /// Files, folders, or `-` for standard input. One from deploy.yaml has a place, and is relative
+    /// to that file.
     pub paths: Vec<Node>,
     pub prune: bool,
     /// The kinds that hold data, and may be pruned all the same.
@@ -16,13 +17,9 @@ pub struct ManifestSettings {
 }
 
 impl ManifestSettings {
-    pub fn read(settings: &Settings<'_>, variables: &Variables) -> Result<Self, Problem> {
+    pub fn read(keys: &StepKeys, variables: &Variables) -> Result<Self, Problem> {
         let mut paths = Vec::new();
-        for list in settings
-            .node("manifests")
-            .map(Node::items)
-            .unwrap_or_default()
-        {
+        for list in keys.manifests.iter().flatten() {
             // A flag may list several. In the file, a path may hold spaces.
             let rendered = variables.render(list)?;
             let each: Vec<&str> = if list.place.is_some() {
@@ -35,23 +32,21 @@ impl ManifestSettings {
                 ..Node::text_named("manifests", path)
             }));
         }
-        let kinds = settings.get("prune_also", Node::words)?.unwrap_or_default();
-        let prune_also = kinds.into_iter().map(|kind| {
-            if ["ns", "namespaces"].contains(&kind) {
-                Ok("namespace".to_owned())
-            } else {
-                crate::domain::WorkloadRef::parse_kind(kind)
+        let mut prune_also = Vec::new();
+        if let Some(kinds) = &keys.prune_also {
+            for kind in &kinds.value.0 {
+                prune_also.push(match kind.as_str() {
+                    "ns" | "namespaces" => "namespace".to_owned(),
+                    _ => WorkloadRef::parse_kind(kind)
+                        .map_err(|problem| problem.at(kinds.node.place.as_ref()))?,
+                });
             }
-        });
+        }
         Ok(Self {
             paths,
-            prune: settings.is_on("prune", true)?,
-            prune_also: prune_also.collect::<Result<_, _>>().map_err(|problem| {
-                problem.at(settings
-                    .node("prune_also")
-                    .and_then(|node| node.place.as_ref()))
-            })?,
-            allow_protected_namespace: settings.is_on("allow_protected_namespace", false)?,
+            prune: keys.prune.unwrap_or(true),
+            prune_also,
+            allow_protected_namespace: keys.allow_protected_namespace.unwrap_or(false),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod alarms;
 pub mod app;
-pub mod check;
+pub mod de;
 mod deploy_file;
 mod frontend;
 pub mod keys;
@@ -15,7 +15,9 @@ mod slack;
 mod source_file;
 mod step;
 mod targets;
+pub mod values;
 mod variables;
+mod weight;
 pub mod yaml;
 
 #[cfg(test)]
@@ -24,7 +26,8 @@ mod tests;
 pub use alarms::{AlarmSpec, Bounds, Login, SourceKind};
 pub use deploy_file::{DeployFile, Request, Steps};
 pub use frontend::{Frontend, StepDefaults};
-pub use plan::{Apply, Plan, Stage, Step};
+pub use keys::Apply;
+pub use plan::{Plan, Stage, Step};
 pub use settings::Overrides;
 pub use source_file::SourceFile;
 pub use targets::{TargetFlags, check_namespace};

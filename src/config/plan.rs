@@ -1,9 +1,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::Serialize;
-
 use super::app::AppSettings;
+use super::keys::Apply;
 use super::manifests::ManifestSettings;
 use super::slack::SlackSettings;
 use super::yaml::Node;
@@ -38,17 +37,6 @@ pub struct Stage {
     pub gated: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Apply {
-    None,
-    Image,
-    Manifests,
-    App,
-    /// Only `mfd restart` sets it.
-    Restart,
-}
-
 #[derive(Debug, Clone)]
 pub struct Step {
     pub group: Group,
@@ -66,6 +54,8 @@ pub struct Step {
     /// Absent where the objects come from a release record.
     pub app: Option<AppSettings>,
     pub image: Option<Node>,
+    /// It says `image: false`: what it deploys is not built from the commit.
+    pub is_other_software: bool,
     pub variables: Variables,
     pub verify_image: bool,
     /// Otherwise a commit that was rolled back is only warned about.
@@ -108,24 +98,31 @@ impl Step {
         self.apply != Apply::None
     }
 
+    pub(super) fn key_that_needs_an_image(&self) -> Option<&'static str> {
+        match self.apply {
+            Apply::Image => Some("`apply: image`"),
+            Apply::App => Some("`apply: app`"),
+            _ if self.verify_image => Some("verify_image_exists"),
+            _ => None,
+        }
+    }
+
     /// What this step deploys for a version: the given image, else its own template's.
     pub fn desired(&self, asked: &Desired) -> Result<Desired, Problem> {
-        let rendered = self
-            .image
-            .as_ref()
-            .zip(asked.version.as_ref())
-            .filter(|_| asked.image.is_none());
-        let image = rendered
-            .map(|(template, version)| self.render_image(template, version))
-            .transpose()?
-            .or(asked.image.clone());
-        if image.is_none() && (matches!(self.apply, Apply::Image | Apply::App) || self.verify_image)
+        if self.is_other_software {
+            return Ok(Desired {
+                image: None,
+                exact: false,
+                ..asked.clone()
+            });
+        }
+        let image = match (&asked.image, &self.image, &asked.version) {
+            (None, Some(template), Some(version)) => Some(self.render_image(template, version)?),
+            (given, ..) => given.clone(),
+        };
+        if image.is_none()
+            && let Some(key) = self.key_that_needs_an_image()
         {
-            let key = match self.apply {
-                Apply::Image => "`apply: image`",
-                Apply::App => "`apply: app`",
-                _ => "verify_image_exists",
-            };
             let help =
                 "set `image` in deploy.yaml, such as ghcr.io/acme/shop:{sha}, or pass --image";
             return Err(Problem::invalid(

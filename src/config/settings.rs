@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
-use super::check::Checked;
-use super::keys;
-use super::yaml::Node;
+use super::de::Reader;
+use super::keys::{Apply, DEPLOY_YAML, StepKeys};
+use super::yaml::{Node, Value};
 use crate::domain::Problem;
 
 /// Step keys that were given as flags or inputs.
@@ -54,64 +55,78 @@ impl Overrides {
     }
 
     pub fn check(&self) -> Result<(), Problem> {
-        let mut checked = Checked::default();
-        for (key, node) in keys::STEP
-            .iter()
-            .filter_map(|key| Some((key, self.0.get(key.name)?)))
-        {
-            checked.value(node, key.kind);
-        }
-        checked.errors.into_iter().next().map_or(Ok(()), Err)
+        self.read().map(drop)
+    }
+
+    fn read(&self) -> Result<StepKeys, Problem> {
+        read_keys(self.0.iter().map(|(key, flag)| (*key, flag)).collect())
     }
 }
 
 /// A step's keys by precedence: flags, the step, its parallel block, `defaults`.
-pub struct Settings<'a> {
-    pub overrides: &'a Overrides,
-    pub layers: Vec<&'a Node>,
+#[derive(Debug)]
+pub struct Settings {
+    keys: StepKeys,
+    /// Those that were given as flags.
+    pub flags: StepKeys,
+    /// A wait or a restart applies no app, and still looks at one.
+    pub is_app: bool,
 }
 
-impl<'a> Settings<'a> {
-    pub fn node(&self, name: &str) -> Option<&'a Node> {
-        let key = keys::STEP.iter().find(|key| key.name == name)?;
-        self.overrides.0.get(name).or_else(|| {
-            self.layers
-                .iter()
-                .find_map(|layer| key.names().find_map(|name| layer.get(name)))
+impl Settings {
+    /// `layers` are mappings of the file, from the highest precedence to the lowest.
+    pub fn read(overrides: &Overrides, layers: &[&Node]) -> Result<Self, Problem> {
+        let mut entries: BTreeMap<&str, &Node> = BTreeMap::new();
+        for layer in layers.iter().rev() {
+            for entry in layer.entries()? {
+                if !entry.is_null() && !["step", "parallel"].contains(&entry.name.as_str()) {
+                    entries.insert(DEPLOY_YAML.key("StepKeys", &entry.name), entry);
+                }
+            }
+        }
+        let is_written_as_app = entries
+            .get("apply")
+            .is_some_and(|apply| apply.text() == Ok("app"));
+        let mappings = [merged("env", layers)?, merged("node_selector", layers)?];
+        for mapping in &mappings {
+            entries.insert(&mapping.name, mapping);
+        }
+        for (key, flag) in &overrides.0 {
+            entries.insert(key, flag);
+        }
+        let keys = read_keys(entries.into_iter().collect())?;
+        Ok(Self {
+            is_app: is_written_as_app || keys.apply == Some(Apply::App),
+            flags: overrides.read()?,
+            keys,
         })
     }
+}
 
-    /// A wait or a restart applies no app, and still looks at one.
-    pub fn is_app(&self) -> bool {
-        let written = self.layers.iter().find_map(|layer| layer.get("apply"));
-        self.flag("apply")
-            .into_iter()
-            .chain(written)
-            .any(|apply| apply.text() == Ok("app"))
-    }
+impl Deref for Settings {
+    type Target = StepKeys;
 
-    /// The entries of a mapping from every layer. Of two with one name, the one with precedence counts.
-    pub fn merged(&self, name: &str) -> Result<Vec<&'a Node>, Problem> {
-        let mut entries = BTreeMap::new();
-        for mapping in self.layers.iter().rev().filter_map(|layer| layer.get(name)) {
-            entries.extend(mapping.entries()?.iter().map(|entry| (&entry.name, entry)));
-        }
-        Ok(entries.into_values().collect())
+    fn deref(&self) -> &StepKeys {
+        &self.keys
     }
+}
 
-    pub fn get<T>(
-        &self,
-        name: &str,
-        read: impl FnOnce(&'a Node) -> Result<T, Problem>,
-    ) -> Result<Option<T>, Problem> {
-        self.node(name).map(read).transpose()
-    }
+fn read_keys(entries: Vec<(&str, &Node)>) -> Result<StepKeys, Problem> {
+    let reader = Reader::new(&DEPLOY_YAML);
+    let keys = reader.read_entries(entries);
+    reader.finish_with_first()?;
+    Ok(keys)
+}
 
-    pub fn flag(&self, name: &str) -> Option<&'a Node> {
-        self.overrides.0.get(name)
+/// A mapping with the entries of every layer. Of two with one name, the higher layer's counts.
+fn merged(key: &str, layers: &[&Node]) -> Result<Node, Problem> {
+    let mut entries = BTreeMap::new();
+    for mapping in layers.iter().rev().filter_map(|layer| layer.get(key)) {
+        entries.extend(mapping.entries()?.iter().map(|entry| (&entry.name, entry)));
     }
-
-    pub fn is_on(&self, name: &str, default: bool) -> Result<bool, Problem> {
-        Ok(self.get(name, Node::boolean)?.unwrap_or(default))
-    }
+    Ok(Node {
+        name: key.to_owned(),
+        place: None,
+        value: Value::Map(entries.into_values().cloned().collect()),
+    })
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::settings::Settings;
-use super::yaml::Node;
+use super::keys::{FileKeys, StepKeys};
+use super::values::{Located, Words};
 use crate::domain::{Problem, is_email, is_member_id};
 
 const DEFAULT_CHANNEL: &str = "#deploy";
@@ -38,53 +38,44 @@ pub struct Notify {
 }
 
 pub fn read(
-    settings: &Settings<'_>,
-    root: &Node,
+    step: &StepKeys,
+    file: &FileKeys,
     authors: &[String],
 ) -> Result<SlackSettings, Problem> {
-    // At the top of the file PaaSTA gives the key another meaning: false keeps the service's own channels quiet.
-    let uses_own_channels = root
-        .get("slack_notify")
-        .map(Node::boolean)
-        .transpose()?
-        .unwrap_or(true);
-    let channels = settings
-        .node("slack_channels")
-        .or(root.get("slack_channels").filter(|_| uses_own_channels));
-    let mut channels = channels
-        .map(Node::words)
-        .transpose()?
-        .unwrap_or_default()
-        .into_iter()
-        .map(str::to_owned);
-    let usual = settings.is_on("slack_notify", false)?;
+    // At the top of the file, `slack_notify: false` keeps the service's own channels quiet.
+    let channels = match (&step.slack_channels, &file.slack_channels) {
+        (Some(of_step), _) => of_step.0.clone(),
+        (None, Some(of_file)) if file.slack_notify.unwrap_or(true) => of_file.0.clone(),
+        (None, _) => Vec::new(),
+    };
+    let mut channels = channels.into_iter();
+    let usual = step.slack_notify.unwrap_or(false);
     Ok(SlackSettings {
         channel: channels
             .next()
             .unwrap_or_else(|| DEFAULT_CHANNEL.to_owned()),
         more_channels: channels.collect(),
         notify: Notify {
-            mark: settings.is_on("notify_after_mark", usual)?,
-            good_deploy: settings.is_on("notify_after_good_deploy", usual)?,
-            auto_rollback: settings.is_on("notify_after_auto_rollback", usual)?,
-            abort: settings.is_on("notify_after_abort", usual)?,
-            wait: settings.is_on("notify_after_wait", usual)?,
+            mark: step.notify_after_mark.unwrap_or(usual),
+            good_deploy: step.notify_after_good_deploy.unwrap_or(usual),
+            auto_rollback: step.notify_after_auto_rollback.unwrap_or(usual),
+            abort: step.notify_after_abort.unwrap_or(usual),
+            wait: step.notify_after_wait.unwrap_or(usual),
         },
-        pings_for_unhealthy_pods: settings.is_on("should_ping_for_unhealthy_pods", true)?,
+        pings_for_unhealthy_pods: step.should_ping_for_unhealthy_pods.unwrap_or(true),
         quiet_workloads: BTreeSet::new(),
         authors: authors
             .iter()
             .flat_map(|text| people(text))
             .map(str::to_owned)
             .collect(),
-        operators: settings
-            .node("operators")
-            .or(root.get("operators"))
+        operators: step
+            .operators
+            .as_ref()
+            .or(file.operators.as_ref())
             .map(operators)
             .transpose()?,
-        approval_timeout: settings
-            .get("approval_timeout", Node::duration)?
-            .filter(|span| !span.is_zero()),
+        approval_timeout: step.approval_timeout.filter(|span| !span.is_zero()),
     })
 }
 
@@ -102,12 +93,17 @@ fn people(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-fn operators(node: &Node) -> Result<Vec<String>, Problem> {
-    let help =
-        "give a member ID, such as U024BE7LH, or an e-mail address: anyone can take a display name";
-    let checked = |word: &str| match is_member_id(word) || is_email(word) {
-        true => Ok(word.to_owned()),
-        false => Err(node.problem(format!("`{word}` cannot be one of the operators"), help)),
-    };
-    node.words()?.into_iter().map(checked).collect()
+fn operators(list: &Located<Words>) -> Result<Vec<String>, Problem> {
+    let Words(words) = &list.value;
+    if let Some(word) = words
+        .iter()
+        .find(|word| !is_member_id(word) && !is_email(word))
+    {
+        return Err(list.node.problem(
+            format!("`{word}` cannot be one of the operators"),
+            "give a member ID, such as U024BE7LH, or an e-mail address: anyone can take a display \
+             name",
+        ));
+    }
+    Ok(words.clone())
 }

@@ -7,6 +7,7 @@ use super::app::AppSettings;
 use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::slack::SlackSettings;
+use super::values::{Text, value_of};
 use super::yaml::Node;
 use super::{AlarmSpec, Apply, Step, StepDefaults, Variables, alarms};
 use crate::domain::{Criteria, Group, Operation, Place, Problem, Recovery, Target, is_ref_name};
@@ -14,7 +15,8 @@ use crate::domain::{Criteria, Group, Operation, Place, Problem, Recovery, Target
 pub struct StepBuilder<'a> {
     pub group: Group,
     pub place: Option<Place>,
-    pub settings: Settings<'a>,
+    pub settings: Settings,
+    pub apply: Apply,
     pub defaults: StepDefaults,
     pub variables: Variables,
     /// The one at the top of the file.
@@ -26,20 +28,17 @@ pub struct StepBuilder<'a> {
     pub is_asked_for: bool,
 }
 
-fn crash_loop_rule(settings: &Settings<'_>) -> Result<(u32, f64), Problem> {
-    let share = settings.get("crashloop_rollback_percentage_threshold", |node| {
-        node.number()
-            .ok()
-            .filter(|share| (0.0..=1.0).contains(share))
-            .ok_or_else(|| node.is_not("from 0 to 1", "write 50% as 0.5"))
-    });
-    Ok((
-        settings
-            .get("min_restarts_for_crashloop_rollback", Node::count)?
-            .unwrap_or(2)
-            .max(1),
-        share?.unwrap_or(1.0),
-    ))
+fn crashing_share(settings: &Settings) -> Result<f64, Problem> {
+    match &settings.crashloop_rollback_percentage_threshold {
+        None => Ok(1.0),
+        Some(share) if (0.0..=1.0).contains(&share.value) => Ok(share.value),
+        Some(share) => Err(share.node.is_not("from 0 to 1", "write 50% as 0.5")),
+    }
+}
+
+/// Zero stands for no limit.
+fn time_limit(given: Option<Duration>, default: Option<Duration>) -> Option<Duration> {
+    given.or(default).filter(|limit| !limit.is_zero())
 }
 
 impl StepBuilder<'_> {
@@ -56,9 +55,22 @@ impl StepBuilder<'_> {
             *operation == Operation::Deploy || !(self.is_asked_for || defaults.is_never_skipped);
         let targets = defaults.targets.clone().unwrap_or(targets);
         let is_only_marked = defaults.targets.is_some() && targets.is_empty();
-        let waits = settings.is_on("wait_for_deployment", true)? && !is_only_marked;
-        let marks = settings.is_on("mark", true)?;
-        let apply = self.apply()?;
+        let waits = settings.wait_for_deployment.unwrap_or(true) && !is_only_marked;
+        let marks = settings.mark.unwrap_or(true);
+        let apply = self.apply;
+        let is_other_software = settings
+            .image
+            .as_ref()
+            .is_some_and(|image| image.boolean() == Ok(false));
+        let image = if is_other_software {
+            None
+        } else {
+            settings
+                .image
+                .as_ref()
+                .or(self.image)
+                .or(defaults.image.as_ref())
+        };
         let app = if apply == Apply::App && *operation != Operation::Rollback {
             Some(AppSettings::read(settings, variables, self.place.as_ref())?)
         } else {
@@ -68,53 +80,54 @@ impl StepBuilder<'_> {
         let step = Step {
             group: self.group.clone(),
             place: self.place.clone(),
-            disabled: may_skip && settings.is_on("disabled", false)?,
+            disabled: may_skip && settings.disabled.unwrap_or(false),
             is_build: may_skip && self.is_build && targets.is_empty(),
             ignore_failure: matches!(operation, Operation::Deploy | Operation::Inspect)
-                && settings.is_on("ignore_failure", false)?,
+                && settings.ignore_failure.unwrap_or(false),
             marks,
-            follow_ref: self.text("follow_ref")?,
+            follow_ref: self.text(&settings.follow_ref)?,
             keep_marks: settings
-                .get("keep_marks", Node::count)?
+                .keep_marks
                 .filter(|keep| *keep > 0)
                 .map(|keep| keep as usize),
             apply,
             manifests: ManifestSettings::read(settings, variables)?,
             app,
-            image: settings
-                .node("image")
-                .or(self.image)
-                .or(defaults.image.as_ref())
-                .cloned(),
+            image: image.cloned(),
+            is_other_software,
             variables: variables.clone(),
-            verify_image: settings.is_on("verify_image_exists", false)?,
+            verify_image: settings.verify_image_exists.unwrap_or(false),
             refuses_rolled_back: defaults.refuses_rolled_back,
             waits,
             has_platform_targets: defaults.targets.is_some() && !targets.is_empty(),
             targets,
             stopped: BTreeMap::new(),
             criteria: self.criteria(waits)?,
-            timeout: self.duration("timeout", defaults.timeout)?,
-            warn_percent: settings.get("warn", Node::percent)?.unwrap_or(17.0),
-            blind_timeout: self.duration("blind_timeout", Duration::from_mins(5))?,
-            polling_interval: self
-                .duration("polling_interval", defaults.polling_interval)?
+            timeout: value_of(&settings.timeout).unwrap_or(defaults.timeout),
+            warn_percent: settings.warn.map_or(17.0, |percent| percent.0),
+            blind_timeout: settings.blind_timeout.unwrap_or(Duration::from_mins(5)),
+            polling_interval: settings
+                .polling_interval
+                .unwrap_or(defaults.polling_interval)
                 .max(Duration::from_millis(200)),
-            recovery: self.recovery(waits, &alarms)?,
+            recovery: self.recovery(waits, &alarms),
             alarms,
-            first_diagnosis: self
-                .duration("time_before_first_diagnosis", defaults.first_diagnosis)?,
-            diagnosis_interval: self
-                .duration("diagnosis_interval", defaults.diagnosis_interval)?
+            first_diagnosis: settings
+                .time_before_first_diagnosis
+                .unwrap_or(defaults.first_diagnosis),
+            diagnosis_interval: settings
+                .diagnosis_interval
+                .unwrap_or(defaults.diagnosis_interval)
                 .max(Duration::from_secs(1)),
-            pod_logs: settings.is_on("pod_logs", true)?,
-            runbook: self.text("runbook")?.or(defaults.runbook.clone()),
+            pod_logs: settings.pod_logs.unwrap_or(true),
+            runbook: self.text(&settings.runbook)?.or(defaults.runbook.clone()),
             records_deployment: settings
-                .is_on("github_deployment", marks || apply != Apply::None)?,
+                .github_deployment
+                .unwrap_or(marks || apply != Apply::None),
             environment: self
-                .text("environment")?
+                .text(&settings.environment)?
                 .unwrap_or_else(|| self.group.name.clone()),
-            environment_url: self.text("environment_url")?,
+            environment_url: self.text(&settings.environment_url)?,
             slack: SlackSettings {
                 quiet_workloads: defaults.quiet_workloads.clone(),
                 ..self.slack.clone()
@@ -124,57 +137,38 @@ impl StepBuilder<'_> {
         Ok(step)
     }
 
-    fn duration(&self, key: &str, default: Duration) -> Result<Duration, Problem> {
-        Ok(self.settings.get(key, Node::duration)?.unwrap_or(default))
-    }
-
-    /// Zero stands for no limit.
-    fn time_limit(
-        &self,
-        key: &str,
-        default: Option<Duration>,
-    ) -> Result<Option<Duration>, Problem> {
-        let limit = self.settings.get(key, Node::duration)?.or(default);
-        Ok(limit.filter(|limit| !limit.is_zero()))
-    }
-
-    fn text(&self, key: &str) -> Result<Option<String>, Problem> {
-        let text = self.settings.get(key, |node| self.variables.render(node))?;
-        Ok(text.filter(|text| !text.is_empty()))
-    }
-
-    fn apply(&self) -> Result<Apply, Problem> {
-        if self.operation == Operation::Restart {
-            return Ok(Apply::Restart);
-        }
-        Ok(match self.settings.get("apply", Node::text)? {
-            Some("app") => Apply::App,
-            Some("image") => Apply::Image,
-            Some("manifests") => Apply::Manifests,
-            _ => Apply::None,
-        })
+    fn text(&self, key: &Option<Text>) -> Result<Option<String>, Problem> {
+        Ok(self
+            .variables
+            .render_key(key)?
+            .filter(|text| !text.is_empty()))
     }
 
     fn criteria(&self, waits: bool) -> Result<Criteria, Problem> {
-        let (settings, default) = (&self.settings, &self.defaults.criteria);
-        let healthcheck_timeout = if settings.is_app() {
+        let settings = &self.settings;
+        let default = &self.defaults.criteria;
+        let healthcheck_timeout = if settings.is_app {
             Some(Duration::from_secs(AppSettings::HEALTHCHECK_SECONDS))
         } else {
             default.healthcheck_timeout
         };
         let mut criteria = Criteria {
             margin: settings
-                .get("bounce_margin_factor", Node::share)?
-                .unwrap_or(default.margin),
-            settle: self.duration("settle", default.settle)?,
-            fail_after: self.duration("fail_after", default.fail_after)?,
-            require_pods: settings.is_on("require_pods", default.require_pods)?,
-            arrival_timeout: self.time_limit("arrival_timeout", default.arrival_timeout)?,
-            healthcheck_timeout: self.time_limit("healthcheck_timeout", healthcheck_timeout)?,
+                .bounce_margin_factor
+                .map_or(default.margin, |share| share.0),
+            settle: settings.settle.unwrap_or(default.settle),
+            fail_after: settings.fail_after.unwrap_or(default.fail_after),
+            require_pods: settings.require_pods.unwrap_or(default.require_pods),
+            arrival_timeout: time_limit(settings.arrival_timeout, default.arrival_timeout),
+            healthcheck_timeout: time_limit(settings.healthcheck_timeout, healthcheck_timeout),
             ..default.clone()
         };
-        if waits && settings.is_on("enable_crashloop_auto_rollback", false)? {
-            (criteria.fatal_crashes, criteria.crashing_share) = crash_loop_rule(settings)?;
+        if waits && settings.enable_crashloop_auto_rollback.unwrap_or(false) {
+            criteria.fatal_crashes = settings
+                .min_restarts_for_crashloop_rollback
+                .unwrap_or(2)
+                .max(1);
+            criteria.crashing_share = crashing_share(settings)?;
         }
         Ok(criteria)
     }
@@ -199,34 +193,38 @@ impl StepBuilder<'_> {
         Ok(alarms)
     }
 
-    fn recovery(&self, waits: bool, alarms: &[AlarmSpec]) -> Result<Recovery, Problem> {
-        let (settings, defaults) = (&self.settings, &self.defaults);
-        let auto_rollback = waits && settings.is_on("auto_rollback", false)?;
+    fn recovery(&self, waits: bool, alarms: &[AlarmSpec]) -> Recovery {
+        let Self {
+            settings, defaults, ..
+        } = self;
+        let auto_rollback = waits && settings.auto_rollback.unwrap_or(false);
         let on_alarm = defaults.rolls_back_on_alarm && !alarms.is_empty();
         let certify_delay = match alarms::certify_delay(alarms) {
             Some(window) => window,
             None if auto_rollback => defaults.certify_delay,
             None => Duration::ZERO,
         };
-        Ok(Recovery {
+        Recovery {
             auto_rollback,
             on_crash_loop: waits
                 && self.operation.is_deploy()
-                && settings.is_on("enable_crashloop_auto_rollback", false)?,
+                && settings.enable_crashloop_auto_rollback.unwrap_or(false),
             on_alarm,
-            certify_delay: self.duration("auto_certify_delay", certify_delay)?,
-            rollback_delay: self.duration("auto_rollback_delay", defaults.rollback_delay)?,
-            abandon_delay: self.duration("auto_abandon_delay", Duration::from_mins(10))?,
-        })
+            certify_delay: settings.auto_certify_delay.unwrap_or(certify_delay),
+            rollback_delay: settings
+                .auto_rollback_delay
+                .unwrap_or(defaults.rollback_delay),
+            abandon_delay: settings
+                .auto_abandon_delay
+                .unwrap_or(Duration::from_mins(10)),
+        }
     }
 
     fn check(&self, step: &Step) -> Result<(), Problem> {
-        if let Some(node) = self
-            .settings
-            .node("timeout")
-            .filter(|_| step.timeout.is_zero())
+        if let Some(timeout) = &self.settings.timeout
+            && timeout.value.is_zero()
         {
-            return Err(node.is_not(
+            return Err(timeout.node.is_not(
                 "more than 0",
                 "to not wait at all, set wait_for_deployment to false",
             ));
@@ -234,15 +232,22 @@ impl StepBuilder<'_> {
         let is_followable = |name: &String| {
             name.starts_with("refs/") && is_ref_name(name) && !name.starts_with("refs/mfd/")
         };
-        if let Some(node) = self
-            .settings
-            .node("follow_ref")
-            .filter(|_| !step.follow_ref.iter().all(is_followable))
+        if let Some(node) = &self.settings.follow_ref
+            && !step.follow_ref.iter().all(is_followable)
         {
             return Err(node.is_not("a full ref name", "write it as refs/heads/deploy/{step}"));
         }
         if let Some(template) = &step.image {
             step.variables.with_any_version().render(template)?;
+        }
+        if let Some(node) = &self.settings.image
+            && step.is_other_software
+            && let Some(key) = step.key_that_needs_an_image()
+        {
+            return Err(node.problem(
+                format!("step {} has `image: false` and {key}", step.name()),
+                "give the step an image, or remove one of the two",
+            ));
         }
         if step.is_skipped() || self.operation == Operation::Inspect {
             return Ok(());

@@ -1,8 +1,11 @@
+use super::keys::{RuleKeys, TargetKeys};
+use super::values::{Located, Words};
 use super::yaml::{Node, split_words};
 use super::{Variables, limits};
 use crate::domain::{Problem, Selection, StatusRule, StatusRules, Target, WorkloadRef};
 
-/// A target given on the command line. A context or a namespace alone redirects the step's own targets.
+/// A target given on the command line. A context or a namespace alone redirects the step's own
+/// targets.
 #[derive(Debug, Clone, Default)]
 pub struct TargetFlags {
     pub contexts: Vec<String>,
@@ -26,35 +29,21 @@ impl TargetFlags {
         !self.workloads.is_empty() || self.selector.is_some()
     }
 
-    fn from_node(node: &Node, variables: &Variables) -> Result<Self, Problem> {
-        let text = |key| {
-            node.get(key)
-                .map(|value| variables.render(value))
-                .transpose()
+    fn from_keys(keys: &TargetKeys, variables: &Variables) -> Result<Self, Problem> {
+        let words = |key: &Option<Located<Words>>| match key {
+            Some(words) => variables.render_words(words),
+            None => Ok(Vec::new()),
         };
-        let words = |key| -> Result<Vec<String>, Problem> {
-            let Some(list) = node.get(key) else {
-                return Ok(Vec::new());
-            };
-            list.words()?
-                .into_iter()
-                .map(|word| {
-                    variables
-                        .fill(word)
-                        .map_err(|problem| problem.at(list.place.as_ref()))
-                })
-                .collect()
-        };
-        let mut contexts = [words("context")?, words("contexts")?].concat();
-        if contexts.is_empty() && node.get("context").or(node.get("contexts")).is_some() {
+        let mut contexts = words(&keys.context)?;
+        if contexts.is_empty() && keys.context.is_some() {
             contexts.push(String::new());
         }
         Ok(Self {
             contexts,
-            namespace: text("namespace")?,
-            workloads: words("workloads")?,
-            selector: text("selector")?,
-            kinds: words("kinds")?,
+            namespace: variables.render_key(&keys.namespace)?,
+            workloads: words(&keys.workloads)?,
+            selector: variables.render_key(&keys.selector)?,
+            kinds: words(&keys.kinds)?,
         })
     }
 
@@ -113,7 +102,8 @@ impl TargetFlags {
         }
     }
 
-    /// `None` is the current context. An empty name, as from an unset variable, must not fall back to that cluster.
+    /// `None` is the current context. An empty name, as from an unset variable, must not fall back
+    /// to that cluster.
     fn contexts(&self) -> Result<Vec<Option<String>>, Problem> {
         let mut contexts = Vec::new();
         for text in &self.contexts {
@@ -124,7 +114,9 @@ impl TargetFlags {
                 ));
             }
             for context in split_words(text).map(|context| Some(context.to_owned())) {
-                contexts.extend((!contexts.contains(&context)).then_some(context));
+                if !contexts.contains(&context) {
+                    contexts.push(context);
+                }
                 limits::CONTEXTS.check(contexts.len())?;
             }
         }
@@ -161,7 +153,7 @@ impl TargetFlags {
 }
 
 pub fn read(
-    list: Option<&Node>,
+    list: Option<&[Located<TargetKeys>]>,
     flags: &TargetFlags,
     variables: &Variables,
     scope: Scope,
@@ -172,25 +164,26 @@ pub fn read(
         return flags.expand(scope, &StatusRules::default(), None);
     }
     let mut targets: Vec<Target> = Vec::new();
-    for node in list.map(Node::items).unwrap_or_default() {
-        let mut written = TargetFlags::from_node(node, variables)?;
+    for Located {
+        value: keys, node, ..
+    } in list.unwrap_or_default()
+    {
+        let mut written = TargetFlags::from_keys(keys, variables)?;
         written.namespace = flags.namespace.clone().or(written.namespace);
         if !flags.contexts.is_empty() {
             written.contexts.clone_from(&flags.contexts);
         }
-        let rules = |key| {
-            node.get(key)
-                .map(Node::items)
-                .unwrap_or_default()
-                .iter()
+        let rules = |key: &Option<Vec<Located<RuleKeys>>>| {
+            key.iter()
+                .flatten()
                 .map(|rule| status_rule(rule, variables))
                 .collect::<Result<_, _>>()
         };
         targets.extend(written.expand(
             scope,
             &StatusRules {
-                ready_when: rules("ready_when")?,
-                failed_when: rules("failed_when")?,
+                ready_when: rules(&keys.ready_when)?,
+                failed_when: rules(&keys.failed_when)?,
             },
             Some(node),
         )?);
@@ -209,8 +202,11 @@ fn on_one_line(selector: &str) -> String {
         .join(",")
 }
 
-fn status_rule(node: &Node, variables: &Variables) -> Result<StatusRule, Problem> {
-    let path = node.get("path").ok_or_else(|| {
+fn status_rule(rule: &Located<RuleKeys>, variables: &Variables) -> Result<StatusRule, Problem> {
+    let Located {
+        value: keys, node, ..
+    } = rule;
+    let path = keys.path.as_ref().ok_or_else(|| {
         node.problem("this rule has no `path`", "add one, such as $.status.phase")
     })?;
     // kubectl writes the same path as {.status.phase}.
@@ -235,15 +231,11 @@ fn status_rule(node: &Node, variables: &Variables) -> Result<StatusRule, Problem
             format!("{error}; write it as $.status.conditions[?(@.type == 'Ready')].status"),
         )
     })?;
-    let text = |key| {
-        node.get(key)
-            .map(|value| variables.render(value))
-            .transpose()
-    };
+
     Ok(StatusRule {
         path: parsed,
-        equals: text("equals")?,
-        contains: text("contains")?,
+        equals: variables.render_key(&keys.equals)?,
+        contains: variables.render_key(&keys.contains)?,
     })
 }
 

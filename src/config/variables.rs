@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use super::limits;
+use super::values::{Located, Words};
 use super::yaml::Node;
 use crate::domain::{Problem, Version, did_you_mean};
 
@@ -59,10 +60,11 @@ impl Variables {
             version.image_version.as_deref(),
         ];
         for (name, value) in OF_THE_VERSION.into_iter().zip(values) {
-            variables.values.remove(name);
-            variables
-                .values
-                .extend(value.map(|value| (name.to_owned(), value.to_owned())));
+            if let Some(value) = value {
+                variables.set(name, value);
+            } else {
+                variables.values.remove(name);
+            }
         }
         // For the image names of soa-configs.
         variables.set(
@@ -86,6 +88,17 @@ impl Variables {
             .map_err(|problem| problem.at(node.place.as_ref()))
     }
 
+    /// For a key that may be absent.
+    pub fn render_key(&self, key: &Option<Node>) -> Result<Option<String>, Problem> {
+        key.as_ref().map(|node| self.render(node)).transpose()
+    }
+
+    /// Each word, with its variables filled in.
+    pub fn render_words(&self, words: &Located<Words>) -> Result<Vec<String>, Problem> {
+        let filled: Result<_, Problem> = words.value.0.iter().map(|word| self.fill(word)).collect();
+        filled.map_err(|problem| problem.at(words.node.place.as_ref()))
+    }
+
     /// Braces around anything but a name are left as they are, and `{{name}}` gives `{name}`.
     pub fn fill(&self, template: &str) -> Result<String, Problem> {
         let mut text = String::new();
@@ -96,15 +109,14 @@ impl Variables {
                 rest = after;
                 continue;
             }
-            let placeholder = (self.lenient && !self.is_misspelt(name))
-                .then(|| name.to_lowercase().replace('_', "-"));
             text += before;
-            text += &self
-                .values
-                .get(name)
-                .cloned()
-                .or(placeholder)
-                .ok_or_else(|| self.undefined(name))?;
+            match self.values.get(name) {
+                Some(value) => text += value,
+                None if self.lenient && !self.is_misspelt(name) => {
+                    text += &name.to_lowercase().replace('_', "-")
+                }
+                None => return Err(self.undefined(name)),
+            }
             rest = after;
             limits::VALUE_BYTES.check(text.len())?;
         }

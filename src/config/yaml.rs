@@ -34,38 +34,43 @@ pub enum Value {
     Map(Vec<Node>),
 }
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark.
+/// [`to_text`], for a file within the usual limit on size.
 pub fn decode(file: &str, bytes: &[u8]) -> Result<String, Problem> {
+    to_text(file, bytes, limits::FILE_BYTES)
+}
+
+/// Reads UTF-8, or UTF-16 with a byte order mark. Every line then ends in `\n`.
+pub fn to_text(file: &str, bytes: &[u8], size: limits::Limit) -> Result<String, Problem> {
     let at_line = |line: usize| Place {
         file: file.to_owned(),
         line: line as u64,
     };
-    limits::FILE_BYTES
-        .check(bytes.len())
+    size.check(bytes.len())
         .map_err(|problem| problem.at(Some(&at_line(1))))?;
-    let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (units, []) => {
-            String::from_utf16(&units.iter().copied().map(unit).collect::<Vec<_>>()).map_err(|_| 1)
-        }
-        _ => Err(1),
-    };
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-            bytes[..error.valid_up_to()]
-                .split(|byte| *byte == b'\n')
-                .count()
-        }),
-    };
-    let text = text.map_err(|line| {
-        Problem::invalid("the file is neither UTF-8 nor UTF-16", "save it as UTF-8")
-            .at(Some(&at_line(line)))
-    })?;
-    Ok(text
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text
         .trim_start_matches('\u{feff}')
         .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+        .replace('\r', "\n");
+    let (mark, message) = if text.contains('\0') {
+        (
+            '\0',
+            "the file holds NUL bytes, as UTF-16 without a byte order mark does",
+        )
+    } else if is_malformed {
+        (
+            char::REPLACEMENT_CHARACTER,
+            "the file is neither UTF-8 nor UTF-16",
+        )
+    } else {
+        return Ok(text);
+    };
+    let line = text
+        .lines()
+        .position(|line| line.contains(mark))
+        .unwrap_or(0)
+        + 1;
+    Err(Problem::invalid(message, "save it as UTF-8").at(Some(&at_line(line))))
 }
 
 pub fn options() -> serde_saphyr::Options {
@@ -73,17 +78,17 @@ pub fn options() -> serde_saphyr::Options {
         strict_booleans: true,
         with_snippet: false,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
-        // The parser holds back only 32 comments in a row, and a block that is commented out has more.
+        // The parser holds back only 32 comments in a row, and a commented-out block has more.
         emit_comments: false,
         budget: serde_saphyr::budget! {
-            max_depth: limits::DEPTH.most,
-            max_documents: limits::DOCUMENTS.most,
-            max_nodes: limits::NODES.most,
-            max_total_scalar_bytes: limits::TEXT_BYTES.most,
-            max_anchors: limits::ALIASES.most,
-            max_aliases: limits::ALIASES.most,
-            max_merge_keys: limits::ALIASES.most,
-            // Many instances that merge one template are normal. The other budgets still stop an alias bomb.
+            max_depth: limits::DEPTH.max,
+            max_documents: limits::DOCUMENTS.max,
+            max_nodes: limits::NODES.max,
+            max_total_scalar_bytes: limits::TEXT_BYTES.max,
+            max_anchors: limits::ALIASES.max,
+            max_aliases: limits::ALIASES.max,
+            max_merge_keys: limits::ALIASES.max,
+            // Many instances may merge one template. The other budgets still stop an alias bomb.
             enforce_alias_anchor_ratio: false,
         },
     }
@@ -92,8 +97,10 @@ pub fn options() -> serde_saphyr::Options {
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
     let text = decode(file, bytes)?;
     let mut options = options();
-    // Otherwise `selector: !canary` would be an empty value with a tag, and `null` could not be a key.
-    (options.reject_unsupported_tags, options.null_as_string) = (true, true);
+    // Otherwise `selector: !canary` would be an empty value with a tag, and `null` could not be a
+    // key.
+    options.reject_unsupported_tags = true;
+    options.null_as_string = true;
     let documents: Vec<Spanned<Raw>> = serde_saphyr::from_multiple_with_options(&text, options)
         .map_err(|error| syntax_problem(file, &text, &error))?;
     let mut roots = documents
@@ -107,7 +114,8 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
         }),
         value: Value::Null,
     });
-    // Where unknown keys are allowed, as in soa-configs, such a key would be passed over in silence.
+    // Where unknown keys are allowed, as in soa-configs, such a key would be passed over in
+    // silence.
     let is_pasted = |node: &Node| node.name.contains(NO_BREAK_SPACES) || is_disguised(&node.name);
     if let Some((key, what)) = root
         .find(&is_pasted)
@@ -286,7 +294,8 @@ impl<'de> Visitor<'de> for RawVisitor {
         f.write_str("a text, a list or a mapping")
     }
 
-    typed!(visit_bool bool, visit_i64 i64, visit_u64 u64, visit_i128 i128, visit_u128 u128, visit_f64 f64);
+    typed!(visit_bool bool, visit_f64 f64);
+    typed!(visit_i64 i64, visit_u64 u64, visit_i128 i128, visit_u128 u128);
 
     fn visit_unit<E>(self) -> Result<Raw, E> {
         Ok(Raw::Null)

@@ -3,6 +3,8 @@
 use std::ops::Add;
 use std::time::Duration;
 
+use jiff::{Span, SpanRelativeTo};
+
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A point on the run's own monotonic timeline.
@@ -25,28 +27,27 @@ impl Add<Duration> for Moment {
     }
 }
 
-/// Reads seconds (`90`, `0.5`) or units from large to small (`90s`, `10m`, `1h30m`), up to 30 days.
+/// Reads seconds (`90`, `0.5`), units from large to small (`90s`, `10m`, `1h30m`, `2d`) or
+/// ISO 8601 (`PT10M`), up to 30 days. A month or a year has no fixed length, and is refused.
 pub fn parse_duration(text: &str) -> Option<Duration> {
-    let number = |digits: &str| {
-        let plain = digits
-            .bytes()
-            .all(|byte| byte.is_ascii_digit() || byte == b'.');
-        digits.parse::<f64>().ok().filter(|_| plain)
-    };
     let text = text.trim().to_ascii_lowercase();
-    let seconds = number(&text).or_else(|| {
-        let (mut rest, mut total) = (text.as_str(), None);
-        for (unit, size) in [('d', 86_400.0), ('h', 3600.0), ('m', 60.0), ('s', 1.0)] {
-            if let Some((digits, after)) = rest.split_once(unit) {
-                total = Some(total.unwrap_or(0.0) + number(digits.trim())? * size);
-                rest = after;
-            }
-        }
-        total.filter(|_| rest.is_empty())
-    })?;
-    Duration::try_from_secs_f64(seconds)
-        .ok()
-        .filter(|span| *span <= MAX_DURATION)
+    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
+    // jiff also reads `5ms`, `1:30` and `2h ago`, which are more likely slips than wishes here.
+    let has_plain_units = text
+        .split(|c| is_numeric(c) || c == ' ')
+        .all(|unit| ["", "d", "h", "m", "s"].contains(&unit));
+    let duration = if text.chars().all(is_numeric) {
+        Duration::try_from_secs_f64(text.parse().ok()?).ok()?
+    } else if has_plain_units || text.starts_with('p') {
+        let span: Span = text.parse().ok()?;
+        span.to_duration(SpanRelativeTo::days_are_24_hours())
+            .ok()?
+            .try_into()
+            .ok()?
+    } else {
+        return None;
+    };
+    (duration <= MAX_DURATION).then_some(duration)
 }
 
 /// Writes a duration to the nearest second, in the form that [`parse_duration`] reads.
@@ -83,6 +84,12 @@ mod tests {
             ("10m", 600_000),
             ("1h30m", 5_400_000),
             (" 1H 5S ", 3_605_000),
+            ("1.5h", 5_400_000),
+            ("2d", 172_800_000),
+            ("30d", 2_592_000_000),
+            ("1M", 60_000),
+            ("PT1M", 60_000),
+            ("P1DT1S", 86_401_000),
         ] {
             assert_eq!(
                 parse_duration(text),
@@ -95,7 +102,8 @@ mod tests {
     #[test]
     fn refuses_what_is_no_duration() {
         for text in [
-            "", "-1", "m", "10x", "1m1h", "5ms", "1e3", "inf", "NaN", "1m30", "31d", "ten",
+            "", "-1", "m", "10x", "1m1h", "5ms", "1e3", "inf", "NaN", "1m30", "31d", "ten", "P1M",
+            "P1Y", "P1MT1M", "-PT1M", "1mo",
         ] {
             assert_eq!(parse_duration(text), None, "{text}");
         }
@@ -112,15 +120,32 @@ mod tests {
 
         #[test]
         fn units_add_up(parts in prop::array::uniform4(prop::option::of(0..40_u64)), gap in " ?") {
-            let given: Vec<_> = parts.into_iter().zip([('d', 86_400), ('H', 3600), ('m', 60), ('s', 1)]).filter_map(|(count, unit)| Some((count?, unit))).collect();
-            let text: String = given.iter().map(|(count, (unit, _))| format!("{count}{gap}{unit}{gap}")).collect();
-            let total = Duration::from_secs(given.iter().map(|(count, (_, size))| count * size).sum());
-            prop_assert_eq!(parse_duration(&text), Some(total).filter(|_| !given.is_empty() && total <= MAX_DURATION));
+            let units = [('d', 86_400), ('H', 3600), ('m', 60), ('s', 1)];
+            let mut text = String::new();
+            let mut total = Duration::ZERO;
+            for (count, (unit, seconds)) in parts.into_iter().zip(units) {
+                if let Some(count) = count {
+                    text += &format!("{count}{gap}{unit}{gap}");
+                    total += Duration::from_secs(count * seconds);
+                }
+            }
+            let is_valid = !text.is_empty() && total <= MAX_DURATION;
+            prop_assert_eq!(parse_duration(&text), is_valid.then_some(total));
         }
 
         #[test]
-        fn no_text_gives_more_than_the_longest(text in "([0-9]{0,25}[.]?[0-9]{0,2}[dhmsé e-]?){1,3}") {
-            prop_assert!(parse_duration(&text).is_none_or(|span| span <= MAX_DURATION));
+        fn every_spelling_is_read_up_to_the_longest_and_no_further(
+            (prefix, unit, seconds) in prop::sample::select(vec![
+                ("", "", 1), ("", "s", 1), ("", "m", 60), ("", "h", 3600), ("", "d", 86_400),
+                ("PT", "M", 60), ("P", "D", 86_400),
+            ]),
+            distance in prop_oneof![0..30_u64, 0..u64::MAX / 2],
+        ) {
+            let longest = MAX_DURATION.as_secs() / seconds;
+            let read = |count: u64| parse_duration(&format!("{prefix}{count}{unit}"));
+            let within = longest.saturating_sub(distance);
+            prop_assert_eq!(read(within), Some(Duration::from_secs(within * seconds)));
+            prop_assert_eq!(read(longest + 1 + distance), None);
         }
     }
 }

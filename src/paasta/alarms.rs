@@ -1,111 +1,127 @@
 //! The alarms of soa-configs. Those files name no servers, so the environment does.
 
+use serde::Deserialize;
+
 use crate::config::alarms::{self, AlarmSpec, Bounds, SourceKind};
-use crate::config::check::Checked;
-use crate::config::keys::{Key, Type, inert, key};
+use crate::config::de::{Dialect, Reader};
+use crate::config::keys::{PacingKeys, QueryType, StepKeys};
 use crate::config::limits;
-use crate::config::settings::Settings;
+use crate::config::values::{Located, Text};
 use crate::config::yaml::Node;
 use crate::domain::Problem;
 
-const CONDITION: &[Key] = &[
-    alarms::QUERY,
-    alarms::LOWER_BOUND,
-    alarms::UPPER_BOUND,
-    alarms::DRY_RUN,
-];
-const SPLUNK_CONDITION: &[Key] = &[
-    alarms::QUERY,
-    alarms::QUERY_TYPE,
-    alarms::LOWER_BOUND,
-    alarms::UPPER_BOUND,
-    alarms::DRY_RUN,
-    inert("label"),
-];
-const CONDITIONS: &[Key] = &[
-    key("prometheus", Type::Mappings(CONDITION), "PromQL queries."),
-    key(
-        "signalfx",
-        Type::Mappings(CONDITION),
-        "SignalFlow programs.",
-    ),
-    key(
-        "splunk",
-        Type::Mappings(SPLUNK_CONDITION),
-        "Splunk searches.",
-    ),
-];
-const ROLLBACK_FILE: &[Key] = &[
-    key(
-        "conditions",
-        Type::Mapping(CONDITIONS),
-        "The queries, by source.",
-    ),
-    alarms::ALLOWED_FAILING_QUERIES,
-    alarms::CHECK_INTERVAL_S,
-    alarms::ROLLBACK_WINDOW_S,
-    inert("enable_slo_rollback"),
-];
+const ROLLBACK_YAML: Dialect = Dialect {
+    aliases: &[],
+    inert: &[
+        ("RollbackFile", &["enable_slo_rollback"]),
+        ("SplunkCondition", &["label"]),
+    ],
+    misplaced: |_| None,
+};
 
-/// The alarms of `rollback-<cluster>.yaml`, and notices. PaaSTA has no variables, so queries stay as they are.
+#[derive(Default, Deserialize)]
+struct RollbackFile {
+    #[serde(default)]
+    conditions: Conditions,
+    #[serde(rename = "*")]
+    pacing: PacingKeys,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Conditions {
+    prometheus: Vec<Located<Condition>>,
+    signalfx: Vec<Located<Condition>>,
+    splunk: Vec<Located<SplunkCondition>>,
+}
+
+#[derive(Deserialize)]
+struct Condition {
+    query: Option<Text>,
+    lower_bound: Option<f64>,
+    upper_bound: Option<f64>,
+    dry_run: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct SplunkCondition {
+    query_type: Option<QueryType>,
+    #[serde(rename = "*")]
+    condition: Condition,
+}
+
+/// The alarms of `rollback-<cluster>.yaml`, and notices. PaaSTA has no variables, so queries stay
+/// as they are.
 pub fn from_rollback_file(
     cluster: &str,
     root: &Node,
 ) -> Result<(Vec<AlarmSpec>, Vec<Problem>), Problem> {
-    let mut checked = Checked::default();
-    checked.mapping(root, &[ROLLBACK_FILE]);
-    if let Some(problem) = checked.errors.into_iter().next() {
-        return Err(problem);
-    }
+    let reader = Reader::new(&ROLLBACK_YAML);
+    let RollbackFile { conditions, pacing } = reader.read(root);
+    let mut notices = reader.finish_with_first()?;
     let mut found = Vec::new();
-    for kind in [
-        SourceKind::Prometheus,
-        SourceKind::SignalFx,
-        SourceKind::Splunk,
-    ] {
-        let conditions = root
-            .get("conditions")
-            .and_then(|conditions| conditions.get(kind.key()))
-            .map(Node::items)
-            .unwrap_or_default();
-        for (number, node) in (1..).zip(conditions) {
+    let mut add =
+        |kind: SourceKind, number: usize, condition: &Condition, query_type, node: &Node| {
             node.within(limits::ALARMS, found.len() + 1)?;
-            let query = node.get("query").ok_or_else(|| {
-                node.problem(
+            let Some(query) = &condition.query else {
+                return Err(node.problem(
                     "this condition has no `query`",
                     "add one that gives a number",
-                )
-            })?;
+                ));
+            };
+            let bounds = Bounds {
+                lower: condition.lower_bound,
+                upper: condition.upper_bound,
+            };
             let alarm = AlarmSpec::new(format!("{cluster}/{}-{number}", kind.key()), kind)
-                .read(node, |key| root.get(key))?;
-            if alarm.bounds == Bounds::default() {
-                checked.notices.push(node.problem(
+                .bounded(bounds, query_type, node)?
+                .paced(&PacingKeys::default(), &pacing)?;
+            if bounds == Bounds::default() {
+                notices.push(node.problem(
                     "this condition has no bound, so it is not watched",
                     "add `upper_bound` or `lower_bound`",
                 ));
             } else {
                 found.push(AlarmSpec {
                     query: query.text()?.to_owned(),
+                    dry_run: condition.dry_run.unwrap_or(false),
                     pool: format!("rollback-{cluster}"),
                     ..alarm
                 });
             }
+            Ok(())
+        };
+    for (kind, list) in [
+        (SourceKind::Prometheus, &conditions.prometheus),
+        (SourceKind::SignalFx, &conditions.signalfx),
+    ] {
+        for (number, Located { value, node, .. }) in (1..).zip(list) {
+            add(kind, number, value, None, node)?;
         }
     }
-    Ok((found, checked.notices))
+    for (number, Located { value, node, .. }) in (1..).zip(&conditions.splunk) {
+        add(
+            SourceKind::Splunk,
+            number,
+            &value.condition,
+            value.query_type,
+            node,
+        )?;
+    }
+    Ok((found, notices))
 }
 
 /// The alarm of `alertmanager_rollback`.
 pub fn from_alertmanager_keys(
-    settings: &Settings<'_>,
+    settings: &StepKeys,
     service: &str,
     clusters: &[&str],
     instances: &[&str],
 ) -> Result<Option<AlarmSpec>, Problem> {
-    if !settings.is_on("alertmanager_rollback", false)?
-        || clusters.is_empty()
-        || instances.is_empty()
-    {
+    let Some(switch) = &settings.alertmanager_rollback else {
+        return Ok(None);
+    };
+    if !switch.value || clusters.is_empty() || instances.is_empty() {
         return Ok(None);
     }
     let opted_in = r#"paasta_rollback_metric="true""#.to_owned();
@@ -118,15 +134,14 @@ pub fn from_alertmanager_keys(
     ]];
     let usual = AlarmSpec::new("alertmanager", SourceKind::Alertmanager);
     Ok(Some(AlarmSpec {
-        place: settings
-            .node("alertmanager_rollback")
-            .and_then(|node| node.place.clone()),
+        place: switch.node.place.clone(),
         filters,
-        dry_run: settings.is_on("alertmanager_rollback_dry_run", false)?,
+        dry_run: settings.alertmanager_rollback_dry_run.unwrap_or(false),
         pool: "alertmanager_rollback".to_owned(),
         check_interval: settings
-            .get("alertmanager_poll_interval_s", alarms::whole_span)?
-            .unwrap_or(usual.check_interval),
+            .alertmanager_poll_interval_s
+            .as_ref()
+            .map_or(Ok(usual.check_interval), alarms::whole_span)?,
         ..usual
     }))
 }
@@ -156,6 +171,7 @@ fn one_of(label: &str, names: &[&str]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::settings::Settings;
     use crate::config::{Overrides, yaml};
 
     fn parsed(text: &str) -> Node {
@@ -164,10 +180,15 @@ mod tests {
 
     #[test]
     fn a_rollback_file_gives_an_alarm_for_each_bounded_condition() {
-        let file = "allowed_failing_queries: 1\nrollback_window_s: 120\ncheck_interval_s: 10\nenable_slo_rollback: true\nconditions:
+        let file = "allowed_failing_queries: 1
+rollback_window_s: 120
+check_interval_s: 10
+enable_slo_rollback: true
+conditions:
   prometheus: [{query: 'e{a}', upper_bound: 0.5, lower_bound: null}, {query: up}]
   signalfx: [{query: data('x').publish(), lower_bound: 1, dry_run: true}]
-  splunk: [{query: error, upper_bound: 0}, {query: '| stats count', query_type: number, upper_bound: 9}]";
+  splunk: [{query: error, upper_bound: 0},
+    {query: '| stats count', query_type: number, upper_bound: 9}]";
         let (found, notices) = from_rollback_file("eu", &parsed(file)).unwrap();
         let essence: Vec<_> = found
             .iter()
@@ -230,16 +251,16 @@ mod tests {
     #[test]
     fn the_alertmanager_keys_match_the_services_instances_to_the_letter() {
         let alarm = |keys| {
-            let (overrides, step) = (Overrides::default(), parsed(keys));
-            let settings = Settings {
-                overrides: &overrides,
-                layers: vec![&step],
-            };
+            let settings = Settings::read(&Overrides::default(), &[&parsed(keys)]).unwrap();
             from_alertmanager_keys(&settings, "shop", &["us", "eu", "us"], &["main", "a.b"])
                 .unwrap()
         };
         assert_eq!(alarm("alertmanager_rollback_dry_run: true"), None);
-        let on = alarm("{alertmanager_rollback: true, alertmanager_rollback_dry_run: true, alertmanager_poll_interval_s: 45}").unwrap();
+        let on = alarm(
+            "{alertmanager_rollback: true, alertmanager_rollback_dry_run: true, \
+             alertmanager_poll_interval_s: 45}",
+        )
+        .unwrap();
         assert_eq!(
             (on.dry_run, on.check_interval.as_secs(), on.server),
             (true, 45, None)

@@ -10,6 +10,7 @@ use super::stops::Stops;
 use crate::adapters::git::Remote;
 use crate::adapters::runner::env;
 use crate::config::settings::Settings;
+use crate::config::values::value_of;
 use crate::config::yaml::Node;
 use crate::config::{AlarmSpec, DeployFile, Frontend, Plan, Step, StepDefaults};
 use crate::domain::{Commit, Operation, Outcome, Problem, some_of};
@@ -167,7 +168,7 @@ impl Frontend for Paasta {
     fn step_defaults(
         &self,
         name: &str,
-        settings: &Settings<'_>,
+        settings: &Settings,
         has_targets: bool,
     ) -> Result<StepDefaults, Problem> {
         let mut defaults = StepDefaults {
@@ -187,7 +188,9 @@ impl Frontend for Paasta {
         defaults.image.clone_from(&soa.image);
         // PaaSTA rolls back every group that an instance uses, whatever the pipeline says.
         defaults.is_never_skipped = self.operation == Operation::Rollback;
-        if self.operation != Operation::Restart && settings.is_on("alertmanager_rollback", false)? {
+        if self.operation != Operation::Restart
+            && value_of(&settings.alertmanager_rollback) == Some(true)
+        {
             defaults.rolls_back_on_alarm = true;
             defaults.rollback_delay = Duration::from_mins(2);
         }
@@ -197,11 +200,8 @@ impl Frontend for Paasta {
 
         self.set_command_defaults(&mut defaults);
         let instances = soa.long_running(name);
-        let flagged_margin = settings
-            .flag("bounce_margin_factor")
-            .map(Node::share)
-            .transpose()?;
-        let margin = settings.get("bounce_margin_factor", Node::share)?;
+        let flagged_margin = settings.flags.bounce_margin_factor.map(|share| share.0);
+        let margin = settings.bounce_margin_factor.map(|share| share.0);
         defaults.targets = Some(soa.targets(&instances, flagged_margin, margin));
         defaults.alarms = alarms_of(soa, &instances, settings)?;
         defaults.quiet_workloads = instances
@@ -216,7 +216,7 @@ impl Frontend for Paasta {
 fn alarms_of(
     soa: &Soa,
     instances: &[&Instance],
-    settings: &Settings<'_>,
+    settings: &Settings,
 ) -> Result<Vec<AlarmSpec>, Problem> {
     let (clusters, names): (Vec<&str>, Vec<&str>) = instances
         .iter()
@@ -224,7 +224,7 @@ fn alarms_of(
         .unzip();
     let mut alarms = Vec::new();
     // As in PaaSTA, the queries of `rollback-<cluster>.yaml` count only with auto-rollback.
-    if settings.is_on("auto_rollback", false)? {
+    if settings.auto_rollback.unwrap_or(false) {
         for (cluster, of_cluster) in &soa.alarms {
             if clusters.contains(&cluster.as_str()) {
                 alarms.extend_from_slice(of_cluster);

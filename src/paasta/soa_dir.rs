@@ -11,7 +11,8 @@ use crate::paasta::soa::{FileName, InstanceFile, Soa, SystemConfig};
 const DEFAULT_SOA_DIR: &str = "/nail/etc/services";
 const DEFAULT_SYSTEM_DIR: &str = "/etc/paasta";
 
-/// The service's name and folder, if soa-configs are in use. As in PaaSTA, the service defaults to this folder's name.
+/// The service's name and folder, if soa-configs are in use. As in PaaSTA, the service defaults to
+/// this folder's name.
 pub fn locate(
     soa_dir: Option<&Path>,
     service: Option<&str>,
@@ -73,7 +74,8 @@ fn parse(path: &Path) -> Result<Node, Problem> {
 }
 
 pub fn read(service: &str, folder: &Path, system: &SystemConfig) -> Result<Soa, Problem> {
-    let (mut files, mut notices) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut notices = Vec::new();
     for file in names_in(folder)? {
         let is_read = |stem: &&str| {
             *stem == "service"

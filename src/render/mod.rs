@@ -1,5 +1,6 @@
 //! From manifests, templates and Procfiles to Kubernetes objects.
 
 pub mod app;
+mod kubelet;
 pub mod manifests;
 pub mod task;

@@ -45,7 +45,8 @@ fn list_inputs_take_lines_commas_and_spaces_and_an_empty_input_is_unset() {
             .exits(0)
             .json()
     };
-    let flags = "plan --step a --step c --context eu --context us --workloads deploy/web --workloads sts/queue --commit abcdef1";
+    let flags = "plan --step a --step c --context eu --context us --workloads deploy/web \
+         --workloads sts/queue --commit abcdef1";
     let expected = project.mfd(flags).run().exits(0).json();
     for gap in [" ", ",", "\n", "\r\n", ",\n\n  ", "\t", "\u{a0}"] {
         assert_eq!(plan(gap), expected, "{gap:?}");
@@ -122,7 +123,8 @@ fn bytes_that_are_not_utf8_are_refused_and_never_count_as_unset() {
 fn a_kubeconfig_from_windows_is_read_and_a_damaged_one_is_named() {
     let project = Project::new();
     let saved = utf16(
-        "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\r\ncontexts: [{name: prod-eu, context: {cluster: c}}]\r\n",
+        "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\r\ncontexts: [{name: \
+         prod-eu, context: {cluster: c}}]\r\n",
     );
     let wait = |kubeconfig: &OsStr| {
         project
@@ -212,7 +214,8 @@ fn a_reader_that_has_gone_does_not_stop_a_deploy() {
     assert_eq!(project.marks("a"), [commit]);
 }
 
-/// 50,000 packed tags and 100 loose ones of other groups. Returns the commit of the group's newest mark, which is loose and annotated.
+/// 50,000 packed tags and 100 loose ones of other groups. Returns the commit of the group's newest
+/// mark, which is loose and annotated.
 fn crowd(project: &Project) -> String {
     let (old, new) = (project.commit(), project.commit());
     let others =
@@ -221,12 +224,12 @@ fn crowd(project: &Project) -> String {
         .chain([format!("{old} refs/tags/paasta-a-20250101T000000-deploy\n")])
         .collect();
     project.write("../shop.git/packed-refs", packed);
-    (0..100).for_each(|n| {
-        drop(project.write(
+    for n in 0..100 {
+        project.write(
             &format!("../shop.git/refs/tags/other{n}"),
             format!("{old}\n"),
-        ))
-    });
+        );
+    }
     project.on_remote(&format!(
         "tag -m note paasta-a-20250102T000000-deploy {new}"
     ));

@@ -7,7 +7,7 @@ use crate::config::limits;
 pub fn read_file(path: &Path) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?
-        .take(limits::FILE_BYTES.most as u64 + 1)
+        .take(limits::FILE_BYTES.max as u64 + 1)
         .read_to_end(&mut bytes)?;
     Ok(bytes)
 }

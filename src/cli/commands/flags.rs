@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
-use crate::config::keys::{self, Type};
+use crate::config::schema::{self, FlagKind};
 use crate::config::{Overrides, TargetFlags};
 use crate::domain::{Commit, Desired, Image, Problem, Version};
 
@@ -82,7 +82,11 @@ impl VersionFlags {
         let as_digest = given
             .map(|text| text.replacen('-', ":", 1))
             .filter(|text| Version::is_digest(text));
-        let image_version = given.filter(|_| as_digest.is_none()).map(str::to_owned);
+        let image_version = if as_digest.is_some() {
+            None
+        } else {
+            given.map(str::to_owned)
+        };
         if let Some(text) = image_version.as_ref().filter(|text| {
             text.len() > 63
                 || text.contains(['/', '+'])
@@ -119,13 +123,9 @@ impl VersionFlags {
                 ));
             }
         };
-        let pin = |image: Image| {
-            digest
-                .as_ref()
-                .filter(|_| image.digest().is_none())
-                .map_or(image.clone(), |digest| {
-                    Image::new(format!("{image}@{digest}"))
-                })
+        let pin = |image: Image| match &digest {
+            Some(digest) if image.digest().is_none() => Image::new(format!("{image}@{digest}")),
+            _ => image,
         };
         let image = image.map(pin);
         Ok(Desired {
@@ -156,7 +156,8 @@ pub struct TargetArgs {
     /// A label selector, in place of the step's targets
     #[arg(long, value_name = "LABELS")]
     selector: Option<String>,
-    /// The kinds that the selector applies to [default: deployment, statefulset, daemonset, rollout]
+    /// The kinds that the selector applies to [default: deployment, statefulset, daemonset,
+    /// rollout]
     #[arg(long, value_name = "KIND")]
     kinds: Vec<String>,
 }
@@ -185,38 +186,32 @@ impl From<TargetArgs> for TargetFlags {
 #[derive(Debug, Clone, Default)]
 pub struct StepFlags(pub Overrides);
 
-fn step_keys() -> impl Iterator<Item = &'static keys::Key> {
-    keys::STEP.iter().filter(|key| key.is_flag)
-}
-
 impl Args for StepFlags {
     fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(step_keys().map(|key| {
-            let arg = Arg::new(key.name)
-                .long(key.flag_name())
-                .help(key.help.trim_end_matches('.'))
+        command.args(schema::flags().iter().map(|flag| {
+            let arg = Arg::new(flag.key)
+                .long(flag.key.replace('_', "-"))
+                .help(flag.help.trim_end_matches('.'))
                 .help_heading("Step");
-            let arg = arg.aliases(key.aliases.iter().map(|alias| alias.replace('_', "-")));
+            let arg = arg.aliases(flag.aliases.iter().map(|alias| alias.replace('_', "-")));
             let arg = arg.short(
                 [("timeout", 't'), ("warn", 'w')]
                     .into_iter()
-                    .find(|(name, _)| *name == key.name)
+                    .find(|(name, _)| *name == flag.key)
                     .map(|(_, short)| short),
             );
-            match key.kind {
-                Type::Boolean => arg
+            match &flag.kind {
+                FlagKind::Switch => arg
                     .num_args(0..=1)
                     .require_equals(true)
                     .default_missing_value("true")
                     .value_name("BOOL"),
                 // If the last one won, the objects of the first --manifests would be pruned.
-                Type::Words => arg.action(ArgAction::Append).value_name("TEXT"),
-                Type::Duration => arg.value_name("DURATION"),
-                Type::Choice(choices) => arg.value_name(choices.join("|")),
-                Type::Percent | Type::Share | Type::Count | Type::Number => {
-                    arg.value_name("NUMBER")
-                }
-                _ => arg.value_name("TEXT"),
+                FlagKind::List => arg.action(ArgAction::Append).value_name("TEXT"),
+                FlagKind::Duration => arg.value_name("DURATION"),
+                FlagKind::Choice(choices) => arg.value_name(choices.join("|")),
+                FlagKind::Number => arg.value_name("NUMBER"),
+                FlagKind::Text => arg.value_name("TEXT"),
             }
         }))
     }
@@ -233,18 +228,12 @@ impl FromArgMatches for StepFlags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        step_keys()
-            .filter_map(|key| {
-                Some((
-                    key.name,
-                    matches
-                        .get_many::<String>(key.name)?
-                        .cloned()
-                        .collect::<Vec<_>>()
-                        .join(" "),
-                ))
-            })
-            .for_each(|(key, value)| self.0.set(key, value));
+        for flag in schema::flags() {
+            if let Some(values) = matches.get_many::<String>(flag.key) {
+                let values: Vec<&str> = values.map(String::as_str).collect();
+                self.0.set(flag.key, values.join(" "));
+            }
+        }
         Ok(())
     }
 }
@@ -260,7 +249,8 @@ pub struct RunFlags {
     pub target: TargetArgs,
     #[command(flatten)]
     pub settings: StepFlags,
-    /// Whom to mention in Slack, in place of the commits' authors: an e-mail address or a member ID; repeat it for several
+    /// Whom to mention in Slack, in place of the commits' authors: an e-mail address or a member
+    /// ID; repeat it for several
     #[arg(long, value_name = "WHO", help_heading = "Step")]
     pub author: Vec<String>,
 }

@@ -1,41 +1,15 @@
 //! The web process's health check, from a step or from tsuru.yaml.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use crate::config::SourceFile;
-use crate::config::keys::{Key, Type, key};
+use crate::config::de::{Reader, keys_of};
+use crate::config::keys::{DEPLOY_YAML, HealthcheckKeys};
+use crate::config::values::{Located, Named, Text};
 use crate::config::yaml::{self, Node};
 use crate::domain::Problem;
-
-pub const KEYS: &[Key] = &[
-    key(
-        "path",
-        Type::Text,
-        "What to GET. A status from 200 to 399 is healthy.",
-    ),
-    key("scheme", Type::Text, "http or https."),
-    key("method", Type::Text, "Only GET."),
-    key(
-        "headers",
-        Type::Named(&Type::Text),
-        "Headers for the request.",
-    ),
-    key(
-        "allowed_failures",
-        Type::Count,
-        "The failures in a row that make a pod unhealthy.",
-    ),
-    key(
-        "interval_seconds",
-        Type::Duration,
-        "The time between checks.",
-    ),
-    key(
-        "timeout_seconds",
-        Type::Duration,
-        "How long one check may take.",
-    ),
-];
 
 /// tsuru.yaml's keys that make no difference on Kubernetes, even to tsuru.
 const WITHOUT_EFFECT: [&str; 3] = ["status", "use_in_router", "router_body"];
@@ -52,63 +26,43 @@ pub struct Healthcheck {
 
 impl Healthcheck {
     /// `None` for an empty mapping.
-    pub fn read(node: &Node) -> Result<Option<Self>, Problem> {
-        let choice = |key, choices: &[&str], help| match node.get(key) {
-            Some(given) if !given.text()?.is_empty() => Some(given.text()?.to_uppercase())
-                .filter(|text| choices.contains(&text.as_str()))
-                .ok_or_else(|| given.is_not(&choices.join(" or "), help)),
-            _ => Ok(choices[0].to_owned()),
-        };
+    pub fn read(written: &Located<HealthcheckKeys>) -> Result<Option<Self>, Problem> {
+        if written.is_empty_mapping {
+            return Ok(None);
+        }
+        let keys = &written.value;
         choice(
-            "method",
+            &keys.method,
             &["GET"],
             "Kubernetes can check only with GET: give the app a path that answers it",
         )?;
-        let scheme = choice("scheme", &["HTTP", "HTTPS"], "write http or https")?;
-        let Some(path) = node
-            .get("path")
-            .map(Node::text)
-            .transpose()?
-            .filter(|path| !path.is_empty())
-        else {
-            return match node.entries()? {
-                [] => Ok(None),
-                _ => Err(node.problem(
-                    "the health check has no `path`",
-                    "add one: mfd checks only with a GET request",
-                )),
-            };
-        };
+        let scheme = choice(&keys.scheme, &["HTTP", "HTTPS"], "write http or https")?;
+        let path = keys.path.as_ref().map_or(Ok(""), Node::text)?;
+        if path.is_empty() {
+            return Err(written.node.problem(
+                "the health check has no `path`",
+                "add one: mfd checks only with a GET request",
+            ));
+        }
         // As in tsuru, 0 stands for the default.
-        let seconds = |key, usual| {
-            Ok::<_, Problem>(
-                node.get(key)
-                    .map(Node::duration)
-                    .transpose()?
-                    .filter(|span| !span.is_zero())
-                    .map_or(usual, |span| span.as_secs().max(1)),
-            )
+        let seconds = |given: Option<Duration>, usual| match given {
+            Some(span) if !span.is_zero() => span.as_secs().max(1),
+            _ => usual,
         };
-        let headers = node
-            .get("headers")
-            .map(Node::entries)
-            .transpose()?
-            .unwrap_or_default();
+        let mut headers = Vec::new();
+        for header in keys.headers.iter().flat_map(Named::nodes) {
+            headers.push((header.name.clone(), header.text()?.to_owned()));
+        }
         Ok(Some(Self {
             path: format!("/{}", path.trim_start_matches('/')),
             scheme,
-            headers: headers
-                .iter()
-                .map(|header| Ok((header.name.clone(), header.text()?.to_owned())))
-                .collect::<Result<_, Problem>>()?,
-            failures: node
-                .get("allowed_failures")
-                .map(Node::count)
-                .transpose()?
+            headers,
+            failures: keys
+                .allowed_failures
                 .filter(|count| *count > 0)
                 .unwrap_or(3),
-            interval: seconds("interval_seconds", 10)?,
-            timeout: seconds("timeout_seconds", 60)?,
+            interval: seconds(keys.interval_seconds, 10),
+            timeout: seconds(keys.timeout_seconds, 60),
         }))
     }
 
@@ -119,9 +73,28 @@ impl Healthcheck {
             .map(|(name, value)| json!({"name": name, "value": value}))
             .collect();
         json!({
-            "httpGet": {"path": self.path, "port": port, "scheme": self.scheme, "httpHeaders": headers},
-            "failureThreshold": self.failures, "periodSeconds": self.interval, "timeoutSeconds": self.timeout,
+            "httpGet": {
+                "path": self.path,
+                "port": port,
+                "scheme": self.scheme,
+                "httpHeaders": headers,
+            },
+            "failureThreshold": self.failures,
+            "periodSeconds": self.interval,
+            "timeoutSeconds": self.timeout,
         })
+    }
+}
+
+/// In any case of letters. The first choice is the default.
+fn choice(key: &Option<Text>, choices: &[&str], help: &str) -> Result<String, Problem> {
+    let Some(given) = key else {
+        return Ok(choices[0].to_owned());
+    };
+    match given.text()?.to_uppercase() {
+        text if text.is_empty() => Ok(choices[0].to_owned()),
+        text if choices.contains(&text.as_str()) => Ok(text),
+        _ => Err(given.is_not(&choices.join(" or "), help)),
     }
 }
 
@@ -134,24 +107,37 @@ pub struct TsuruYaml {
 impl TsuruYaml {
     pub fn parse(source: &SourceFile) -> Result<Self, Problem> {
         let root = yaml::parse(&source.file, source.text.as_bytes())?;
-        let check = root.get("healthcheck");
-        let is_read =
-            |name: &str| WITHOUT_EFFECT.contains(&name) || KEYS.iter().any(|key| key.name == name);
-        let unread = check
-            .map(Node::entries)
-            .transpose()?
-            .unwrap_or_default()
-            .iter()
-            .filter(|entry| !is_read(&entry.name));
-        let ignored = root
+        let mut ignored: Vec<Node> = root
             .entries()?
             .iter()
-            .filter(|entry| entry.name != "healthcheck")
-            .chain(unread)
-            .filter(|entry| !entry.is_null());
+            .filter(|entry| entry.name != "healthcheck" && !entry.is_null())
+            .cloned()
+            .collect();
+        let Some(check) = root.get("healthcheck") else {
+            return Ok(Self {
+                healthcheck: None,
+                ignored,
+            });
+        };
+        let mut known = Vec::new();
+        for entry in check.entries()? {
+            let name = entry.name.as_str();
+            if keys_of::<HealthcheckKeys>().any(|key| key == name) {
+                known.push((name, entry));
+            } else if !WITHOUT_EFFECT.contains(&name) && !entry.is_null() {
+                ignored.push(entry.clone());
+            }
+        }
+        let reader = Reader::new(&DEPLOY_YAML);
+        let written = Located {
+            value: reader.read_entries(known),
+            node: check.clone(),
+            is_empty_mapping: check.entries()?.is_empty(),
+        };
+        reader.finish_with_first()?;
         Ok(Self {
-            ignored: ignored.cloned().collect(),
-            healthcheck: check.map(Healthcheck::read).transpose()?.flatten(),
+            healthcheck: Healthcheck::read(&written)?,
+            ignored,
         })
     }
 }

@@ -9,21 +9,10 @@ pub use healthcheck::{Healthcheck, TsuruYaml};
 pub use procfile::{Command, Process, read_procfile};
 
 use super::Variables;
-use super::keys::{Key, Type, key};
-use super::settings::Settings;
+use super::keys::{EvictionPolicy, StepKeys, VolumeKeys};
+use super::values::{Located, MappingOr, Named, Words};
 use super::yaml::Node;
 use crate::domain::{Place, Problem, did_you_mean};
-
-pub const HEALTHCHECK: &[Key] = healthcheck::KEYS;
-
-pub const VOLUME: &[Key] = &[
-    key("path", Type::Text, "Where it is mounted."),
-    key("claim", Type::Text, "A PersistentVolumeClaim."),
-    key("secret", Type::Text, "A Secret."),
-    key("config_map", Type::Text, "A ConfigMap."),
-    key("sub_path", Type::Text, "The file or folder in it to mount."),
-    key("read_only", Type::Boolean, "Mount it read-only."),
-];
 
 pub const PROCFILE: &[&str] = &["Procfile"];
 pub const TSURU_YAML: &[&str] = &["tsuru.yaml", "tsuru.yml"];
@@ -52,7 +41,7 @@ pub struct AppSettings {
     pub run_as_user: Option<u32>,
     pub node_selector: BTreeMap<String, String>,
     pub margin: Option<f64>,
-    pub eviction_policy: String,
+    pub eviction_policy: Option<EvictionPolicy>,
     /// How long a new pod may take to pass its health check.
     pub startup_seconds: u64,
 }
@@ -74,24 +63,24 @@ pub struct PerProcess<T> {
 }
 
 impl<T: Copy> PerProcess<T> {
-    fn read(
-        node: Option<&Node>,
-        read: impl Fn(&Node) -> Result<T, Problem>,
+    fn read<W>(
+        key: &Option<MappingOr<Named<W>, W>>,
+        read: impl Fn(&W) -> Result<T, Problem>,
     ) -> Result<Self, Problem> {
-        let Some(entries) = node.and_then(|node| node.entries().ok()) else {
-            return Ok(Self {
-                all: node.map(read).transpose()?,
-                named: Vec::new(),
-            });
-        };
-        let named = entries
-            .iter()
-            .filter(|entry| !entry.is_null())
-            .map(|entry| Ok((entry.clone(), read(entry)?)));
-        Ok(Self {
-            all: None,
-            named: named.collect::<Result<_, Problem>>()?,
-        })
+        let mut all = None;
+        let mut named = Vec::new();
+        match key {
+            Some(MappingOr::Mapping(entries)) => {
+                for entry in &entries.0 {
+                    if let Some(written) = &entry.value {
+                        named.push((entry.node.clone(), read(written)?));
+                    }
+                }
+            }
+            Some(MappingOr::Other(written)) => all = Some(read(written)?),
+            None => {}
+        }
+        Ok(Self { all, named })
     }
 
     pub fn of(&self, process: &Process) -> Option<T> {
@@ -123,67 +112,68 @@ impl AppSettings {
     pub const HEALTHCHECK_SECONDS: u64 = 120;
 
     pub fn read(
-        settings: &Settings<'_>,
+        keys: &StepKeys,
         variables: &Variables,
         place: Option<&Place>,
     ) -> Result<Self, Problem> {
         let service = variables
             .fill("{service}")
             .map_err(|problem| problem.at(place))?;
-        let env = settings.merged("env")?;
+        let env: Vec<Node> = keys.env.iter().flat_map(Named::nodes).cloned().collect();
         for entry in &env {
             env_value(entry, &variables.with_any_version())?;
         }
-        let labels = settings
-            .merged("node_selector")?
-            .into_iter()
-            .map(|label| Ok((label.name.clone(), variables.render(label)?)));
-        let volumes = settings
-            .node("volumes")
-            .map(Node::items)
-            .unwrap_or_default()
+        let mut node_selector = BTreeMap::new();
+        for label in keys.node_selector.iter().flat_map(Named::nodes) {
+            node_selector.insert(label.name.clone(), variables.render(label)?);
+        }
+        let volumes = keys
+            .volumes
             .iter()
-            .map(|node| volume(node, variables));
-        let overcommit = |node: &Node| {
-            node.number()
-                .ok()
-                .filter(|factor| *factor >= 1.0)
-                .ok_or_else(|| node.is_not("1 or more", "2 requests half of the limit"))
+            .flatten()
+            .map(|written| volume(written, variables));
+        let overcommit = match &keys.memory_overcommit {
+            None => 1.0,
+            Some(factor) if factor.value >= 1.0 => factor.value,
+            Some(factor) => {
+                return Err(factor
+                    .node
+                    .is_not("1 or more", "2 requests half of the limit"));
+            }
         };
-        let startup = settings
-            .get("healthcheck_timeout", Node::duration)?
-            .filter(|span| !span.is_zero());
+        let startup = keys.healthcheck_timeout.filter(|span| !span.is_zero());
         Ok(Self {
             service,
             place: place.cloned(),
-            processes: settings.get("processes", procfile::read_key)?,
-            healthcheck: settings.get("healthcheck", Healthcheck::read)?,
-            port: settings.get("port", port)?,
-            pull_secret: match settings
-                .node("pull_secret")
-                .map(|node| (node, node.boolean()))
-            {
+            processes: keys
+                .processes
+                .as_ref()
+                .map(procfile::read_key)
+                .transpose()?,
+            healthcheck: keys
+                .healthcheck
+                .as_ref()
+                .map(Healthcheck::read)
+                .transpose()?,
+            port: keys.port.as_ref().map(port).transpose()?,
+            pull_secret: match keys.pull_secret.as_ref().map(|node| (node, node.boolean())) {
                 None | Some((_, Ok(true))) => PullSecret::FromLogin,
                 Some((_, Ok(false))) => PullSecret::None,
                 Some((node, Err(_))) => PullSecret::Named(variables.render(node)?),
             },
-            replicas: PerProcess::read(settings.node("replicas"), Node::count)?,
-            memory: PerProcess::read(settings.node("memory"), bytes)?,
-            overcommit: settings
-                .get("memory_overcommit", overcommit)?
-                .unwrap_or(1.0),
-            env: env.into_iter().cloned().collect(),
-            env_from: settings
-                .get("env_from", |node| env_sources(node, variables))?
-                .unwrap_or_default(),
+            replicas: PerProcess::read(&keys.replicas, |count| Ok(*count))?,
+            memory: PerProcess::read(&keys.memory, bytes)?,
+            overcommit,
+            env,
+            env_from: match &keys.env_from {
+                Some(sources) => env_sources(sources, variables)?,
+                None => Vec::new(),
+            },
             volumes: volumes.collect::<Result<_, _>>()?,
-            run_as_user: settings.get("run_as_user", Node::count)?,
-            node_selector: labels.collect::<Result<_, Problem>>()?,
-            margin: settings.get("bounce_margin_factor", Node::share)?,
-            eviction_policy: settings
-                .get("unhealthy_pod_eviction_policy", Node::text)?
-                .unwrap_or("IfHealthyBudget")
-                .to_owned(),
+            run_as_user: keys.run_as_user,
+            node_selector,
+            margin: keys.bounce_margin_factor.map(|share| share.0),
+            eviction_policy: keys.unhealthy_pod_eviction_policy,
             startup_seconds: startup.map_or(Self::HEALTHCHECK_SECONDS, |span| span.as_secs()),
         })
     }
@@ -195,12 +185,11 @@ impl AppSettings {
     }
 }
 
-fn port(node: &Node) -> Result<u16, Problem> {
-    node.text()
-        .ok()
-        .and_then(|text| text.parse().ok())
-        .filter(|port| *port > 0)
-        .ok_or_else(|| node.is_not("from 1 to 65535", "write it as 8080"))
+fn port(written: &Located<u32>) -> Result<u16, Problem> {
+    match u16::try_from(written.value) {
+        Ok(port) if port > 0 => Ok(port),
+        _ => Err(written.node.is_not("from 1 to 65535", "write it as 8080")),
+    }
 }
 
 pub fn env_value(entry: &Node, variables: &Variables) -> Result<String, Problem> {
@@ -212,37 +201,39 @@ pub fn env_value(entry: &Node, variables: &Variables) -> Result<String, Problem>
         .map_err(|problem| problem.at(entry.place.as_ref()))
 }
 
-fn env_sources(node: &Node, variables: &Variables) -> Result<Vec<(&'static str, String)>, Problem> {
-    let source = |word: &str| {
-        let word = variables
-            .fill(word)
-            .map_err(|problem| problem.at(node.place.as_ref()))?;
-        match word
-            .split_once('/')
-            .map(|(kind, name)| (kind.to_lowercase(), name.to_owned()))
-        {
-            Some((kind, name)) if ["secret", "secrets"].contains(&kind.as_str()) => {
-                Ok(("secretRef", name))
-            }
-            Some((kind, name)) if ["configmap", "configmaps", "cm"].contains(&kind.as_str()) => {
-                Ok(("configMapRef", name))
-            }
-            _ => Err(node.problem(
-                format!("`{word}` is no source of variables"),
-                "write secret/NAME or configmap/NAME",
-            )),
+fn env_sources(
+    sources: &Located<Words>,
+    variables: &Variables,
+) -> Result<Vec<(&'static str, String)>, Problem> {
+    let source = |word: String| match word
+        .split_once('/')
+        .map(|(kind, name)| (kind.to_lowercase(), name.to_owned()))
+    {
+        Some((kind, name)) if ["secret", "secrets"].contains(&kind.as_str()) => {
+            Ok(("secretRef", name))
         }
+        Some((kind, name)) if ["configmap", "configmaps", "cm"].contains(&kind.as_str()) => {
+            Ok(("configMapRef", name))
+        }
+        _ => Err(sources.node.problem(
+            format!("`{word}` is no source of variables"),
+            "write secret/NAME or configmap/NAME",
+        )),
     };
-    node.words()?.into_iter().map(source).collect()
+    variables
+        .render_words(sources)?
+        .into_iter()
+        .map(source)
+        .collect()
 }
 
-fn volume(node: &Node, variables: &Variables) -> Result<Volume, Problem> {
-    let text = |key| {
-        node.get(key)
-            .map(|value| variables.render(value))
-            .transpose()
-    };
-    let path = text("path")?.filter(|path| path.starts_with('/'));
+fn volume(written: &Located<VolumeKeys>, variables: &Variables) -> Result<Volume, Problem> {
+    let Located {
+        value: keys, node, ..
+    } = written;
+    let path = variables
+        .render_key(&keys.path)?
+        .filter(|path| path.starts_with('/'));
     let path = path.ok_or_else(|| {
         node.problem(
             "this volume has no absolute `path`",
@@ -250,8 +241,14 @@ fn volume(node: &Node, variables: &Variables) -> Result<Volume, Problem> {
         )
     })?;
     let mut sources = Vec::new();
-    for key in ["claim", "secret", "config_map"] {
-        sources.extend(text(key)?.map(|name| (key, name)));
+    for (key, name) in [
+        ("claim", &keys.claim),
+        ("secret", &keys.secret),
+        ("config_map", &keys.config_map),
+    ] {
+        if let Some(name) = name {
+            sources.push((key, variables.render(name)?));
+        }
     }
     if sources.len() > 1 {
         return Err(node.problem(
@@ -259,16 +256,12 @@ fn volume(node: &Node, variables: &Variables) -> Result<Volume, Problem> {
             "keep one of `claim`, `secret` and `config_map`",
         ));
     }
-    let read_only = node
-        .get("read_only")
-        .map(Node::boolean)
-        .transpose()?
-        .unwrap_or(false);
+
     Ok(Volume {
         path,
         source: sources.pop(),
-        sub_path: text("sub_path")?,
-        read_only,
+        sub_path: variables.render_key(&keys.sub_path)?,
+        read_only: keys.read_only.unwrap_or(false),
     })
 }
 

@@ -1,7 +1,7 @@
 //! An app's processes, from a Procfile or from the key `processes`.
 
 use crate::config::SourceFile;
-use crate::config::yaml::{Node, Value};
+use crate::config::values::{Located, Named, Texts};
 use crate::domain::{Place, Problem, clip};
 
 const MAX_PROCESSES: usize = 100;
@@ -55,33 +55,28 @@ pub fn read_procfile(source: &SourceFile) -> Result<Vec<Process>, Problem> {
 }
 
 /// Commands get no variables of mfd's: `${PORT}` is the shell's.
-pub fn read_key(node: &Node) -> Result<Vec<Process>, Problem> {
-    let process = |entry: &Node| {
-        let command = match &entry.value {
-            Value::List(words) if !words.is_empty() => Command::Words(
-                words
+pub fn read_key(written: &Located<Named<Texts>>) -> Result<Vec<Process>, Problem> {
+    let mut processes = Vec::new();
+    for Located { value, node, .. } in &written.value.0 {
+        let command = match value {
+            Some(Texts::List(words)) if !words.is_empty() => {
+                let words = words
                     .iter()
-                    .map(|word| word.exact_text().map(str::to_owned))
-                    .collect::<Result<_, _>>()?,
-            ),
-            Value::List(_) | Value::Null => Command::OfImage,
-            _ => Some(entry.text()?)
-                .filter(|text| !text.is_empty())
-                .map_or(Command::OfImage, |text| Command::Shell(text.to_owned())),
+                    .map(|word| word.exact_text().map(str::to_owned));
+                Command::Words(words.collect::<Result<_, _>>()?)
+            }
+            Some(Texts::Other(line)) if !line.text()?.is_empty() => {
+                Command::Shell(line.text()?.to_owned())
+            }
+            _ => Command::OfImage,
         };
-        Ok(Process {
-            name: normal_name(&entry.name),
+        processes.push(Process {
+            name: normal_name(&node.name),
             command,
-            place: entry.place.clone(),
-        })
-    };
-    checked(
-        node.entries()?
-            .iter()
-            .map(process)
-            .collect::<Result<_, Problem>>()?,
-        node.place.as_ref(),
-    )
+            place: node.place.clone(),
+        });
+    }
+    checked(processes, written.node.place.as_ref())
 }
 
 fn checked(processes: Vec<Process>, place: Option<&Place>) -> Result<Vec<Process>, Problem> {

@@ -422,10 +422,7 @@ impl Judge {
         let arrived = *self.arrived.get_or_insert(clock.now);
         let mut limits = Vec::new();
         if let Some(text) = &case.meta.annotations.timeout_override {
-            // krane also takes ISO 8601, whose time part reads the same.
-            match parse_duration(&text.to_uppercase().replace(['P', 'T'], ""))
-                .filter(|span| !span.is_zero())
-            {
+            match parse_duration(text).filter(|span| !span.is_zero()) {
                 Some(span) => limits.push((arrived + span, Limit::Override(span))),
                 None => view.notes.push(format!(
                     "its timeout-override annotation `{text}` is no duration, and is ignored"

@@ -86,7 +86,7 @@ fn read(
             if stdin.get().is_none() {
                 let mut bytes = Vec::new();
                 std::io::stdin()
-                    .take(limits::FILE_BYTES.most as u64 + 1)
+                    .take(limits::FILE_BYTES.max as u64 + 1)
                     .read_to_end(&mut bytes)
                     .map_err(|error| unreadable(Path::new("standard input"), error))?;
                 stdin.get_or_init(|| bytes);
@@ -147,7 +147,7 @@ fn files_in(path: &Path, depth: usize) -> std::io::Result<Vec<PathBuf>> {
                 .iter()
                 .any(|ending| path.to_string_lossy().ends_with(ending));
         return Ok(Vec::from_iter(is_manifest.then(|| path.to_owned())));
-    } else if depth == limits::FOLDER_DEPTH.most {
+    } else if depth == limits::FOLDER_DEPTH.max {
         return Err(std::io::Error::other(limits::FOLDER_DEPTH.passed()));
     }
     let mut entries = std::fs::read_dir(path)?.collect::<Result<Vec<_>, _>>()?;

@@ -114,16 +114,13 @@ pub fn read(
     {
         entry.entries()?;
         // Each action of a Tron job is an instance, and inherits from its job.
-        let actions = entry
-            .get("actions")
-            .filter(|_| file.name.kind == "tron")
-            .and_then(|actions| actions.entries().ok());
-        let named = actions.map_or(vec![(entry.name.clone(), entry)], |actions| {
-            actions
+        let named = match entry.get("actions").map(Node::entries) {
+            Some(Ok(actions)) if file.name.kind == "tron" => actions
                 .iter()
                 .map(|action| (format!("{}.{}", entry.name, action.name), action))
-                .collect()
-        });
+                .collect(),
+            _ => vec![(entry.name.clone(), entry)],
+        };
         for (name, own) in named {
             own.within(limits::INSTANCES, instances.len() + 1)?;
             let layers: Vec<&Node> = [own, entry]
@@ -151,13 +148,9 @@ fn instance(
             .filter(|node| !node.is_null())
     };
     let mut facts = Variables::default();
-    [
-        ("cluster", file.cluster.as_str()),
-        ("instance", &name),
-        ("service", service),
-    ]
-    .into_iter()
-    .for_each(|(fact, value)| facts.set(fact, value));
+    facts.set("cluster", &file.cluster);
+    facts.set("instance", &name);
+    facts.set("service", service);
     let interpolate = |node: &Node| {
         node.text()?;
         facts.render(node).map_err(|problem| Problem {
@@ -170,10 +163,8 @@ fn instance(
         .transpose()?
         .unwrap_or_else(|| format!("{}.{name}", file.cluster));
 
-    let (is_kubernetes, is_cassandra) = (
-        KUBERNETES.contains(&file.kind.as_str()),
-        CASSANDRA.contains(&file.kind.as_str()),
-    );
+    let is_kubernetes = KUBERNETES.contains(&file.kind.as_str());
+    let is_cassandra = CASSANDRA.contains(&file.kind.as_str());
     let size = if is_cassandra {
         setting("replicas")
     } else {
@@ -202,8 +193,11 @@ fn instance(
             format!("paastasvc-{}", sanitise(service))
         }
     };
-    let namespace = setting("namespace").filter(|_| has_pods);
-    if let Some(node) = namespace.filter(|node| !node.text().is_ok_and(Target::is_object_name)) {
+    let pod_setting = |key| if has_pods { setting(key) } else { None };
+    let namespace = pod_setting("namespace");
+    if let Some(node) = namespace
+        && !node.text().is_ok_and(Target::is_object_name)
+    {
         return Err(node.is_not(
             "a namespace's name",
             "use lower-case letters, digits and `-`",
@@ -220,8 +214,7 @@ fn instance(
             .then(workload)
             .transpose()
             .map_err(|problem| problem.at(place.as_ref()))?,
-        margin: setting("bounce_margin_factor")
-            .filter(|_| has_pods)
+        margin: pod_setting("bounce_margin_factor")
             .map(Node::share)
             .transpose()?,
         pings_for_unhealthy_pods: setting("should_ping_for_unhealthy_pods")

@@ -1,4 +1,5 @@
-//! A service's soa-configs, as PaaSTA reads them. They resolve to the same targets as `targets:` does.
+//! A service's soa-configs, as PaaSTA reads them. They resolve to the same targets as `targets:`
+//! does.
 
 mod instances;
 mod system;
@@ -43,14 +44,11 @@ impl Soa {
         system: &SystemConfig,
     ) -> Result<Self, Problem> {
         service_yaml.entries()?;
-        let git_url = service_yaml
-            .entry("git_url")
-            .map(|url| {
-                (!url.is_null())
-                    .then(|| url.text().map(str::to_owned))
-                    .transpose()
-            })
-            .transpose()?;
+        let git_url = match service_yaml.entry("git_url") {
+            None => None,
+            Some(url) if url.is_null() => Some(None),
+            Some(url) => Some(Some(url.text()?.to_owned())),
+        };
         let registry = service_yaml
             .get("docker_registry")
             .map(Node::text)
@@ -113,7 +111,8 @@ impl Soa {
                 .or(instance.margin)
                 .or(default_margin)
                 .unwrap_or(MARGIN);
-            // An operator names a Cassandra cluster's StatefulSets, one for each rack, so they are found by label.
+            // An operator names a Cassandra cluster's StatefulSets, one for each rack, so they are
+            // found by label.
             let selector = instance.is_cassandra.then(|| {
                 format!(
                     "paasta.yelp.com/service={},paasta.yelp.com/instance={}",

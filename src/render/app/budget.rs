@@ -15,18 +15,20 @@ pub fn is_taken_over(live: &Value) -> bool {
         && !live["spec"]["minAvailable"].is_null()
 }
 
-/// Kubernetes refuses to evict a pod that two budgets cover, so any other budget for the same pods stands alone.
+/// Kubernetes refuses to evict a pod that two budgets cover, so any other budget for the same pods
+/// stands alone.
 pub fn gives_way(own: &Manifest, others: &[&Value]) -> bool {
     if !own.is("PodDisruptionBudget") || own.object["metadata"]["labels"][MANAGED_BY] != "mfd" {
         return false;
     }
     // A process's pods have the labels of its other objects.
     let labels = Labels::deserialize(&own.object["metadata"]["labels"]).unwrap_or_default();
-    others
-        .iter()
-        .any(|other| match other["metadata"]["name"] == own.name() {
-            true => !other["spec"]["minAvailable"].is_null(),
-            false => Selector::deserialize(&other["spec"]["selector"])
-                .is_ok_and(|selector| selector.matches(&labels)),
-        })
+    others.iter().any(|other| {
+        if other["metadata"]["name"] == own.name() {
+            !other["spec"]["minAvailable"].is_null()
+        } else {
+            Selector::deserialize(&other["spec"]["selector"])
+                .is_ok_and(|selector| selector.matches(&labels))
+        }
+    })
 }

@@ -14,7 +14,9 @@ use crate::config::Variables;
 use crate::config::app::{
     AppSettings, Command, Healthcheck, Process, PullSecret, Volume, env_value, unavailable_percent,
 };
+use crate::config::keys::EvictionPolicy;
 use crate::domain::{Image, Problem, Secret, VERSION_LABEL, Version, some_of};
+use crate::render::kubelet;
 use crate::render::manifests::Manifest;
 
 /// tsuru's port for an image that exposes none.
@@ -46,45 +48,32 @@ impl App<'_> {
         replicas
             .check(self.processes)
             .and(memory.check(self.processes))?;
-        let (port, web) = (self.port()?, self.web()?);
-        let shared = [
-            Some(self.object("v1", "ServiceAccount", service, None)),
-            self.pull_secret(),
-        ];
-        let mut manifests: Vec<Manifest> = shared
-            .into_iter()
-            .flatten()
-            .map(|object| Manifest {
-                object,
-                place: place.clone(),
-            })
-            .collect();
+        let port = self.port()?;
+        let web = self.web()?;
+        let mut objects = vec![self.object("v1", "ServiceAccount", service, None)];
+        objects.extend(self.pull_secret());
         for process in self.processes {
-            let (name, is_web) = (
-                self.name_of(process, web == Some(process))?,
-                web == Some(process),
-            );
+            let is_web = web == Some(process);
+            let name = self.name_of(process, is_web)?;
             let template = self.template(process, port, is_web)?;
-            let mut objects = match process.is_release() {
-                true => vec![self.job(&name, process, template)],
-                false => vec![
-                    self.deployment(&name, process, template),
-                    self.budget(&name, process),
-                ],
-            };
-            objects.extend(
-                self.services(&name, process, port)
-                    .into_iter()
-                    .filter(|_| is_web),
-            );
-            manifests.extend(objects.into_iter().map(|object| Manifest {
+            if process.is_release() {
+                objects.push(self.job(&name, process, template));
+            } else {
+                objects.push(self.deployment(&name, process, template));
+                objects.push(self.budget(&name, process));
+            }
+            if is_web {
+                objects.extend(self.services(&name, process, port));
+            }
+        }
+        let mut manifests = Vec::new();
+        for mut object in objects {
+            drop_nulls(&mut object);
+            manifests.push(Manifest {
                 object,
                 place: place.clone(),
-            }));
+            });
         }
-        manifests
-            .iter_mut()
-            .for_each(|manifest| drop_nulls(&mut manifest.object));
         Ok(manifests)
     }
 
@@ -130,14 +119,15 @@ impl App<'_> {
 
     fn name_of(&self, process: &Process, is_web: bool) -> Result<String, Problem> {
         let name = format!("{}-{}", self.settings.service, process.name);
-        let most = 63 - if is_web { HEADLESS_SUFFIX.len() } else { 0 };
+        let max = 63 - if is_web { HEADLESS_SUFFIX.len() } else { 0 };
         let is_usable = name.starts_with(|c: char| c.is_ascii_lowercase())
             && name
                 .chars()
                 .all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-            && name.len() <= most;
+            && name.len() <= max;
         let help = format!(
-            "`service` and the process must make up to {most} lower-case letters, digits and -, starting with a letter"
+            "`service` and the process must make up to {max} lower-case letters, digits and -, \
+             starting with a letter"
         );
         if is_usable {
             Ok(name)
@@ -150,7 +140,10 @@ impl App<'_> {
     }
 
     fn selector(&self, process: Option<&Process>) -> Value {
-        json!({"app.kubernetes.io/name": self.settings.service, "app.kubernetes.io/component": process.map(|process| &process.name)})
+        json!({
+            "app.kubernetes.io/name": self.settings.service,
+            "app.kubernetes.io/component": process.map(|process| &process.name),
+        })
     }
 
     fn object(
@@ -162,7 +155,11 @@ impl App<'_> {
     ) -> Value {
         let mut labels = self.selector(process);
         labels[MANAGED_BY] = json!("mfd");
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": labels}})
+        json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name, "labels": labels},
+        })
     }
 
     fn pull_secret_name(&self) -> Option<String> {
@@ -176,16 +173,18 @@ impl App<'_> {
     }
 
     fn pull_secret(&self) -> Option<Value> {
-        let (username, password) = self
-            .login
-            .filter(|_| self.settings.pull_secret == PullSecret::FromLogin)?;
+        if self.settings.pull_secret != PullSecret::FromLogin {
+            return None;
+        }
+        let (username, password) = self.login?;
         let host = self.image.registry_and_path().0;
         let server = if host == "docker.io" {
             "https://index.docker.io/v1/"
         } else {
             host
         };
-        let config = json!({"auths": {server: {"auth": BASE64_STANDARD.encode(format!("{username}:{}", password.expose()))}}});
+        let auth = BASE64_STANDARD.encode(format!("{username}:{}", password.expose()));
+        let config = json!({"auths": {server: {"auth": auth}}});
         let mut secret = self.object("v1", "Secret", &self.pull_secret_name()?, None);
         secret["type"] = json!("kubernetes.io/dockerconfigjson");
         secret["data"] = json!({".dockerconfigjson": BASE64_STANDARD.encode(config.to_string())});
@@ -195,8 +194,8 @@ impl App<'_> {
     fn template(&self, process: &Process, port: u16, is_web: bool) -> Result<Value, Problem> {
         let settings = self.settings;
         let mut labels = self.selector(Some(process));
-        (labels[MANAGED_BY], labels[VERSION_LABEL]) =
-            (json!("mfd"), json!(self.version.commit.short()));
+        labels[MANAGED_BY] = json!("mfd");
+        labels[VERSION_LABEL] = json!(self.version.commit.short());
         let volumes: Vec<Value> = settings
             .volumes
             .iter()
@@ -208,7 +207,8 @@ impl App<'_> {
             "imagePullSecrets": self.pull_secret_name().map(|name| json!([{"name": name}])),
             "securityContext": settings.run_as_user.map(|user| json!({"runAsUser": user})),
             "nodeSelector": settings.node_selector,
-            // The links of a Service named like the app would put a URL in variables such as SHOP_WEB_PORT.
+            // The links of a Service named like the app would put a URL in variables such as
+            // SHOP_WEB_PORT.
             "enableServiceLinks": false,
             "containers": [self.container(process, port, is_web)?],
             "volumes": volumes,
@@ -219,21 +219,41 @@ impl App<'_> {
         let settings = self.settings;
         let mut env = vec![json!({"name": "PORT", "value": port.to_string()})];
         for entry in &settings.env {
-            env.push(json!({"name": entry.name, "value": unexpanded(&env_value(entry, &self.variables.with_version(self.version))?)}));
+            let value = env_value(entry, &self.variables.with_version(self.version))?;
+            env.push(json!({"name": entry.name, "value": kubelet::escape(&value)}));
         }
         let command = match &process.command {
-            Command::Shell(line) => json!(["/bin/sh", "-c", unexpanded(line)]),
+            Command::Shell(line) => json!(["/bin/sh", "-c", kubelet::escape(line)]),
             Command::Words(words) => json!(words),
             Command::OfImage => Value::Null,
         };
         let resources = settings.memory.of(process).map(|limit| {
-            json!({"limits": {"memory": quantity(limit)}, "requests": {"memory": quantity((limit as f64 / settings.overcommit) as u64)}})
+            let request = (limit as f64 / settings.overcommit) as u64;
+            json!({
+                "limits": {"memory": quantity(limit)},
+                "requests": {"memory": quantity(request)},
+            })
         });
-        let mount = |(index, volume): (usize, &Volume)| json!({"name": volume_name(index), "mountPath": volume.path, "subPath": volume.sub_path, "readOnly": volume.read_only.then_some(true)});
+        let env_from = settings
+            .env_from
+            .iter()
+            .map(|(field, name)| json!({*field: {"name": name}}));
+        let mounts = settings.volumes.iter().enumerate().map(|(index, volume)| {
+            json!({
+                "name": volume_name(index),
+                "mountPath": volume.path,
+                "subPath": volume.sub_path,
+                "readOnly": volume.read_only.then_some(true),
+            })
+        });
         let mut container = json!({
-            "name": process.name, "image": self.image, "command": command, "env": env, "resources": resources,
-            "envFrom": settings.env_from.iter().map(|(field, name)| json!({*field: {"name": name}})).collect::<Vec<_>>(),
-            "volumeMounts": settings.volumes.iter().enumerate().map(mount).collect::<Vec<_>>(),
+            "name": process.name,
+            "image": self.image,
+            "command": command,
+            "env": env,
+            "resources": resources,
+            "envFrom": env_from.collect::<Value>(),
+            "volumeMounts": mounts.collect::<Value>(),
         });
         if is_web {
             let probe = self.healthcheck.map_or_else(
@@ -241,7 +261,8 @@ impl App<'_> {
                 |check| check.probe(port),
             );
             container["ports"] = json!([{"containerPort": port}]);
-            (container["readinessProbe"], container["livenessProbe"]) = (probe.clone(), probe);
+            container["readinessProbe"] = probe.clone();
+            container["livenessProbe"] = probe;
             // A slow start is the rollout's to judge, and must not be cut short by a restart.
             container["livenessProbe"]["initialDelaySeconds"] = json!(settings.startup_seconds);
         }
@@ -252,7 +273,10 @@ impl App<'_> {
         let mut deployment = self.object("apps/v1", "Deployment", name, Some(process));
         deployment["spec"] = json!({
             "replicas": self.settings.replicas.of(process), "revisionHistoryLimit": 10,
-            "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0}},
+            "strategy": {
+                "type": "RollingUpdate",
+                "rollingUpdate": {"maxSurge": "100%", "maxUnavailable": 0},
+            },
             "selector": {"matchLabels": self.selector(Some(process))}, "template": template,
         });
         deployment
@@ -268,20 +292,34 @@ impl App<'_> {
 
     fn budget(&self, name: &str, process: &Process) -> Value {
         let mut budget = self.object("policy/v1", "PodDisruptionBudget", name, Some(process));
+        let max_unavailable = match self.settings.margin {
+            Some(margin) => json!(format!("{}%", unavailable_percent(margin))),
+            None => json!(1),
+        };
+        let policy = self
+            .settings
+            .eviction_policy
+            .unwrap_or(EvictionPolicy::IfHealthyBudget);
         budget["spec"] = json!({
-            "maxUnavailable": self.settings.margin.map_or(json!(1), |margin| json!(format!("{}%", unavailable_percent(margin)))),
-            "unhealthyPodEvictionPolicy": self.settings.eviction_policy, "selector": {"matchLabels": self.selector(Some(process))},
+            "maxUnavailable": max_unavailable,
+            "unhealthyPodEvictionPolicy": policy,
+            "selector": {"matchLabels": self.selector(Some(process))},
         });
         budget
     }
 
     fn services(&self, name: &str, process: &Process, port: u16) -> [Value; 2] {
-        [(name.to_owned(), None), (format!("{name}{HEADLESS_SUFFIX}"), Some("None"))].map(|(name, address)| {
-            let mut service = self.object("v1", "Service", &name, Some(process));
-            // It selects the Deployment's pods, which are waited for, and of which there may be none on purpose.
+        let headless = format!("{name}{HEADLESS_SUFFIX}");
+        [(name, None), (&headless, Some("None"))].map(|(name, address)| {
+            let mut service = self.object("v1", "Service", name, Some(process));
+            // It selects the Deployment's pods, which are waited for, and of which there may be
+            // none on purpose.
             service["metadata"]["annotations"] = json!({"mfd/wait": "false"});
-            service["spec"] =
-                json!({"clusterIP": address, "selector": self.selector(Some(process)), "ports": [{"port": port, "targetPort": port}]});
+            service["spec"] = json!({
+                "clusterIP": address,
+                "selector": self.selector(Some(process)),
+                "ports": [{"port": port, "targetPort": port}],
+            });
             service
         })
     }
@@ -309,14 +347,6 @@ fn quantity(bytes: u64) -> String {
     }
 }
 
-/// The kubelet replaces `$(NAME)` and `$$` in commands and values.
-fn unexpanded(text: &str) -> String {
-    let is_special = |at: usize| text[at..].starts_with("$$") || text[at..].starts_with("$(");
-    text.char_indices()
-        .flat_map(|(at, c)| is_special(at).then_some('$').into_iter().chain([c]))
-        .collect()
-}
-
 /// To server-side apply, a field that is null is still a field that mfd claims.
 fn drop_nulls(value: &mut Value) {
     match value {
@@ -324,9 +354,15 @@ fn drop_nulls(value: &mut Value) {
             fields.retain(|_, field| {
                 !field.is_null() && field.as_array().is_none_or(|items| !items.is_empty())
             });
-            fields.values_mut().for_each(drop_nulls);
+            for field in fields.values_mut() {
+                drop_nulls(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Array(items) => {
+            for item in items {
+                drop_nulls(item);
+            }
+        }
         _ => {}
     }
 }

@@ -16,7 +16,8 @@ fn source(file: &str, text: &str) -> SourceFile {
 /// `keys` are the step's, in flow style.
 fn objects(keys: &str, exposed_ports: &[u16]) -> Result<Vec<Manifest>, String> {
     let file = format!(
-        "service: shop\ndefaults: {{apply: app, env: {{LEVEL: info, REGION: eu}}}}\npipeline:\n  - {{step: prod, targets: [{{namespace: shop}}], {keys}}}"
+        "service: shop\ndefaults: {{apply: app, env: {{LEVEL: info, REGION: eu}}}}\n\
+         pipeline:\n  - {{step: prod, targets: [{{namespace: shop}}], {keys}}}"
     );
     let file = DeployFile::parse("deploy.yaml", file.as_bytes())
         .map_err(|problems| problems[0].to_string())?;
@@ -54,11 +55,13 @@ fn container(objects: &[Manifest], name: &str) -> Value {
 
 #[test]
 fn an_app_with_every_key() {
-    let keys = "processes: {web: 'serve -p ${PORT} --id $$ $(hostname)', Mail_Worker: [/work, $(PORT)], release: migrate}, \
-                healthcheck: {path: health, scheme: https, allowed_failures: 5, headers: {Host: shop.example}}, replicas: {web: 3}, \
-                memory: 1Gi, memory_overcommit: 4, env: {LEVEL: debug, RELEASE: '{short_sha} {{time}}', EMPTY: }, env_from: [secret/db, cm/flags], \
-                volumes: [{path: /data, claim: data}, {path: /tmp}, {path: /etc/tls, secret: tls, read_only: true}], run_as_user: 1000, \
-                node_selector: {pool: general}, bounce_margin_factor: 0.9, unhealthy_pod_eviction_policy: AlwaysAllow";
+    let keys = "processes: {web: 'serve -p ${PORT} --id $$ $(hostname)', Mail_Worker: [/work, \
+         $(PORT)], release: migrate}, healthcheck: {path: health, scheme: https, \
+         allowed_failures: 5, headers: {Host: shop.example}}, replicas: {web: 3}, memory: 1Gi, \
+         memory_overcommit: 4, env: {LEVEL: debug, RELEASE: '{short_sha} {{time}}', EMPTY: }, \
+         env_from: [secret/db, cm/flags], volumes: [{path: /data, claim: data}, {path: /tmp}, \
+         {path: /etc/tls, secret: tls, read_only: true}], run_as_user: 1000, node_selector: \
+         {pool: general}, bounce_margin_factor: 0.9, unhealthy_pod_eviction_policy: AlwaysAllow";
     let lines: Vec<String> = objects(keys, &[8080])
         .unwrap()
         .iter()
@@ -211,7 +214,11 @@ fn a_procfile_has_comments_and_blank_lines_and_each_fault_has_its_line() {
 fn tsuru_yaml_gives_its_health_check_and_what_mfd_leaves_undone() {
     let read =
         |text| TsuruYaml::parse(&source("tsuru.yaml", text)).map_err(|problem| problem.to_string());
-    let file = read("hooks: {build: [make]}\nhealthcheck: {path: /up, method: get, status: 200, match: OK, allowed_failures: 0}").unwrap();
+    let file = read(
+        "hooks: {build: [make]}\nhealthcheck: {path: /up, method: get, status: 200, \
+         match: OK, allowed_failures: 0}",
+    )
+    .unwrap();
     assert_eq!(
         file.ignored
             .iter()
@@ -252,7 +259,11 @@ fn a_budget_gives_way_to_one_with_min_available_and_to_any_other_for_its_pods() 
             ],
         )
     };
-    let of = |component: &str| json!({"selector": {"matchExpressions": [{"key": "app.kubernetes.io/component", "operator": "In", "values": [component]}]}});
+    let of = |component: &str| {
+        let key = "app.kubernetes.io/component";
+        let requirement = json!({"key": key, "operator": "In", "values": [component]});
+        json!({"selector": {"matchExpressions": [requirement]}})
+    };
     assert!(
         to("shop-web", json!({"minAvailable": 2}))
             && to("other", of("web"))

@@ -1,4 +1,5 @@
-//! krane's `secrets.ejson`: JSON whose strings are NaCl boxes, but for those under a key that starts with `_`.
+//! krane's `secrets.ejson`: JSON whose strings are NaCl boxes, but for those under a key that
+//! starts with `_`.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -49,16 +50,9 @@ impl Ejson {
 
     /// `private_key` is in hex.
     pub fn secrets(&self, private_key: &Secret) -> Result<Vec<Manifest>, Problem> {
-        let digits = private_key
-            .expose()
-            .trim()
-            .as_bytes()
-            .chunks(2)
-            .map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
-        let key = digits
-            .collect::<Option<Vec<u8>>>()
-            .and_then(|bytes| SecretKey::from_slice(&bytes).ok());
-        let key = key.ok_or_else(|| {
+        let bytes = hex::decode(private_key.expose().trim()).unwrap_or_default();
+        let key = SecretKey::from_slice(&bytes);
+        let key = key.map_err(|_| {
             self.problem(
                 "the ejson private key is not 64 hex digits",
                 "store it as `ejson keygen` prints it",
@@ -85,7 +79,8 @@ impl Ejson {
             let value = open(entry, value, key).ok_or_else(|| {
                 self.problem(
                     format!("cannot decrypt {entry} of Secret {name}"),
-                    "run `ejson encrypt` on the file, and check that the private key is that of its _public_key",
+                    "run `ejson encrypt` on the file, and check that the private key is that of \
+                     its _public_key",
                 )
             })?;
             let text = value
@@ -97,7 +92,13 @@ impl Ejson {
             );
         }
         super::checked(Manifest {
-            object: json!({"apiVersion": "v1", "kind": "Secret", "type": kind, "metadata": {"name": name}, "data": data}),
+            object: json!({
+                "apiVersion": "v1",
+                "kind": "Secret",
+                "type": kind,
+                "metadata": {"name": name},
+                "data": data,
+            }),
             place: Some(self.place.clone()),
         })
     }

@@ -158,7 +158,7 @@ impl SourceFile {
         variables
             .iter()
             .for_each(|(name, value)| templates.add_global(name.clone(), value.clone()));
-        let mut output = std::io::Cursor::new(vec![0; limits::FILE_BYTES.most].into_boxed_slice());
+        let mut output = std::io::Cursor::new(vec![0; limits::FILE_BYTES.max].into_boxed_slice());
         let rendered = templates
             .template_from_named_str(&self.file, &self.text)
             .and_then(|template| template.render_captured_to((), &mut output).map(drop));
@@ -240,7 +240,8 @@ fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
         && (manifest.is("Job") || manifest.is("Pod"))
         && manifest.annotation("mfd/pre-deploy").is_none()
     {
-        let help = "annotate it mfd/pre-deploy: \"true\" if it may run first; else pass --no-hooks to helm template, and start it with mfd run";
+        let help = "annotate it mfd/pre-deploy: \"true\" if it may run first; else pass \
+             --no-hooks to helm template, and start it with mfd run";
         return Err(manifest.problem("mfd runs no task after a release", help));
     }
     manifest.fold_string_data();
@@ -278,8 +279,9 @@ mod tests {
 
     #[test]
     fn documents_lists_and_templates_become_objects_with_their_lines_and_kubectls_types() {
-        let text = "---\n# nothing\n---\napiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {image: '{{ image }}', mode: 0644, tty: yes}\n---\n\
-                    kind: List\nitems: [{apiVersion: v1, kind: Secret, metadata: {name: b, uid: x}}]\n";
+        let text = "---\n# nothing\n---\napiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: \
+             {image: '{{ image }}', mode: 0644, tty: yes}\n---\nkind: List\nitems: \
+             [{apiVersion: v1, kind: Secret, metadata: {name: b, uid: x}}]\n";
         let manifests = read("a.yaml.j2", text).unwrap();
         assert_eq!(
             manifests[0].object["spec"],

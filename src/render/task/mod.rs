@@ -10,11 +10,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::domain::{Image, Labels, Problem, Selector, WorkloadRef, did_you_mean};
+use crate::render::kubelet;
 
 /// On every task's pod. It is also the readiness gate that nothing ever opens.
 const TASK_LABEL: &str = "mfd/task";
 const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
-/// The cluster's own limit comes this much later than mfd's, so that a live mfd is the one to explain a timeout.
+/// The cluster's own limit comes this much later than mfd's, so that a live mfd is the one to
+/// explain a timeout.
 const DEADLINE_MARGIN: Duration = Duration::from_secs(30);
 /// Labels that tell admission what the pod needs, and that no Service selects by.
 const ADMISSION_LABELS: [&str; 4] = [
@@ -64,7 +66,8 @@ impl TaskSpec {
         let mut pod = match origin {
             Some((name, object)) => template_of(name, object)?,
             None => {
-                json!({"spec": {"containers": [{"name": self.container.as_deref().unwrap_or("task")}]}})
+                let name = self.container.as_deref().unwrap_or("task");
+                json!({"spec": {"containers": [{"name": name}]}})
             }
         };
         let mut labels = Labels::deserialize(&pod["metadata"]["labels"]).unwrap_or_default();
@@ -77,12 +80,13 @@ impl TaskSpec {
         }
         labels.extend(self.labels.clone());
         labels.insert(TASK_LABEL.to_owned(), suffix.to_owned());
-        if let Some((name, _)) =
-            workload.filter(|(_, object)| selects(&object["spec"]["selector"], &labels))
+        if let Some((name, object)) = workload
+            && selects(&object["spec"]["selector"], &labels)
         {
             return Err(Problem::invalid(
                 format!(
-                    "the selector of {name} matches the task's labels, so its controller could adopt the pod"
+                    "the selector of {name} matches the task's labels, so its controller could \
+                     adopt the pod"
                 ),
                 "change --label so that the selector does not match, or run from a PodTemplate",
             ));
@@ -96,16 +100,17 @@ impl TaskSpec {
         }
         self.instruct(&mut spec["containers"][index]);
 
-        let (name, container) = (
-            pod_name(origin.map(|(name, _)| name), suffix),
-            text(&spec["containers"][index]["name"]).to_owned(),
-        );
-        let mut metadata = json!({"name": name, "labels": labels, "annotations": pod["metadata"]["annotations"].take()});
+        let name = pod_name(origin.map(|(name, _)| name), suffix);
+        let container = text(&spec["containers"][index]["name"]).to_owned();
+        let annotations = pod["metadata"]["annotations"].take();
+        let mut metadata = json!({"name": name, "labels": labels, "annotations": annotations});
         metadata["annotations"][DEFAULT_CONTAINER] = json!(container);
+        let manifest =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});
         Ok(TaskPod {
             name,
             container,
-            manifest: json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
+            manifest,
             notes,
         })
     }
@@ -134,7 +139,11 @@ impl TaskSpec {
     }
 
     fn instruct(&self, container: &mut Value) {
-        let words: Vec<String> = self.command.iter().map(|word| literal(word)).collect();
+        let words: Vec<String> = self
+            .command
+            .iter()
+            .map(|word| kubelet::escape(word))
+            .collect();
         if !words.is_empty() {
             // The hooks were written for the command that is replaced.
             remove(container, &["args", "lifecycle"]);
@@ -148,11 +157,12 @@ impl TaskSpec {
         let given = self
             .env
             .iter()
-            .map(|(name, value)| json!({"name": name, "value": literal(value)}));
+            .map(|(name, value)| json!({"name": name, "value": kubelet::escape(value)}));
         let own =
             items(&container["env"]).filter(|entry| !self.env.contains_key(text(&entry["name"])));
         container["env"] = given.chain(own.cloned()).collect();
-        // With stdinOnce the container's input stays open until mfd has attached, and ends when mfd's does.
+        // With stdinOnce the container's input stays open until mfd has attached, and ends when
+        // mfd's does.
         container["stdin"] = json!(self.has_input);
         container["stdinOnce"] = json!(self.has_input);
         container["tty"] = json!(false);
@@ -184,7 +194,8 @@ fn template_of(name: &WorkloadRef, object: &Value) -> Result<Value, Problem> {
         })
 }
 
-/// Removes what only a replica of the workload needs, and what would keep the task off the replicas' nodes.
+/// Removes what only a replica of the workload needs, and what would keep the task off the
+/// replicas' nodes.
 fn set_apart(spec: &mut Value, replica_labels: &Labels) {
     remove(
         spec,
@@ -213,11 +224,9 @@ fn stand_in_for_claims(spec: &mut Value, workload: &Value) -> Vec<String> {
         .chain(empty)
         .collect();
     each_container(spec, |container| {
-        container
-            .get_mut("volumeDevices")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|devices| devices.retain(is_other));
+        if let Some(Value::Array(devices)) = container.get_mut("volumeDevices") {
+            devices.retain(is_other);
+        }
     });
     claims
         .iter()
@@ -248,9 +257,11 @@ fn run_once(spec: &mut Value, timeout: Duration) {
             ],
         )
     });
-    // A native sidecar keeps its startup probe, which is what holds the task back until its proxy is up.
-    items_mut(spec, "containers")
-        .for_each(|container| remove(container, &["startupProbe", "restartPolicy"]));
+    // A native sidecar keeps its startup probe, which is what holds the task back until its proxy
+    // is up.
+    for container in items_mut(spec, "containers") {
+        remove(container, &["startupProbe", "restartPolicy"]);
+    }
 }
 
 /// As in a deploy, every container that runs the image's repository gets it.
@@ -289,14 +300,12 @@ fn pod_name(origin: Option<&WorkloadRef>, suffix: &str) -> String {
     format!("{}-run-{suffix}", stem.trim_end_matches('-'))
 }
 
-/// The kubelet expands `$(NAME)` and `$$` in commands and in values.
-fn literal(text: &str) -> String {
-    text.replace('$', "$$")
-}
-
 fn each_container(spec: &mut Value, mut change: impl FnMut(&mut Value)) {
-    items_mut(spec, "initContainers").for_each(&mut change);
-    items_mut(spec, "containers").for_each(change);
+    for key in ["initContainers", "containers"] {
+        for container in items_mut(spec, key) {
+            change(container);
+        }
+    }
 }
 
 fn remove(object: &mut Value, keys: &[&str]) {

@@ -2,21 +2,33 @@ use super::*;
 
 fn web() -> Value {
     let probe = json!({"httpGet": {"port": 80}});
-    let apart_from = |app| json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}});
+    let apart_from = |app| {
+        json!({
+            "topologyKey": "kubernetes.io/hostname",
+            "labelSelector": {"matchLabels": {"app": app}},
+        })
+    };
+    let terms = [apart_from("web"), apart_from("vault")];
+    let labels = json!({"app": "web", "tier": "front", "azure.workload.identity/use": "true"});
     json!({"kind": "StatefulSet", "spec": {
         "selector": {"matchLabels": {"app": "web"}},
         "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
-        "template": {"metadata": {"labels": {"app": "web", "tier": "front", "azure.workload.identity/use": "true"}}, "spec": {
+        "template": {"metadata": {"labels": labels}, "spec": {
             "restartPolicy": "Always",
-            "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart_from("web"), apart_from("vault")]}},
+            "affinity": {"podAntiAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": terms,
+            }},
             "initContainers": [
                 {"name": "assets", "image": "r.io/shop:old"},
-                {"name": "sql", "image": "r.io/sql:1", "restartPolicy": "Always", "startupProbe": probe, "livenessProbe": probe},
+                {"name": "sql", "image": "r.io/sql:1", "restartPolicy": "Always",
+                 "startupProbe": probe, "livenessProbe": probe},
             ],
             "containers": [
                 {"name": "proxy", "image": "r.io/proxy:1", "readinessProbe": probe},
-                {"name": "app", "image": "r.io/shop:old", "command": ["tini"], "args": ["serve"], "startupProbe": probe, "tty": true,
-                 "ports": [{"hostPort": 80}], "env": [{"name": "MODE", "valueFrom": {}}, {"name": "URL", "value": "$(MODE)"}]},
+                {"name": "app", "image": "r.io/shop:old", "command": ["tini"], "args": ["serve"],
+                 "startupProbe": probe, "tty": true,
+                 "ports": [{"hostPort": 80}], "env": [{"name": "MODE",
+                 "valueFrom": {}}, {"name": "URL", "value": "$(MODE)"}]},
             ],
         }},
     }})
@@ -54,15 +66,17 @@ fn a_workloads_pod_becomes_a_task_that_is_no_replica() {
         spec["containers"],
         json!([
             {"name": "proxy", "image": "r.io/proxy:1"},
-            {"name": "app", "image": "r.io/shop:new", "command": ["echo", "$$(MODE) $$$$"], "stdin": false, "stdinOnce": false, "tty": false,
-             "env": [{"name": "MODE", "value": "a$$b"}, {"name": "URL", "value": "$(MODE)"}]},
+            {"name": "app", "image": "r.io/shop:new", "command": ["echo", "$$(MODE) $$$"],
+             "stdin": false, "stdinOnce": false, "tty": false,
+             "env": [{"name": "MODE", "value": "a$b"}, {"name": "URL", "value": "$(MODE)"}]},
         ])
     );
     assert_eq!(
         spec["initContainers"],
         json!([
             {"name": "assets", "image": "r.io/shop:new"},
-            {"name": "sql", "image": "r.io/sql:1", "restartPolicy": "Always", "startupProbe": {"httpGet": {"port": 80}}},
+            {"name": "sql", "image": "r.io/sql:1", "restartPolicy": "Always",
+             "startupProbe": {"httpGet": {"port": 80}}},
         ])
     );
     assert_eq!(spec["volumes"], json!([{"name": "data", "emptyDir": {}}]));

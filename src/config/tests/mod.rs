@@ -1,7 +1,11 @@
+mod alarms;
+
 use proptest::prelude::*;
 
-use super::{DeployFile, Plan, Request, Steps, keys, limits};
-use crate::domain::{Commit, Desired, Operation, Version};
+use super::de::keys_of;
+use super::keys::{AlarmKeys, PacingKeys, RuleKeys, StepKeys, TargetKeys};
+use super::{DeployFile, Plan, Request, Steps, limits};
+use crate::domain::{Commit, Desired, Image, Operation, Version};
 
 const CLEAN: &str = "service: shop
 image: ghcr.io/acme/shop:{sha}
@@ -91,7 +95,8 @@ fn a_file_as_people_save_it_gives_the_clean_files_plan() {
         ),
         (
             "defaults:\n",
-            "_a: &a {timeout: 5}\n_b: &b {auto_rollback: off}\n_c: {null: 1, no: 2, 1.10: 3}\ndefaults:\n  <<: [*a, *b]\n",
+            "_a: &a {timeout: 5}\n_b: &b {auto_rollback: off}\n_c: {null: 1, no: 2, 1.10: 3}\n\
+             defaults:\n  <<: [*a, *b]\n",
         ),
     ];
     let variants = respelt
@@ -208,7 +213,8 @@ fn each_fault_has_its_line_and_its_remedy() {
         (
             "600",
             "‘600’",
-            "deploy.yaml:5: timeout is `‘600’`, and must be a duration of at most 30 days | it holds curly quotes",
+            "deploy.yaml:5: timeout is `‘600’`, and must be a duration of at most 30 days | it \
+             holds curly quotes",
         ),
         (
             "    warn",
@@ -253,7 +259,7 @@ fn each_limit_is_named_with_a_line_and_is_in_the_docs() {
     let workloads = |count| each(count, &|n| format!("deploy/w{n} "));
     let alarm =
         |n| format!("{{name: a{n}, prometheus: 'http://p.example', query: up, upper_bound: 1}},");
-    let page = include_str!("../../docs/configuration.md");
+    let page = include_str!("../../../docs/configuration.md");
     for (limit, text) in [
         (limits::FILE_BYTES, "#".repeat(5 << 20)),
         (
@@ -394,7 +400,8 @@ fn a_large_pipeline_is_within_the_limits() {
 
 #[test]
 fn a_flag_outranks_the_step_its_block_and_the_defaults_in_that_order() {
-    let text = "defaults: {timeout: 4}\npipeline:\n  - timeout: 3\n    parallel: [{step: a, timeout: 2}, {step: b}]\n  - step: c\n";
+    let text = "defaults: {timeout: 4}\npipeline:\n  - timeout: 3\n    parallel: [{step: a, \
+         timeout: 2}, {step: b}]\n  - step: c\n";
     let mut request = Request {
         operation: Operation::Inspect,
         ..Request::default()
@@ -463,6 +470,79 @@ fn an_image_that_is_the_same_for_every_commit_is_refused() {
 }
 
 #[test]
+fn a_step_of_other_software_has_no_image_and_cannot_need_one() {
+    let with = |keys: &str| plan(CLEAN.replace("warn: 50", &format!("image: false\n    {keys}")));
+    let asked = Desired {
+        version: Commit::parse("abc1234").map(Version::of),
+        image: Some(Image::new("ghcr.io/acme/shop:given")),
+        exact: true,
+        ..Desired::default()
+    };
+    let step = with("").unwrap().stages.remove(0).steps.remove(0);
+    assert!(step.is_other_software && step.image.is_none());
+    assert_eq!(
+        step.desired(&asked),
+        Ok(Desired::of(asked.version.clone().unwrap()))
+    );
+    assert!(!plan(CLEAN).unwrap().stages[0].steps[0].is_other_software);
+    for keys in ["apply: image", "verify_image_exists: true"] {
+        let said = with(keys).unwrap_err();
+        assert!(
+            said.starts_with("deploy.yaml:8: step staging has `image: false` and"),
+            "{said}"
+        );
+    }
+    let app = "service: a\npipeline: [{step: a, apply: app, image: false}]";
+    assert!(
+        plan(app)
+            .unwrap_err()
+            .contains("`image: false` and `apply: app`")
+    );
+}
+
+#[test]
+fn bytes_that_are_no_text_get_their_cause_and_their_line() {
+    let unmarked: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(
+        plan(unmarked)
+            .unwrap_err()
+            .contains("UTF-16 without a byte order mark")
+    );
+    assert_eq!(
+        plan(b"service: shop\n# caf\xe9\n").unwrap_err(),
+        "deploy.yaml:2: the file is neither UTF-8 nor UTF-16 | save it as UTF-8"
+    );
+}
+
+#[test]
+fn faults_at_every_depth_are_reported_together_in_the_order_of_the_file() {
+    let text = "pipeline:
+- stpe: a
+  replicas: {web: many}
+  alarms: [{window: soon, check_interval: 5}]
+  parallel:
+  - {step: b, apply: all, targets: [{ready_when: 5}]}
+defaults: {step: c, mark: 2}
+";
+    let problems = DeployFile::parse("f", text.as_bytes()).unwrap_err();
+    let said: Vec<String> = problems.iter().map(ToString::to_string).collect();
+    assert_eq!(
+        said,
+        [
+            "f:2: unknown key `stpe`",
+            "f:3: web is `many`, and must be a whole number",
+            "f:4: window is `soon`, and must be a duration of at most 30 days",
+            "f:4: unknown key `check_interval`",
+            "f:6: apply is `all`, and must be none or image or manifests or app",
+            "f:6: ready_when is `5`, and must be a mapping",
+            "f:7: mark is `2`, and must be true or false",
+            "f:7: unknown key `step`",
+        ]
+    );
+    assert_eq!(problems[0].help, "did you mean `step`?");
+}
+
+#[test]
 fn a_flood_of_faults_is_cut_short() {
     let flood: String = (0..5000).map(|n| format!("key{n}: 1\n")).collect();
     assert_eq!(
@@ -502,16 +582,21 @@ fn one_text_may_stand_for_a_list() {
 
 /// Mappings of mfd's own keys, with values of any shape.
 fn any_mapping() -> impl Strategy<Value = serde_json::Value> {
+    let step_keys: Vec<&str> = keys_of::<StepKeys>()
+        .chain(keys_of::<PacingKeys>())
+        .collect();
     let tables = [
-        keys::STEP,
-        keys::TARGET,
-        keys::STATUS_RULE,
-        super::alarms::ALARM,
+        step_keys.clone(),
+        keys_of::<TargetKeys>().collect(),
+        keys_of::<RuleKeys>().collect(),
+        keys_of::<AlarmKeys>()
+            .chain(keys_of::<PacingKeys>())
+            .collect(),
     ];
     let key = || {
         prop::sample::select(tables.to_vec())
             .prop_flat_map(prop::sample::select)
-            .prop_map(|key| key.name.to_owned())
+            .prop_map(str::to_owned)
     };
     let words = [
         "",
@@ -533,7 +618,8 @@ fn any_mapping() -> impl Strategy<Value = serde_json::Value> {
         "$[",
         ",",
     ];
-    let leaf = prop_oneof![1 => Just(serde_json::Value::Null), 9 => prop::sample::select(words.to_vec()).prop_map(serde_json::Value::from)];
+    let word = prop::sample::select(words.to_vec()).prop_map(serde_json::Value::from);
+    let leaf = prop_oneof![1 => Just(serde_json::Value::Null), 9 => word];
     let value = leaf.prop_recursive(3, 8, 3, {
         let key = key().boxed();
         move |inner| {
@@ -545,7 +631,7 @@ fn any_mapping() -> impl Strategy<Value = serde_json::Value> {
             ]
         }
     });
-    let of_step = prop::sample::select(keys::STEP).prop_map(|key| key.name.to_owned());
+    let of_step = prop::sample::select(step_keys).prop_map(str::to_owned);
     prop::collection::vec((of_step, value), 1..3).prop_map(serde_json::Value::from_iter)
 }
 
@@ -553,7 +639,11 @@ proptest! {
     #![proptest_config(crate::seeded(500))]
 
     #[test]
-    fn a_damaged_file_gives_a_plan_or_a_line(at in 0..CLEAN.len(), cut in 0..8_usize, insert in r#"[-:\[\]{}&*!|>'"%@#, \t\n\ra-c0-9é\x00]{0,6}"#) {
+    fn a_damaged_file_gives_a_plan_or_a_line(
+        at in 0..CLEAN.len(),
+        cut in 0..8_usize,
+        insert in r#"[-:\[\]{}&*!|>'"%@#, \t\n\ra-c0-9é\x00]{0,6}"#,
+    ) {
         let text = format!("{}{insert}{}", &CLEAN[..at], &CLEAN[(at + cut).min(CLEAN.len())..]);
         if let Err(said) = plan(&text) {
             prop_assert!(said.starts_with("deploy.yaml:"), "{said}");
@@ -569,12 +659,17 @@ proptest! {
     }
 
     #[test]
-    fn any_bytes_give_a_line(start in prop::sample::select(vec![&b""[..], b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf"]), rest in any::<Vec<u8>>()) {
+    fn any_bytes_give_a_line(
+        start in prop::sample::select(vec![&b""[..], b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf"]),
+        rest in any::<Vec<u8>>(),
+    ) {
         prop_assert!(plan([start, &rest].concat()).unwrap_err().starts_with("deploy.yaml:"));
     }
 
     #[test]
-    fn a_name_that_looks_like_a_number_stays_as_it_is(name in "(0x|0o|0b)?[0-9][0-9a-f_]{0,40}([.][0-9]{1,3})?(e-?[0-9]{1,3})?") {
+    fn a_name_that_looks_like_a_number_stays_as_it_is(
+        name in "(0x|0o|0b)?[0-9][0-9a-f_]{0,40}([.][0-9]{1,3})?(e-?[0-9]{1,3})?",
+    ) {
         let plan = plan(format!("pipeline:\n  - step: {name}\n")).unwrap();
         prop_assert_eq!(plan.stages[0].steps[0].name(), name);
     }
