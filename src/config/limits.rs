@@ -75,6 +75,22 @@ pub const MANIFEST_BYTES: Limit = limit(
     "of manifests in a step",
     "check that `manifests` names the right folders",
 );
+pub const MANIFEST_FILE_BYTES: Limit = limit(64 << 20, "in a file of manifests", WRONG_FILE);
+pub const MANIFEST_NODES: Limit = limit(
+    5_000_000,
+    "keys and values in a file of manifests",
+    "split the file",
+);
+pub const ALIASED_NODES: Limit = limit(
+    250_000,
+    "keys and values that the aliases in a file stand for",
+    "split the file, or nest fewer aliases",
+);
+pub const ALIASED_BYTES: Limit = limit(
+    16 << 20,
+    "of text that the aliases in a file stand for",
+    "use fewer aliases of long values",
+);
 pub const OBJECTS: Limit = limit(5000, "objects in a step's manifests", SPLIT_STEP);
 pub const FOLDER_DEPTH: Limit = limit(
     8,
@@ -102,6 +118,7 @@ impl fmt::Display for Limit {
         match self.max {
             max if max.is_multiple_of(1 << 20) => write!(f, "{} MiB", max >> 20),
             max if max.is_multiple_of(1 << 10) => write!(f, "{} KiB", max >> 10),
+            max if max.is_multiple_of(1_000_000) => write!(f, "{},000,000", max / 1_000_000),
             max if max >= 1000 => write!(f, "{},{:03}", max / 1000, max % 1000),
             max => write!(f, "{max}"),
         }?;

@@ -154,7 +154,7 @@ fn is_disguised(text: &str) -> bool {
 }
 
 /// The limit that stopped the parser, if one did.
-pub fn limit_passed(error: &serde_saphyr::Error) -> Option<limits::Limit> {
+fn limit_passed(error: &serde_saphyr::Error) -> Option<limits::Limit> {
     if error.to_string().contains("recursion limit exceeded") {
         return Some(limits::DEPTH);
     }
@@ -171,7 +171,7 @@ pub fn limit_passed(error: &serde_saphyr::Error) -> Option<limits::Limit> {
     })
 }
 
-pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Problem {
+fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Problem {
     let place = Place {
         file: file.to_owned(),
         line: error
@@ -181,20 +181,30 @@ pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Pr
     if let Some(limit) = limit_passed(error) {
         return limit.passed().at(Some(&place));
     }
-    let line = |back: usize| {
-        (place.line as usize)
+    let said = error
+        .without_snippet()
+        .render_with_formatter(&serde_saphyr::UserMessageFormatter);
+    let help = if said.contains("duplicate") {
+        "keep one of the two".to_owned()
+    } else {
+        syntax_help(text, place.line)
+    };
+    let said = said.split(" at line ").next().unwrap_or_default();
+    Problem::invalid(format!("this is not valid YAML: {}", clip(said, 200)), help).at(Some(&place))
+}
+
+/// The likely remedy for a line that the parser refused. It quotes nothing.
+pub fn syntax_help(text: &str, line: u64) -> String {
+    let line_at = |back: usize| {
+        (line as usize)
             .checked_sub(back)
             .and_then(|index| text.lines().nth(index))
             .unwrap_or_default()
     };
-    let (written, above) = (line(1), line(2));
-    let said = error
-        .without_snippet()
-        .render_with_formatter(&serde_saphyr::UserMessageFormatter);
-    let help = if written.trim_start_matches(' ').starts_with('\t') {
+    let written = line_at(1);
+    let above = line_at(2);
+    if written.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces: YAML does not allow tabs there".to_owned()
-    } else if said.contains("duplicate") {
-        "keep one of the two".to_owned()
     } else if let Some(what) = pasted(written) {
         format!("it holds {what}: {RETYPE}")
     } else if let Some(what) = pasted(above) {
@@ -208,9 +218,7 @@ pub fn syntax_problem(file: &str, text: &str, error: &serde_saphyr::Error) -> Pr
         "close every bracket, and put quotes around a value that holds a {variable}".to_owned()
     } else {
         "check the indentation and the quotes on this line and the one above".to_owned()
-    };
-    let said = said.split(" at line ").next().unwrap_or_default();
-    Problem::invalid(format!("this is not valid YAML: {}", clip(said, 200)), help).at(Some(&place))
+    }
 }
 
 enum Raw {

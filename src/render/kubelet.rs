@@ -12,3 +12,26 @@ pub fn escape(text: &str) -> String {
     }
     escaped
 }
+
+/// Replaces each `$(NAME)` that the kubelet would look up, and that `replace` has a text for.
+pub fn replace_references(text: &str, mut replace: impl FnMut(&str) -> Option<String>) -> String {
+    let mut replaced = String::new();
+    let mut rest = text;
+    while let Some(dollar) = rest.find('$') {
+        replaced += &rest[..dollar];
+        rest = &rest[dollar..];
+        let length = if rest.starts_with("$(") {
+            let Some(close) = rest.find(')') else { break };
+            replaced += replace(&rest[2..close])
+                .as_deref()
+                .unwrap_or(&rest[..=close]);
+            close + 1
+        } else {
+            let length = if rest.starts_with("$$") { 2 } else { 1 };
+            replaced += &rest[..length];
+            length
+        };
+        rest = &rest[length..];
+    }
+    replaced + rest
+}

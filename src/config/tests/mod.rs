@@ -365,6 +365,8 @@ fn each_limit_is_named_with_a_line_and_is_in_the_docs() {
     for limit in [
         limits::INSTANCES,
         limits::MANIFEST_BYTES,
+        limits::MANIFEST_FILE_BYTES,
+        limits::MANIFEST_NODES,
         limits::OBJECTS,
         limits::FOLDER_DEPTH,
     ] {

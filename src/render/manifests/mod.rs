@@ -1,7 +1,10 @@
 //! From manifest files to objects.
 
+mod documents;
 mod ejson;
+mod env;
 mod hooks;
+mod scalar;
 mod secret;
 
 use std::collections::BTreeMap;
@@ -10,9 +13,8 @@ pub use ejson::Ejson;
 pub use hooks::Hook;
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
-use crate::config::{SourceFile, limits, yaml};
+use crate::config::{SourceFile, limits};
 use crate::domain::{ObjectKey, Place, Problem};
 
 /// Bounds a template's work, so that a loop with no end is an error.
@@ -99,52 +101,19 @@ impl SourceFile {
         &self,
         variables: &BTreeMap<String, String>,
     ) -> Result<Vec<Manifest>, Problem> {
-        let text = if self.file.ends_with(".j2") {
-            self.render(variables)?
+        let documents = if self.file.ends_with(".j2") {
+            documents::read(&Self {
+                file: self.file.clone(),
+                text: self.render(variables)?,
+            })?
         } else {
-            self.text.clone()
+            documents::read(self)?
         };
-        // kubectl reads YAML 1.1, where `yes` is true and 0644 is octal, and charts repeat keys.
-        let mut options = yaml::options();
-        (
-            options.strict_booleans,
-            options.legacy_octal_numbers,
-            options.duplicate_keys,
-        ) = (false, true, DuplicateKeyPolicy::LastWins);
-        let documents: Vec<Spanned<Value>> =
-            serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
-                let problem = yaml::syntax_problem(&self.file, &text, &error);
-                // The parser's own words could quote a Secret's value.
-                if yaml::limit_passed(&error).is_some() {
-                    problem
-                } else {
-                    Problem {
-                        message: "this is not valid YAML".to_owned(),
-                        ..problem
-                    }
-                }
-            })?;
         let mut manifests = Vec::new();
-        for Spanned {
-            value, referenced, ..
-        } in documents
-            .into_iter()
-            .filter(|document| !document.value.is_null())
-        {
-            let is_list = value["kind"]
-                .as_str()
-                .is_some_and(|kind| kind.ends_with("List"))
-                && value["items"].is_array();
-            let objects = if is_list {
-                value["items"].as_array().cloned().unwrap_or_default()
-            } else {
-                vec![value]
-            };
-            for object in objects {
-                manifests.push(checked(Manifest {
-                    object,
-                    place: Some(self.at(referenced.line())),
-                })?);
+        for document in documents {
+            for object in objects_in(document.value) {
+                let place = Some(self.at(document.line));
+                manifests.push(checked(Manifest { object, place })?);
             }
         }
         Ok(manifests)
@@ -155,10 +124,11 @@ impl SourceFile {
         templates.set_undefined_behavior(UndefinedBehavior::Strict);
         templates.set_auto_escape_callback(|_| AutoEscape::None);
         templates.set_fuel(Some(FUEL));
-        variables
-            .iter()
-            .for_each(|(name, value)| templates.add_global(name.clone(), value.clone()));
-        let mut output = std::io::Cursor::new(vec![0; limits::FILE_BYTES.max].into_boxed_slice());
+        for (name, value) in variables {
+            templates.add_global(name.clone(), value.clone());
+        }
+        let mut output =
+            std::io::Cursor::new(vec![0; limits::MANIFEST_FILE_BYTES.max].into_boxed_slice());
         let rendered = templates
             .template_from_named_str(&self.file, &self.text)
             .and_then(|template| template.render_captured_to((), &mut output).map(drop));
@@ -173,7 +143,7 @@ impl SourceFile {
                     ErrorKind::WriteFailure => (
                         format!(
                             "what the template writes is past the limit of {}",
-                            limits::FILE_BYTES
+                            limits::MANIFEST_FILE_BYTES
                         ),
                         "check its loops".to_owned(),
                     ),
@@ -195,6 +165,33 @@ impl SourceFile {
                 Problem::invalid(message, help).at(Some(&self.at(error.line().unwrap_or(1) as u64)))
             })
     }
+}
+
+/// A document is nothing, an object, or a list of objects.
+fn objects_in(mut document: Value) -> Vec<Value> {
+    let item_kind = document["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"))
+        .map(str::to_owned);
+    let mut items = match document.get_mut("items") {
+        Some(Value::Array(items)) if item_kind.is_some() => std::mem::take(items),
+        Some(Value::Null) if item_kind.is_some() => return Vec::new(),
+        _ => {
+            return if document.is_null() {
+                Vec::new()
+            } else {
+                vec![document]
+            };
+        }
+    };
+    // The API server leaves both out of the items of a list such as a ConfigMapList.
+    for item in &mut items {
+        if item.is_object() && item["kind"].is_null() && item["apiVersion"].is_null() {
+            item["kind"] = item_kind.clone().into();
+            item["apiVersion"] = document["apiVersion"].clone();
+        }
+    }
+    items
 }
 
 fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
@@ -245,18 +242,27 @@ fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
         return Err(manifest.problem("mfd runs no task after a release", help));
     }
     manifest.fold_string_data();
+    // What a custom resource's list of variables means is up to its controller.
+    if !manifest.api_group().contains('.')
+        && let Err(name) = env::keep_last_entries(&mut manifest.object)
+    {
+        return Err(manifest.problem(
+            format!("a container has the variable {name} twice, and the later one is optional"),
+            "server-side apply takes each name once: keep one, and give the default in `envFrom`",
+        ));
+    }
     // What `kubectl get` adds would be taken for preconditions.
     if let Some(metadata) = manifest.object["metadata"].as_object_mut() {
-        [
+        for key in [
             "resourceVersion",
             "uid",
             "managedFields",
             "creationTimestamp",
             "generation",
             "generateName",
-        ]
-        .into_iter()
-        .for_each(|key| drop(metadata.remove(key)));
+        ] {
+            metadata.remove(key);
+        }
     }
     Ok(manifest)
 }
@@ -302,6 +308,21 @@ mod tests {
     }
 
     #[test]
+    fn a_typed_list_names_its_items_kind_and_a_pod_keeps_the_last_of_a_repeated_variable() {
+        let text = "kind: List\nitems:\n---\napiVersion: v1\nkind: PodList\nitems:
+- metadata: {name: a}
+  spec: {containers: [{env: [{name: A, value: old}, {name: A, value: 7e12345}]}]}";
+        let [pod] = &read("a.yaml", text).unwrap()[..] else {
+            panic!("not one object")
+        };
+        assert_eq!((pod.api_version(), pod.kind()), ("v1", "Pod"));
+        assert_eq!(
+            pod.object["spec"]["containers"][0]["env"],
+            json!([{"name": "A", "value": "7e12345"}])
+        );
+    }
+
+    #[test]
     fn each_fault_has_its_line() {
         for (file, text, says) in [
             (
@@ -316,8 +337,8 @@ mod tests {
             ),
             (
                 "a.j2",
-                "{% for a in range(99) %}{{ 'x' * 99999 }}{% endfor %}",
-                "a.j2:1: what the template writes is past the limit of 4 MiB",
+                "{% for a in range(999) %}{{ 'x' * 99999 }}{% endfor %}",
+                "a.j2:1: what the template writes is past the limit of 64 MiB",
             ),
             (
                 "a.yaml",
