@@ -96,6 +96,28 @@ fn every_manifests_flag_counts() {
 }
 
 #[test]
+fn a_file_of_manifests_is_read_to_its_end_up_to_64_mib() {
+    let project =
+        Project::with("pipeline: [{step: a, apply: manifests, targets: {namespace: shop}}]");
+    project.commit();
+    let deploy = |file: &str| {
+        project
+            .mfd("deploy --manifests")
+            .arg(file)
+            .run()
+            .ends(2, "invalid")
+    };
+    // The fault in its last line shows that all of it was read, with no need for a cluster.
+    project.write(
+        "large.yaml",
+        ["#".repeat(6 << 20).as_bytes(), b"\n\xff"].concat(),
+    );
+    deploy("large.yaml").says("large.yaml:2: the file is neither UTF-8 nor UTF-16");
+    project.write("huge.yaml", vec![b'#'; 65 << 20]);
+    deploy("huge.yaml").says("past the limit of 64 MiB");
+}
+
+#[test]
 fn bytes_that_are_not_utf8_are_refused_and_never_count_as_unset() {
     let (project, latin) = (Project::with(PIPELINE), OsStr::from_bytes(b"/caf\xe9"));
     project

@@ -11,7 +11,7 @@ pub mod signals;
 mod workflow;
 
 pub use console::Console;
-pub use files::read_file;
+pub use files::{read_file, read_file_within};
 pub use journal::Journal;
 pub use workflow::Runner;
 

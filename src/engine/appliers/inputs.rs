@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use crate::adapters::registry::ImageFacts;
-use crate::adapters::runner::{Runner, read_file};
+use crate::adapters::runner::{Runner, read_file, read_file_within};
 use crate::config::app::{PROCFILE, TSURU_YAML};
 use crate::config::yaml::{self, Node};
 use crate::config::{Apply, Plan, SourceFile, limits};
@@ -80,13 +80,14 @@ fn read(
         let mut add = |file: String, bytes: &[u8]| {
             total += bytes.len();
             node.within(limits::MANIFEST_BYTES, total)?;
-            yaml::decode(&file, bytes).map(|text| sources.push(SourceFile { file, text }))
+            yaml::to_text(&file, bytes, limits::MANIFEST_FILE_BYTES)
+                .map(|text| sources.push(SourceFile { file, text }))
         };
         if node.text()? == "-" {
             if stdin.get().is_none() {
                 let mut bytes = Vec::new();
                 std::io::stdin()
-                    .take(limits::FILE_BYTES.max as u64 + 1)
+                    .take(limits::MANIFEST_FILE_BYTES.max as u64 + 1)
                     .read_to_end(&mut bytes)
                     .map_err(|error| unreadable(Path::new("standard input"), error))?;
                 stdin.get_or_init(|| bytes);
@@ -111,7 +112,8 @@ fn read(
             }
             add(
                 Runner::relative(&path),
-                &read_file(&path).map_err(|error| unreadable(&path, error))?,
+                &read_file_within(&path, limits::MANIFEST_FILE_BYTES)
+                    .map_err(|error| unreadable(&path, error))?,
             )?;
         }
     }
