@@ -20,15 +20,27 @@ pub struct Desired {
     pub release: Option<String>,
 }
 
-/// The parts of a pod template that `apply: image` changes.
+/// The parts of a pod template that make its version.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// By container name.
     pub images: BTreeMap<String, Image>,
     pub labels: BTreeMap<String, String>,
-    /// Of the whole template, where mfd wrote all of it.
+    /// It lists every container and version label, so a template that lacks one is another version.
     #[serde(skip)]
-    pub fingerprint: Option<u64>,
+    pub is_whole: bool,
+    #[serde(skip)]
+    pub write: Option<WriteTrace>,
+}
+
+/// What tells the effects of mfd's own write from what was there before it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct WriteTrace {
+    pub uid: String,
+    /// For each part of the template that the write changed: its index, and its earlier hash.
+    pub replaced: Vec<(usize, u64)>,
+    /// A hash of the status that the write left standing beside a new spec.
+    pub outdated_status: Option<u64>,
 }
 
 impl Desired {

@@ -31,7 +31,7 @@ pub use cause::Cause;
 pub use changes::{Change, Changes, Relation};
 pub use claim::{Claim, Hold};
 pub use control::{Alarm, Control};
-pub use desired::{Desired, Snapshot};
+pub use desired::{Desired, Snapshot, WriteTrace};
 pub use evidence::{Evidence, LogExcerpt};
 pub use fence::Fence;
 pub use group::{Group, Mark, Record, is_ref_name};

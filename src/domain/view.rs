@@ -92,9 +92,12 @@ pub struct WorkloadView {
     pub versions: Vec<VersionCount>,
     pub findings: Vec<Finding>,
     pub notes: Vec<String>,
+    /// Why its passing proves little. It is among the notes too.
+    #[serde(skip)]
+    pub warning: Option<String>,
     /// Old pods that are still shutting down.
     pub draining: Vec<String>,
-    /// Its pods are ready, and only have to stay up.
+    /// It passes if nothing changes for a few more seconds.
     #[serde(skip)]
     pub settling: bool,
     /// Pods that must be deleted by hand before the rollout can go on.

@@ -23,6 +23,7 @@ mod post_step;
 mod promote;
 mod push_groups;
 mod registry;
+mod release_verdicts;
 mod restart;
 mod rollback;
 mod run;

@@ -22,6 +22,8 @@ const MAX_EVENT_PAGES: usize = 10;
 const LOG_LINES: usize = 25;
 const LOG_BYTES: usize = 512 << 10;
 const LINE_BYTES: usize = 500;
+/// The reason comes last in most events, behind several layers of wrapping.
+const EVENT_BYTES: usize = 2000;
 /// Whatever deployed the workload usually ran just before this step.
 const EVENT_LOOKBACK: Duration = Duration::from_secs(10);
 
@@ -194,7 +196,7 @@ fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
             } else {
                 String::new()
             },
-            clip(event.message.trim(), LINE_BYTES)
+            clip(event.message.trim(), EVENT_BYTES)
         )
     };
     kinds.iter().take(MAX_EVENTS).map(line).collect()

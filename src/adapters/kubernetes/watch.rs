@@ -8,15 +8,17 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::list_watch::{ListWatch, Message};
-use super::{ApiError, Cluster};
+use super::{ApiError, Call, Cluster};
 use crate::adapters::runner::clock;
 use crate::decide::verdict::{Change, Clock, Source, Tracker, WatchSpec};
 use crate::domain::time::format_duration;
-use crate::domain::{Moment, TargetView, Verdict};
+use crate::domain::{Moment, TargetView, Verdict, some_of};
 
 const CHANNEL_CAPACITY: usize = 256;
 /// The least time between fresh reads that timers ask for.
 const CONFIRM_GAP: Duration = Duration::from_secs(1);
+/// The lookup only explains, so it must not hold a verdict up for long.
+const NAMESPACE_DEADLINE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy)]
 pub struct WatchTiming {
@@ -67,6 +69,7 @@ impl Watches {
                 messages,
                 last_id: 0,
                 last_confirm: None,
+                has_namespace: None,
             };
             let sender = sender.clone();
             tasks.spawn(watcher.run(inbox, confirms.clone(), move |view| {
@@ -119,6 +122,8 @@ struct Watcher {
     messages: mpsc::Sender<(u64, Message)>,
     last_id: u64,
     last_confirm: Option<Moment>,
+    /// `None` until it is in doubt. A namespace that cannot be looked up is taken to exist.
+    has_namespace: Option<bool>,
 }
 
 /// Changes that come within this time of a judgement are judged together. Judging on every change
@@ -177,13 +182,59 @@ impl Watcher {
                 () = clock::sleep_until(wake_at) => {}
             }
             self.sync_list_watches();
-            if let Some(view) = self.judge().filter(|view| *view != published) {
+            let mut view = self.judge();
+            if view.is_some() && self.look_up_namespace().await {
+                view = self.judge();
+            }
+            if let Some(view) = view.filter(|view| *view != published) {
+                self.warn_of_weak_passes(&view);
                 published = view.clone();
                 publish(view);
             }
             if !is_behind {
                 tokio::time::sleep(batch_time(&published)).await;
             }
+        }
+    }
+
+    /// A list in a namespace that does not exist is merely empty, or forbidden. Returns whether
+    /// there is news.
+    async fn look_up_namespace(&mut self) -> bool {
+        let is_in_doubt = match self.worst_failure() {
+            Some((_, failure, _)) => failure.error.is(403),
+            None => self.tracker.finds_nothing(),
+        };
+        let was_lacking = self.has_namespace == Some(false);
+        if !was_lacking && (self.has_namespace.is_some() || !is_in_doubt) {
+            return false;
+        }
+        let path = format!("/api/v1/namespaces/{}", self.view.namespace);
+        let answer = self
+            .cluster
+            .send(&Call::get(&path), NAMESPACE_DEADLINE)
+            .await;
+        let is_lacking = answer.is_err_and(|error| error.is(404));
+        self.has_namespace = Some(!is_lacking);
+        self.tracker.set_lacks_namespace(is_lacking);
+        is_lacking != was_lacking
+    }
+
+    /// One warning for each reason, since a release may hold dozens of such resources.
+    fn warn_of_weak_passes(&self, view: &TargetView) {
+        if view.verdict != Verdict::Ready {
+            return;
+        }
+        let mut names = BTreeMap::<&str, Vec<&str>>::new();
+        for workload in &view.workloads {
+            if let Some(warning) = &workload.warning {
+                names.entry(warning).or_default().push(&workload.name);
+            }
+        }
+        for (warning, names) in names {
+            let (names, place) = (some_of(names, 3), view.place());
+            self.cluster
+                .console
+                .warn(format!("{names} in {place}: {warning}"));
         }
     }
 
@@ -290,6 +341,7 @@ impl Watcher {
                          goes down"
                     }
                     Source::Events => "some causes are not seen",
+                    Source::Referent(..) => "a Rollout may pass before it has seen a change to one",
                     _ => return,
                 };
                 self.cluster.console.warn(format!(
@@ -350,11 +402,14 @@ impl Watcher {
             } else {
                 ""
             };
-            let message = format!(
+            let mut message = format!(
                 "cannot {verb} {} in {}{lasted}: {error}{narrow}",
                 source.resource().plural,
                 self.view.place()
             );
+            if self.has_namespace == Some(false) {
+                message = format!("{}; {message}", self.tracker.no_namespace());
+            }
             let verdict = if is_over {
                 Verdict::Unknown
             } else {

@@ -1,22 +1,21 @@
 //! The rules that all kinds share, applied to one workload that carries the wanted version.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use super::Clock;
+use super::findings::{findings, notes, summary};
 use super::memory::{Observation, PodHistory, Streak};
 use super::object_index::Surroundings;
 use super::objects::{Meta, Pod};
-use super::pod_fault::{PodFault, Severity, diagnose, ended_by_its_node, is_being_set_up};
-use super::reading::{Goal, GracePeriod, Reading};
-use super::version_match::version_of;
-use crate::domain::time::{format_duration, parse_duration};
-use crate::domain::{
-    Cause, Criteria, Finding, Limit, Moment, Verdict, VersionCount, VersionLabels, WorkloadView,
-    count, some_of,
+use super::pod_fault::{
+    PodFault, Severity, diagnose, ended_by_its_node, is_being_set_up, may_wait_for_a_claim,
 };
+use super::reading::{Goal, GracePeriod, Reading};
+use super::template::Fingerprint;
+use crate::domain::time::{format_duration, parse_duration};
+use crate::domain::{Cause, Criteria, Finding, Limit, Moment, Verdict, WorkloadView, count};
 
-const MAX_FINDINGS: usize = 5;
 /// Pods usually start sooner, and then no events are read at all.
 const EVENTS_AFTER: Duration = Duration::from_secs(3);
 
@@ -29,6 +28,8 @@ pub(super) struct Timers {
     pub fails: Option<Moment>,
     pub passes: Option<Moment>,
     pub needs_events: Option<Moment>,
+    /// Claims are read along with the events.
+    pub needs_claims: bool,
 }
 
 #[derive(Debug, Default)]
@@ -45,13 +46,13 @@ pub(super) struct Judge {
     last_findings: Vec<Finding>,
     unexplained: Streak<()>,
     /// The template that was last seen with no obstacle left over from an earlier run.
-    clear_template: Option<u64>,
+    clear_template: Option<Fingerprint>,
     arrived: Option<Moment>,
 }
 
 pub(super) struct Case<'a, 'b> {
     pub meta: &'a Meta,
-    pub fingerprint: u64,
+    pub fingerprint: Fingerprint,
     pub reading: &'b Reading<'a>,
     pub around: &'b Surroundings<'a>,
     pub criteria: &'b Criteria,
@@ -120,6 +121,7 @@ impl Judge {
             );
         }
         view.notes.extend(notes(reading, &self.pods));
+        view.warning.clone_from(&reading.warning);
         view.blocking_pods = reading
             .blocking
             .iter()
@@ -147,7 +149,9 @@ impl Judge {
             endings.extend(obstruction.into_iter().chain(self.limits(case, view)));
         }
         let ending = endings.into_iter().min_by_key(|ending| ending.at);
+        let needs_claims = reading.ours.iter().any(|pod| may_wait_for_a_claim(pod));
         let is_unexplained = reading.wants_events
+            || needs_claims
             || faults
                 .iter()
                 .any(|(_, fault)| fault.cause == Cause::ImagePull)
@@ -160,6 +164,7 @@ impl Judge {
             fails: ending.as_ref().map(|ending| ending.at),
             passes,
             needs_events,
+            needs_claims,
         };
 
         let ending = ending.filter(|ending| ending.at <= clock.confirmed);
@@ -248,7 +253,8 @@ impl Judge {
         }
         if reading.goal == Goal::Condition {
             view.message.clone_from(&reading.achieved);
-            return Some(Moment::default());
+            view.settling = reading.held_until > case.clock.confirmed;
+            return Some(reading.held_until);
         }
         let (needed, old_may_stay) = bar(case, &mut view.notes);
         view.message = format!("{}/{} ready", view.ready, reading.desired);
@@ -495,114 +501,4 @@ fn bar(case: &Case<'_, '_>, notes: &mut Vec<String>) -> (u32, bool) {
          for"
     ));
     (needed, true)
-}
-
-fn findings(reading: &Reading<'_>, faults: &[(&Pod, PodFault)]) -> Vec<Finding> {
-    let mut groups = BTreeMap::<(Cause, &str), (Severity, Finding)>::new();
-    for (pod, fault) in faults {
-        let new = || Finding {
-            cause: fault.cause,
-            detail: fault.detail.clone(),
-            pods: Vec::new(),
-            log: fault.log.clone(),
-        };
-        let (severity, finding) = groups
-            .entry((fault.cause, &fault.detail))
-            .or_insert_with(|| (fault.severity, new()));
-        *severity = fault.severity.max(*severity);
-        finding.pods.push(pod.metadata.name.clone());
-    }
-    let obstacle = reading.obstacle.iter().map(|obstacle| Finding {
-        cause: obstacle.cause,
-        detail: obstacle.detail.clone(),
-        pods: Vec::new(),
-        log: None,
-    });
-    let mut all: Vec<_> = groups
-        .into_values()
-        .chain(obstacle.map(|finding| (Severity::Passing, finding)))
-        .collect();
-    all.sort_by_key(|(severity, finding)| {
-        (
-            std::cmp::Reverse(*severity),
-            finding.cause,
-            finding.log.is_none(),
-        )
-    });
-    all.into_iter()
-        .take(MAX_FINDINGS)
-        .map(|(_, finding)| finding)
-        .collect()
-}
-
-fn summary(finding: &Finding) -> String {
-    match finding.pods.len() {
-        0 => finding.detail.clone(),
-        pods => format!("{} ({})", finding.detail, count(pods, "pod")),
-    }
-}
-
-fn notes(reading: &Reading<'_>, memories: &HashMap<String, PodHistory>) -> Vec<String> {
-    let names = |pods: &[&Pod]| some_of(pods.iter().map(|pod| &pod.metadata.name), 3);
-    let mut notes = reading.notes.clone();
-    if reading.goal == Goal::Serving {
-        let lost: Vec<&Pod> = reading
-            .ended
-            .iter()
-            .copied()
-            .filter(|pod| pod.status.phase == "Failed")
-            .collect();
-        if let Some(pod) = lost.first() {
-            notes.push(format!(
-                "{} ended ({}) and did not count: {}",
-                count(lost.len(), "new pod"),
-                pod.status.reason,
-                names(&lost)
-            ));
-        }
-        let has_crashed = |pod: &&Pod| {
-            memories
-                .get(&pod.metadata.uid)
-                .is_some_and(PodHistory::has_crashed)
-        };
-        let recovered: Vec<&Pod> = reading
-            .ours
-            .iter()
-            .copied()
-            .filter(|pod| pod.is_ready())
-            .filter(has_crashed)
-            .collect();
-        if !recovered.is_empty() {
-            notes.push(format!(
-                "{} crashed and then recovered: {}",
-                count(recovered.len(), "pod"),
-                names(&recovered)
-            ));
-        }
-    }
-    notes
-}
-
-/// Pod counts by version, the new one first.
-pub(super) fn versions(
-    reading: &Reading<'_>,
-    is_wanted: bool,
-    labels: VersionLabels,
-) -> Vec<VersionCount> {
-    let mut counts = BTreeMap::<(bool, String), (u32, u32)>::new();
-    for (pods, new) in [(&reading.ours, is_wanted), (&reading.old, false)] {
-        for pod in pods {
-            let (ready, all) = counts.entry((!new, version_of(pod, labels))).or_default();
-            (*ready, *all) = (*ready + u32::from(pod.is_ready()), *all + 1);
-        }
-    }
-    counts
-        .into_iter()
-        .map(|((old, version), (ready, pods))| VersionCount {
-            version,
-            new: !old,
-            ready,
-            pods,
-        })
-        .collect()
 }

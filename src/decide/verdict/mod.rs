@@ -5,15 +5,19 @@
 //! fresh read, and never against the present: a silent connection must not be able to pass or fail
 //! a rollout.
 
+mod findings;
 mod judge;
 mod kinds;
 mod memory;
 mod object_index;
 pub mod objects;
 mod pod_fault;
+mod pull_error;
 mod reading;
 mod scope;
+mod spelling;
 pub mod task;
+mod template;
 mod tracker;
 mod version_match;
 pub mod written;

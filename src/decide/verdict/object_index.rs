@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::kinds::{ReplicaSet, Workload};
-use super::objects::{ControllerRevision, EndpointSlice, Event, Meta, Node, Pod};
+use super::kinds::{Claim, ReplicaSet, Workload, job};
+use super::objects::{ControllerRevision, EndpointSlice, Event, Meta, Node, Pod, Referent};
 use crate::domain::{Kind, Resource};
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 /// The events that can change a verdict. The rest are fetched only as evidence.
-const RELEVANT_EVENTS: [&str; 10] = [
+const RELEVANT_EVENTS: [&str; 12] = [
     "Failed",
     "FailedMount",
     "FailedAttachVolume",
@@ -20,6 +20,8 @@ const RELEVANT_EVENTS: [&str; 10] = [
     "SuccessfulCreate",
     "WaitForFirstConsumer",
     "ProvisioningFailed",
+    "FailedBinding",
+    "ExternalProvisioning",
 ];
 
 /// One collection to list and watch. The strings are label selectors.
@@ -36,6 +38,9 @@ pub enum Source {
     Slices(String),
     Nodes,
     Events,
+    Claims,
+    /// The workload that an Argo Rollout refers to, by its name.
+    Referent(Resource, String),
     /// One pod, by its name.
     Pod(String),
     /// The events about one object, by its UID.
@@ -46,7 +51,8 @@ impl Source {
     pub fn resource(&self) -> Resource {
         let other = |group, singular| Resource::new(Kind::Custom, group, "v1", singular);
         match self {
-            Self::Workloads { resource, .. } => resource.clone(),
+            Self::Workloads { resource, .. } | Self::Referent(resource, _) => resource.clone(),
+            Self::Claims => other("", "persistentvolumeclaim"),
             Self::Pods(_) | Self::Pod(_) => other("", "pod"),
             Self::ReplicaSets(_) => other("apps", "replicaset"),
             Self::Revisions(_) => other("apps", "controllerrevision"),
@@ -66,14 +72,14 @@ impl Source {
             | Self::ReplicaSets(labels)
             | Self::Revisions(labels)
             | Self::Slices(labels) => Some(labels),
-            Self::Nodes | Self::Events | Self::Pod(_) | Self::EventsOf(_) => None,
+            _ => None,
         }
     }
 
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Workloads { name, .. } => name.as_deref(),
-            Self::Pod(name) => Some(name),
+            Self::Pod(name) | Self::Referent(_, name) => Some(name),
             _ => None,
         }
     }
@@ -88,7 +94,10 @@ impl Source {
 
     /// A verdict can do without it.
     pub fn is_optional(&self) -> bool {
-        matches!(self, Self::Revisions(_) | Self::Nodes | Self::Events)
+        matches!(
+            self,
+            Self::Revisions(_) | Self::Nodes | Self::Events | Self::Claims | Self::Referent(..)
+        )
     }
 
     pub fn parse(&self, json: &str) -> serde_json::Result<Object> {
@@ -100,6 +109,8 @@ impl Source {
             Self::ReplicaSets(_) => Object::ReplicaSet(serde_json::from_str(json)?),
             Self::Revisions(_) => Object::Revision(serde_json::from_str(json)?),
             Self::Slices(_) => Object::Slice(serde_json::from_str(json)?),
+            Self::Claims => Object::Claim(serde_json::from_str(json)?),
+            Self::Referent(..) => Object::Referent(serde_json::from_str(json)?),
             Self::Nodes => Object::Node(serde_json::from_str(json)?),
             Self::Events | Self::EventsOf(_) => Object::Event(serde_json::from_str(json)?),
         })
@@ -115,6 +126,8 @@ pub enum Object {
     Slice(Box<EndpointSlice>),
     Node(Box<Node>),
     Event(Box<Event>),
+    Claim(Box<Claim>),
+    Referent(Box<Referent>),
 }
 
 impl Object {
@@ -127,17 +140,23 @@ impl Object {
             Self::Slice(slice) => &slice.metadata,
             Self::Node(node) => &node.metadata,
             Self::Event(event) => &event.metadata,
+            Self::Claim(claim) => &claim.metadata,
+            Self::Referent(referent) => &referent.metadata,
         }
     }
 
     /// The key that it is looked up by. `None` for an object that no verdict will ask for.
     pub(super) fn owner(&self) -> Option<&str> {
         match self {
-            Self::Workload(_) | Self::Node(_) => Some(""),
+            Self::Workload(_) | Self::Node(_) | Self::Referent(_) => Some(""),
+            Self::Claim(claim) => Some(&claim.metadata.name),
             Self::Slice(slice) => slice.metadata.label(SERVICE_NAME),
-            Self::Event(event) => RELEVANT_EVENTS
-                .contains(&event.reason.as_str())
-                .then_some(&event.involved_object.uid),
+            Self::Event(event) => {
+                let reason = event.reason.as_str();
+                let is_relevant =
+                    RELEVANT_EVENTS.contains(&reason) || job::LAST_EVENTS.contains(&reason);
+                is_relevant.then_some(&event.involved_object.uid)
+            }
             _ => self.meta().controller(),
         }
     }
@@ -198,6 +217,8 @@ pub(super) struct Surroundings<'a> {
     pub slices: Option<&'a ObjectIndex>,
     pub nodes: Option<&'a ObjectIndex>,
     pub events: Option<&'a ObjectIndex>,
+    pub claims: Option<&'a ObjectIndex>,
+    pub referent: Option<&'a ObjectIndex>,
 }
 
 macro_rules! lookup {
@@ -222,6 +243,8 @@ impl<'a> Surroundings<'a> {
     lookup!(slices_of, slices, Slice, EndpointSlice);
     lookup!(nodes_of, nodes, Node, Node);
     lookup!(events_of, events, Event, Event);
+    lookup!(claims_named, claims, Claim, Claim);
+    lookup!(referents_of, referent, Referent, Referent);
 
     /// The latest event about an object among those with one of the given reasons.
     pub fn last_event(&self, uid: &str, reasons: &[&str]) -> Option<&'a Event> {

@@ -1,14 +1,13 @@
 //! The fields of Kubernetes objects that verdicts read. The full types would cost several times the
 //! memory.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use jiff::Timestamp;
-use serde::de::{Error as _, IgnoredAny};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::domain::{Image, Labels, Snapshot, VersionLabels};
+pub use super::template::Template;
+use crate::domain::{Image, Labels};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -22,6 +21,8 @@ pub struct Meta {
     pub owner_references: Vec<Owner>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
+    pub deletion_grace_period_seconds: u64,
+    pub finalizers: Vec<String>,
 }
 
 impl Meta {
@@ -30,6 +31,17 @@ impl Meta {
             .iter()
             .find(|owner| owner.controller)
             .map(|owner| owner.uid.as_str())
+    }
+
+    /// What keeps it from going, once it is deleted.
+    pub fn held_by(&self) -> Option<String> {
+        if self.finalizers.is_empty() {
+            return None;
+        }
+        Some(format!(
+            "held by the finalizer {}",
+            self.finalizers.join(" and ")
+        ))
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
@@ -46,6 +58,12 @@ pub struct Annotations {
     pub required_rollout: Option<String>,
     #[serde(rename = "deprecated.daemonset.template.generation")]
     pub template_generation: Option<String>,
+    #[serde(rename = "deployment.kubernetes.io/revision")]
+    pub revision: Option<String>,
+    #[serde(rename = "rollout.argoproj.io/workload-generation")]
+    pub workload_generation: Option<String>,
+    #[serde(rename = "scale-down-deadline")]
+    pub scale_down_deadline: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -108,79 +126,6 @@ pub struct Shape<Spec: Default, Status: Default> {
     pub status: Status,
 }
 
-#[derive(Debug, Default)]
-pub struct Template {
-    pub labels: Labels,
-    /// Init containers last.
-    pub images: Vec<(String, Image)>,
-    pub init_containers: usize,
-    /// Equal for a workload's template and its controller's copy of it.
-    pub fingerprint: u64,
-}
-
-impl Template {
-    /// Controllers add these to their copy of a template.
-    const HASH_LABELS: [&str; 2] = ["pod-template-hash", "rollouts-pod-template-hash"];
-
-    pub fn from_value(value: &Value) -> Result<Self, serde_json::Error> {
-        let mut labels =
-            Option::<Labels>::deserialize(&value["metadata"]["labels"])?.unwrap_or_default();
-        labels.retain(|key, _| !Self::HASH_LABELS.contains(&key.as_str()));
-        let mut hasher = DefaultHasher::new();
-        (&labels, &value["metadata"]["annotations"], &value["spec"]).hash(&mut hasher);
-        let containers = ["containers", "initContainers"]
-            .into_iter()
-            .filter_map(|list| value["spec"][list].as_array())
-            .flatten();
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let images = containers
-            .map(|container| {
-                (
-                    text(&container["name"]),
-                    Image::new(text(&container["image"])),
-                )
-            })
-            .collect();
-        let init_containers = value["spec"]["initContainers"]
-            .as_array()
-            .map_or(0, Vec::len);
-        Ok(Self {
-            labels,
-            images,
-            init_containers,
-            fingerprint: hasher.finish(),
-        })
-    }
-
-    /// One that only this very template meets.
-    pub fn exact_snapshot(&self, keys: VersionLabels) -> Snapshot {
-        Snapshot {
-            fingerprint: Some(self.fingerprint),
-            ..self.snapshot(keys)
-        }
-    }
-
-    pub fn snapshot(&self, keys: VersionLabels) -> Snapshot {
-        let labels = self
-            .labels
-            .iter()
-            .filter(|(key, _)| keys.all().any(|known| known == *key));
-        Snapshot {
-            fingerprint: None,
-            images: self.images.iter().cloned().collect(),
-            labels: labels
-                .map(|(key, value)| (key.clone(), value.clone()))
-                .collect(),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Template {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::from_value(&Value::deserialize(deserializer)?).map_err(D::Error::custom)
-    }
-}
-
 pub type Pod = Shape<PodSpec, PodStatus>;
 
 #[derive(Debug, Default, Deserialize)]
@@ -191,8 +136,25 @@ pub struct PodSpec {
     pub node_name: Option<String>,
     pub restart_policy: String,
     pub readiness_gates: Vec<ReadinessGate>,
+    /// What its containers share.
+    pub resources: Resources,
+    pub volumes: Vec<Volume>,
     #[serde(rename = "affinity", deserialize_with = "pinned_node")]
     pub pinned_node: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    name: String,
+    persistent_volume_claim: Option<ClaimRef>,
+    ephemeral: Option<IgnoredAny>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ClaimRef {
+    claim_name: String,
 }
 
 /// A DaemonSet names each pod's node in its affinity, before the pod is scheduled.
@@ -337,6 +299,16 @@ impl Pod {
             .or(self.spec.pinned_node.as_deref())
     }
 
+    /// The names of the claims that it mounts.
+    pub fn claims(&self) -> impl Iterator<Item = String> {
+        self.spec.volumes.iter().filter_map(|volume| {
+            if volume.ephemeral.is_some() {
+                return Some(format!("{}-{}", self.metadata.name, volume.name));
+            }
+            Some(volume.persistent_volume_claim.as_ref()?.claim_name.clone())
+        })
+    }
+
     /// Init containers first.
     pub fn containers(&self) -> impl Iterator<Item = Running<'_>> {
         let init = (
@@ -380,15 +352,11 @@ impl Pod {
         let images: Vec<_> = containers
             .map(|container| (container.name.clone(), container.image.clone()))
             .collect();
-        let mut hasher = DefaultHasher::new();
-        for (_, image) in &images {
-            image.as_str().hash(&mut hasher);
-        }
         Template {
             labels: self.metadata.labels.clone(),
             images,
             init_containers: self.spec.init_containers.len(),
-            fingerprint: hasher.finish(),
+            ..Template::default()
         }
     }
 }
@@ -404,6 +372,22 @@ pub struct ControllerRevision {
 #[serde(default)]
 pub struct HasTemplate {
     pub template: Template,
+}
+
+/// The workload that an Argo Rollout takes its template from.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Referent {
+    pub metadata: Meta,
+    spec: HasTemplate,
+    /// A PodTemplate has no spec.
+    template: Option<Template>,
+}
+
+impl Referent {
+    pub fn template(&self) -> &Template {
+        self.template.as_ref().unwrap_or(&self.spec.template)
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]

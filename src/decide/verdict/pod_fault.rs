@@ -2,18 +2,14 @@
 
 use super::memory::PodHistory;
 use super::object_index::Surroundings;
-use super::objects::{Endpoint, Pod, Probe, Running, StateDetail};
-use crate::domain::{Cause, LogSource, clip};
+use super::objects::{Endpoint, Event, Pod, Probe, Running, StateDetail};
+use super::pull_error;
+use crate::domain::{Cause, LogSource, clip, some_of};
 
-/// How registries and runtimes say that an image does not exist, as opposed to being out of reach.
-const NO_SUCH_IMAGE: [&str; 5] = [
-    "not found",
-    "manifest unknown",
-    "name unknown",
-    "does not exist",
-    "no matching manifest",
-];
-const MAX_DETAIL_BYTES: usize = 600;
+/// Room for the whole of what a registry, a runtime or the scheduler says.
+const MAX_DETAIL_BYTES: usize = 2000;
+/// How a runtime says that the limit was reached before the process could start.
+const KILLED_AT_START: &str = "OOM-killed";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Severity {
@@ -78,7 +74,12 @@ pub(super) fn diagnose(
         .filter_map(of_container)
         .min_by_key(|fault| std::cmp::Reverse(fault.severity));
     if worst.is_some() || pod.is_ready() {
-        let fault = worst?;
+        let mut fault = worst?;
+        if pod.spec.restart_policy == "Never"
+            && let Some(outliving) = outliving(pod)
+        {
+            fault.detail += &format!("; {}", outliving.detail);
+        }
         let attempt = if fault.cause == Cause::ImagePull {
             failed_pulls(pod, around)
         } else {
@@ -86,7 +87,9 @@ pub(super) fn diagnose(
         };
         return Some(PodFault { attempt, ..fault });
     }
-    unscheduled(pod)
+    unbound_claim(pod, around)
+        .or_else(|| unscheduled(pod))
+        .or_else(|| outliving(pod))
         .or_else(|| cannot_be_set_up(pod, around))
         .or_else(|| not_ready(pod))
 }
@@ -160,9 +163,7 @@ pub(super) fn cannot_start(container: Running<'_>, memory: &PodHistory) -> Optio
                     .get(&container.spec.name)
                     .map(String::as_str))
                 .unwrap_or(&waiting.message);
-            let missing = NO_SUCH_IMAGE
-                .iter()
-                .any(|phrase| error.to_lowercase().contains(phrase));
+            let is_lasting = pull_error::is_lasting(error, &container.spec.image);
             // Runtimes wrap the registry's answer in layers that each repeat the image's name.
             let answer = error
                 .rsplit_once("\": ")
@@ -172,7 +173,7 @@ pub(super) fn cannot_start(container: Running<'_>, memory: &PodHistory) -> Optio
                 .unwrap_or(answer);
             PodFault::new(
                 Cause::ImagePull,
-                fatal_if(missing),
+                fatal_if(is_lasting),
                 format!(
                     "{} cannot pull {}: {answer}",
                     name(container),
@@ -227,14 +228,11 @@ pub(super) fn crashed(
         .as_ref()
         .or(status.last_state.terminated.as_ref())
     {
-        Some(end) if end.reason == "OOMKilled" => {
-            let limit = container.spec.resources.limits.memory.as_ref();
-            let limit = limit.map_or("it has no memory limit".to_owned(), |limit| {
-                format!("its memory limit is {limit}")
-            });
+        Some(end) if end.reason == "OOMKilled" || end.message.contains(KILLED_AT_START) => {
+            let limits = memory_limits(pod, container);
             (
                 Cause::OutOfMemory,
-                format!("{name} runs out of memory (OOMKilled): {limit}"),
+                format!("{name} runs out of memory (OOMKilled): {limits}"),
             )
         }
         Some(end) if matches!(end.reason.as_str(), "StartError" | "ContainerCannotRun") => (
@@ -257,6 +255,74 @@ pub(super) fn crashed(
         container,
         status.state.running.is_some(),
     ))
+}
+
+fn memory_limits(pod: &Pod, container: Running<'_>) -> String {
+    let shared = |limit| format!("the pod's memory limit is {limit}, for all its containers");
+    match (
+        &container.spec.resources.limits.memory,
+        &pod.spec.resources.limits.memory,
+    ) {
+        (Some(own), Some(limit)) => format!("its memory limit is {own}, and {}", shared(limit)),
+        (Some(own), None) => format!("its memory limit is {own}"),
+        (None, Some(limit)) => shared(limit),
+        (None, None) => "it has no memory limit, so its node may have run short".to_owned(),
+    }
+}
+
+/// A pod ends only when all its containers have, apart from init containers.
+fn outliving(pod: &Pod) -> Option<PodFault> {
+    let tasks = || {
+        pod.containers()
+            .filter(|container| container.runs_once && !container.is_init)
+    };
+    let ended = tasks().find(|container| container.status.state.terminated.is_some())?;
+    let running: Vec<_> = tasks()
+        .filter(|container| container.status.state.running.is_some())
+        .collect();
+    let first = *running.first()?;
+    let detail = format!(
+        "{} has ended, but the pod goes on while {} runs; a sidecar stops by itself if it is an \
+         init container with restartPolicy: Always",
+        name(ended),
+        some_of(running.into_iter().map(name), 3)
+    );
+    Some(PodFault::new(Cause::NotReady, Severity::Passing, detail).with_log(pod, first, false))
+}
+
+/// The scheduler says that a claim is in the way, but neither which nor why.
+pub(super) fn may_wait_for_a_claim(pod: &Pod) -> bool {
+    pod.spec.node_name.is_none() && pod.claims().next().is_some()
+}
+
+fn unbound_claim(pod: &Pod, around: &Surroundings<'_>) -> Option<PodFault> {
+    if !may_wait_for_a_claim(pod) {
+        return None;
+    }
+    let refusal = pod.status.conditions.when_false("PodScheduled");
+    // A claim that binds on first use is also unbound while its pod fits no node.
+    let is_blamed = refusal.is_some_and(|refusal| {
+        refusal.message.contains("unbound") || refusal.message.contains("VolumeBinding")
+    });
+    let fault = |detail: String| PodFault::new(Cause::VolumeError, Severity::Passing, detail);
+    for name in pod.claims() {
+        if let Some(claim) = around.claims_named(&name).next()
+            && !claim.is_bound()
+            && (is_blamed || claim.trouble(around).is_some())
+        {
+            return Some(fault(format!(
+                "the claim {name} {}",
+                claim.why_unbound(around)
+            )));
+        }
+    }
+    if !is_blamed || around.claims.is_some() {
+        return None;
+    }
+    let (claims, reason) = (some_of(pod.claims(), 5), unscheduled(pod)?.detail);
+    Some(fault(format!(
+        "one of its claims ({claims}) is not bound, so {reason}"
+    )))
 }
 
 pub(super) fn meaning(exit_code: i32) -> &'static str {
@@ -352,14 +418,36 @@ pub(super) fn cannot_be_set_up(pod: &Pod, around: &Surroundings<'_>) -> Option<P
                 ..PodFault::new(Cause::ConfigError, Severity::Fatal, &event.message)
             }
         } else if event.reason == "FailedCreatePodSandBox" {
-            PodFault::new(
-                Cause::NotReady,
-                Severity::Passing,
-                "the node cannot create the pod's sandbox",
-            )
+            no_sandbox(pod, event)
         } else {
             PodFault::new(Cause::VolumeError, Severity::Passing, &event.message)
         },
+    )
+}
+
+fn no_sandbox(pod: &Pod, event: &Event) -> PodFault {
+    // Each try has an ID of its own, which would keep pods from being grouped.
+    let is_id = |word: &&str| word.chars().filter(char::is_ascii_hexdigit).count() >= 64;
+    let words: Vec<&str> = event
+        .message
+        .split(' ')
+        .filter(|word| !is_id(word))
+        .collect();
+    let detail = format!(
+        "the node cannot create the pod's sandbox: {}",
+        words.join(" ")
+    );
+    if !event.message.contains(KILLED_AT_START) {
+        return PodFault::new(Cause::NotReady, Severity::Passing, detail);
+    }
+    let limit = match &pod.spec.resources.limits.memory {
+        Some(limit) => format!("the pod's memory limit ({limit})"),
+        None => "the sum of its containers' memory limits".to_owned(),
+    };
+    PodFault::new(
+        Cause::OutOfMemory,
+        Severity::Fatal,
+        format!("{limit} is too low: {detail}"),
     )
 }
 
@@ -402,6 +490,16 @@ pub(super) fn not_ready(pod: &Pod) -> Option<PodFault> {
             }
             .to_owned(),
         ));
+    }
+    let is_down = |container: &Running<'_>| {
+        container.status.state.running.is_none() && !(container.is_init && container.runs_once)
+    };
+    if let Some(container) = pod.containers().find(is_down) {
+        let state = match &container.status.state.waiting {
+            Some(waiting) => format!("waits: {} {}", waiting.reason, waiting.message),
+            None => "has ended".to_owned(),
+        };
+        return Some(passing(format!("{} {}", name(container), state.trim_end())));
     }
     let gate = pod.spec.readiness_gates.iter().find(|gate| {
         pod.status

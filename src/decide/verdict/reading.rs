@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Clock;
+use super::kinds::custom::StatusHistory;
 use super::object_index::Surroundings;
 use super::objects::{Meta, Pod, Template};
-use crate::domain::{Cause, StatusRules, VersionLabels};
+use crate::domain::time::format_duration;
+use crate::domain::{Cause, Labels, Moment, StatusRules, VersionLabels, WriteTrace};
 
 /// How long an obstacle may last before it ends the wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,6 +66,17 @@ pub(super) struct Reading<'a> {
     /// Only events could say why it does not move.
     pub wants_events: bool,
     pub notes: Vec<String>,
+    /// With nothing pending, it still does not pass before this time.
+    pub held_until: Moment,
+    /// Why its passing proves little.
+    pub warning: Option<String>,
+}
+
+/// Another workload of the target that is meant to keep pods up.
+pub(super) struct Neighbour<'a> {
+    pub name: &'a str,
+    pub pod_labels: &'a Labels,
+    pub replicas: u32,
 }
 
 /// What a DaemonSet remembers of the nodes.
@@ -77,6 +91,12 @@ pub(super) struct Context<'a, 'm> {
     pub rules: &'m StatusRules,
     pub version_labels: VersionLabels,
     pub nodes: &'m mut NodeHistory,
+    pub status: &'m mut StatusHistory,
+    /// Given only to a Service.
+    pub neighbours: &'m [Neighbour<'a>],
+    pub write: Option<&'m WriteTrace>,
+    pub settle: Duration,
+    pub clock: Clock,
 }
 
 impl<'a> Reading<'a> {
@@ -159,6 +179,45 @@ impl<'a> Reading<'a> {
         if let Some(event) = last.filter(|event| event.reason == "FailedCreate") {
             self.reject(&event.message);
         }
+    }
+
+    /// For a controller that makes no new pod while one of these is still there.
+    pub fn wait_behind(&mut self, pods: impl IntoIterator<Item = &'a Pod>) {
+        if self.ours.len() >= self.desired as usize {
+            return;
+        }
+        let leaving: Vec<&Pod> = pods
+            .into_iter()
+            .filter(|pod| pod.is_terminating())
+            .collect();
+        let Some(pod) = leaving
+            .iter()
+            .min_by_key(|pod| pod.metadata.deletion_timestamp)
+        else {
+            return;
+        };
+        let meta = &pod.metadata;
+        let mut detail = format!("the pod {} is still terminating", meta.name);
+        if !pod.is_finished() && meta.deletion_grace_period_seconds > 0 {
+            let grace = format_duration(Duration::from_secs(meta.deletion_grace_period_seconds));
+            detail += &format!(", with a grace period of {grace}");
+        }
+        if let Some(node) = pod.node() {
+            detail += &format!(", on node {node}");
+        }
+        if let Some(holder) = meta.held_by() {
+            detail += &format!(", {holder}");
+        }
+        if leaving.len() > 1 {
+            detail += &format!(" (and {} more)", leaving.len() - 1);
+        }
+        let state = self.pending.as_deref().unwrap_or("a new pod has to wait");
+        self.related.push(&meta.uid);
+        self.obstruct(
+            Cause::NotReady,
+            format!("{state}: {detail}"),
+            GracePeriod::Unlimited,
+        );
     }
 
     pub fn needs_deletion(&mut self, why: &str) {

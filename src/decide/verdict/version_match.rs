@@ -2,7 +2,7 @@
 
 use super::objects::{Pod, Template};
 use crate::domain::{
-    Commit, Desired, Image, Labels, Snapshot, VERSION_LABEL, VersionLabels, some_of,
+    Commit, Desired, Image, Labels, Snapshot, VERSION_LABEL, VersionLabels, WriteTrace, some_of,
 };
 
 #[derive(Debug, PartialEq, Eq)]
@@ -60,37 +60,58 @@ fn images(template: &Template) -> impl Iterator<Item = &Image> + Clone {
     template.images.iter().map(|(_, image)| image)
 }
 
-fn by_snapshot(template: &Template, snapshot: &Snapshot) -> VersionMatch {
-    let differs = template.images.iter().find(|(name, image)| {
+pub(super) fn by_snapshot(template: &Template, snapshot: &Snapshot) -> VersionMatch {
+    for (name, image) in &template.images {
+        // The containers of a custom resource need not have names of their own.
+        let is_repeated = template
+            .images
+            .iter()
+            .filter(|(other, _)| other == name)
+            .count()
+            > 1;
+        if !is_repeated
+            && snapshot
+                .images
+                .get(name)
+                .is_some_and(|wanted| wanted != image)
+        {
+            return VersionMatch::Another(image.to_string());
+        }
+    }
+    for (key, wanted) in &snapshot.labels {
+        match template.labels.get(key) {
+            Some(found) if found != wanted => {
+                return VersionMatch::Another(format!("{key}={found}"));
+            }
+            None if snapshot.is_whole => {
+                return VersionMatch::Another(format!("a template without {key}"));
+            }
+            _ => {}
+        }
+    }
+    let has_the_containers = if snapshot.is_whole {
         snapshot
             .images
-            .get(name)
-            .is_some_and(|wanted| wanted != image)
-    });
-    let shares_a_container = template
-        .images
-        .iter()
-        .any(|(name, _)| snapshot.images.contains_key(name));
-    let label = snapshot.labels.iter().find_map(|(key, wanted)| {
+            .values()
+            .all(|wanted| images(template).any(|image| image == wanted))
+    } else {
         template
-            .labels
-            .get(key)
-            .filter(|found| *found != wanted)
-            .map(|found| format!("{key}={found}"))
-    });
-    match (differs, label) {
-        (Some((_, image)), _) => VersionMatch::Another(image.to_string()),
-        (None, Some(label)) => VersionMatch::Another(label),
-        (None, None)
-            if snapshot
-                .fingerprint
-                .is_some_and(|written| written != template.fingerprint) =>
-        {
-            VersionMatch::Another("another template".to_owned())
-        }
-        (None, None) if shares_a_container => VersionMatch::Ours(Vec::new()),
-        (None, None) => VersionMatch::Another(some_of(images(template).map(Image::as_str), 3)),
+            .images
+            .iter()
+            .any(|(name, _)| snapshot.images.contains_key(name))
+    };
+    if !has_the_containers {
+        return VersionMatch::Another(some_of(images(template).map(Image::as_str), 3));
     }
+    if let Some(WriteTrace { replaced, .. }) = &snapshot.write
+        && !replaced.is_empty()
+        && replaced
+            .iter()
+            .all(|(index, part)| template.fingerprint.get(*index) == Some(part))
+    {
+        return VersionMatch::Another("the one from before mfd's write".to_owned());
+    }
+    VersionMatch::Ours(Vec::new())
 }
 
 fn by_image(template: &Template, wanted: &Image) -> Option<VersionMatch> {
@@ -276,7 +297,7 @@ mod tests {
                 .iter()
                 .filter(|image| image.starts_with("init"))
                 .count(),
-            fingerprint: 0,
+            ..Template::default()
         };
         let version = Commit::parse(&"abc1234".repeat(6)[..40]).map(Version::of);
         match match_version(

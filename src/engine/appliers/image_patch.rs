@@ -68,13 +68,13 @@ impl<'a> Patchable<'a> {
             .filter(|(_, name, _)| like.images.contains_key(*name))
             .map(|(_, name, image)| (name.to_owned(), image));
         Snapshot {
-            fingerprint: None,
             images: images.collect(),
             labels: like
                 .labels
                 .keys()
                 .filter_map(|key| Some((key.clone(), self.label(key)?.to_owned())))
                 .collect(),
+            ..Snapshot::default()
         }
     }
 
@@ -94,9 +94,9 @@ impl<'a> Patchable<'a> {
             ))
         });
         Some(Snapshot {
-            fingerprint: None,
             images,
             labels: labels.collect(),
+            ..Snapshot::default()
         })
         .filter(|snapshot| !snapshot.images.is_empty())
     }

@@ -33,6 +33,15 @@ pub struct Status {
 impl Rules for DaemonSet {
     controls_pods!();
 
+    fn wanted_pods(&self) -> Option<u32> {
+        let is_counted = self.status.observed_generation >= self.metadata.generation;
+        Some(if is_counted {
+            self.status.desired_number_scheduled
+        } else {
+            1
+        })
+    }
+
     fn read<'a>(&'a self, Context { around, nodes, .. }: Context<'a, '_>) -> Reading<'a> {
         let Self {
             metadata,
@@ -94,6 +103,9 @@ impl Rules for DaemonSet {
             around,
             reading.desired + if surges { reading.old.len() as u32 } else { 0 },
         );
+        if !surges {
+            reading.wait_behind(reading.draining.clone());
+        }
         reading
     }
 }

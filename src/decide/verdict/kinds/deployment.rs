@@ -1,3 +1,4 @@
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -26,6 +27,8 @@ pub struct Spec {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Strategy {
+    #[serde(rename = "type")]
+    kind: String,
     rolling_update: RollingUpdate,
 }
 
@@ -46,6 +49,10 @@ pub struct Status {
 impl Rules for Deployment {
     controls_pods!();
 
+    fn wanted_pods(&self) -> Option<u32> {
+        Some(self.spec.replicas.unwrap_or(1))
+    }
+
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
         let Self {
             metadata,
@@ -61,10 +68,15 @@ impl Rules for Deployment {
         let copies = around
             .replica_sets_of(&metadata.uid)
             .filter(|set| set.template().fingerprint == spec.template.fingerprint);
-        let current =
-            copies.min_by_key(|set| (set.metadata.creation_timestamp, &set.metadata.name));
+        // The controller tells a few spellings apart, and gives the one in use the last revision.
+        let current = copies.min_by_key(|set| {
+            let meta = &set.metadata;
+            let revision = meta.annotations.revision.as_deref();
+            let revision = revision.and_then(|number| number.parse::<u64>().ok());
+            (Reverse(revision), meta.creation_timestamp, &meta.name)
+        });
         let is_held_back = current.is_none_or(|set| set.replicas() < desired);
-        sort_pods(&mut reading, around, &metadata.uid, current);
+        sort_pods(&mut reading, around, &metadata.uid, current, |_| false);
         reading.available = reading.available.min(status.available_replicas);
 
         if spec.paused && (is_held_back || !reading.old.is_empty()) {
@@ -98,6 +110,9 @@ impl Rules for Deployment {
         }
         if let Some(set) = current {
             set.report_rejection(&mut reading);
+        }
+        if spec.strategy.kind == "Recreate" {
+            reading.wait_behind(reading.draining.clone());
         }
         reading
     }

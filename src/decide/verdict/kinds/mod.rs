@@ -3,11 +3,11 @@
 mod argo_rollout;
 mod claim;
 mod cron_job;
-mod custom;
+pub(super) mod custom;
 mod daemon_set;
 mod definition;
 mod deployment;
-mod job;
+pub(super) mod job;
 mod pod;
 mod replica_set;
 mod service;
@@ -15,6 +15,7 @@ mod stateful_set;
 
 use std::fmt::Debug;
 
+pub use claim::Claim;
 pub use replica_set::ReplicaSet;
 use serde::de::DeserializeOwned;
 
@@ -36,6 +37,21 @@ trait Rules: Debug + Send + Sync {
     /// The labels of the objects that it needs beside itself.
     fn selector(&self) -> Option<Selector> {
         None
+    }
+
+    /// How many pods it is meant to keep up, for a kind that does so.
+    fn wanted_pods(&self) -> Option<u32> {
+        None
+    }
+
+    /// The workload that it takes its template from.
+    fn referent(&self) -> Option<(Resource, String)> {
+        None
+    }
+
+    /// It has a result that its removal does not change. `was_seen`: before that removal began.
+    fn keeps_its_result(&self, _was_seen: bool) -> bool {
+        false
     }
 }
 
@@ -100,12 +116,29 @@ impl Workload {
         self.rules.selector()
     }
 
+    pub(super) fn wanted_pods(&self) -> Option<u32> {
+        self.rules.wanted_pods()
+    }
+
+    pub(super) fn referent(&self) -> Option<(Resource, String)> {
+        self.rules.referent()
+    }
+
+    pub(super) fn keeps_its_result(&self, was_seen: bool) -> bool {
+        self.rules.keeps_its_result(was_seen)
+    }
+
     /// What must be watched beside it, given a label selector that covers [`Self::selector`].
     pub(super) fn sources(&self, cover: &str) -> Vec<Source> {
         let cover = || cover.to_owned();
         match self.kind {
             Kind::Deployment | Kind::ArgoRollout => {
-                vec![Source::Pods(cover()), Source::ReplicaSets(cover())]
+                let mut sources = vec![Source::Pods(cover()), Source::ReplicaSets(cover())];
+                sources.extend(
+                    self.referent()
+                        .map(|(kind, name)| Source::Referent(kind, name)),
+                );
+                sources
             }
             Kind::DaemonSet => vec![
                 Source::Pods(cover()),

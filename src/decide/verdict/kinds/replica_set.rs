@@ -4,7 +4,7 @@ use super::{Rules, controls_pods};
 use crate::decide::verdict::object_index::Surroundings;
 use crate::decide::verdict::objects::{Conditions, Shape, Template};
 use crate::decide::verdict::reading::{Context, Reading, runs_version_of};
-use crate::domain::Selector;
+use crate::domain::{Selector, count};
 
 pub type ReplicaSet = Shape<Spec, Status>;
 
@@ -29,7 +29,7 @@ impl ReplicaSet {
         self.spec.replicas.unwrap_or(1)
     }
 
-    pub(super) fn template(&self) -> &Template {
+    pub fn template(&self) -> &Template {
         &self.spec.template
     }
 
@@ -53,15 +53,27 @@ pub(super) fn sort_pods<'a>(
     around: &Surroundings<'a>,
     owner: &str,
     current: Option<&'a ReplicaSet>,
+    is_on_standby: impl Fn(&ReplicaSet) -> bool,
 ) {
     let mut old_is_wanted = false;
+    let mut on_standby = 0;
     for set in around.replica_sets_of(owner) {
         let is_current = current.is_some_and(|current| current.metadata.uid == set.metadata.uid);
+        reading.related.push(&set.metadata.uid);
+        if !is_current && set.replicas() > 0 && is_on_standby(set) {
+            on_standby += set.replicas();
+            continue;
+        }
         for pod in around.pods_of(&set.metadata.uid) {
             reading.add(pod, is_current);
         }
-        reading.related.push(&set.metadata.uid);
         old_is_wanted |= !is_current && set.replicas() > 0;
+    }
+    if on_standby > 0 {
+        let pods = count(on_standby, "old pod");
+        reading.notes.push(format!(
+            "it keeps {pods} out of traffic until its scale-down delay ends"
+        ));
     }
     match current {
         Some(set) => reading.available = set.status.available_replicas,
@@ -74,6 +86,10 @@ pub(super) fn sort_pods<'a>(
 
 impl Rules for ReplicaSet {
     controls_pods!();
+
+    fn wanted_pods(&self) -> Option<u32> {
+        Some(self.spec.replicas.unwrap_or(1))
+    }
 
     fn read<'a>(
         &'a self,

@@ -49,6 +49,10 @@ pub struct Status {
 impl Rules for StatefulSet {
     controls_pods!();
 
+    fn wanted_pods(&self) -> Option<u32> {
+        Some(self.spec.replicas.unwrap_or(1))
+    }
+
     fn read<'a>(&'a self, Context { around, .. }: Context<'a, '_>) -> Reading<'a> {
         let Self {
             metadata,
@@ -107,6 +111,8 @@ impl Rules for StatefulSet {
                 reading.obstruct(Cause::NeedsPodDeletion, detail, GracePeriod::Unlimited);
             }
         }
+        // A pod's name is taken until the pod is gone, even after its containers have ended.
+        reading.wait_behind(around.pods_of(&metadata.uid));
         reading.reject_by_events(metadata, around, reading.desired);
         reading
     }

@@ -260,6 +260,11 @@ fn the_current_template_is_pinned_and_scaling_does_not_change_it() {
         scene
             .set(is("Deployment"), "/spec/template/spec/hostname", json!("x"))
             .at(2),
+        "waiting/not-ready"
+    );
+    let image = "/spec/template/spec/containers/0/image";
+    assert_eq!(
+        scene.set(is("Deployment"), image, json!("shop:2")).at(3),
         "superseded/replaced"
     );
 }
@@ -352,10 +357,10 @@ fn old_pods_that_crash_do_not_fail_the_fix() {
 }
 
 #[test]
-fn a_registry_error_never_fails_early_and_an_old_kubelets_back_off_keeps_its_reason() {
+fn a_registry_outage_never_fails_early_and_an_old_kubelets_back_off_keeps_its_reason() {
     for (error, verdict) in [
         ("503 Service Unavailable", "waiting/image-pull"),
-        ("401 Unauthorized", "waiting/image-pull"),
+        ("401 Unauthorized", "failed/image-pull"),
         ("manifest unknown", "failed/image-pull"),
     ] {
         let mut scene = Scene::web("image-missing");

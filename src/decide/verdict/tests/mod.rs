@@ -1,7 +1,11 @@
 //! Verdicts on objects that scripts/record-fixtures recorded from a real cluster.
 
+mod custom;
 mod deployments;
+mod diagnoses;
+mod later_changes;
 mod other_kinds;
+mod releases;
 mod tasks;
 
 use std::time::Duration;
@@ -9,9 +13,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::written::snapshot_of_write;
 use super::{Change, Clock, Source, Tracker, WatchSpec};
 use crate::domain::{
-    Commit, Criteria, Desired, Kind, Moment, Resource, StatusRules, TargetView, Version,
+    Commit, Criteria, Desired, Kind, Moment, Resource, StatusRules, Target, TargetView, Version,
 };
 
 const NEW: &str = "bbbbbbb2";
@@ -92,6 +97,33 @@ impl Scene {
 
     fn wanting(mut self, commit: &str) -> Self {
         self.watch_spec.desired = desired(commit);
+        self
+    }
+
+    /// Waits for another workload too, with no version, as for the objects of a release.
+    fn beside(mut self, workload: &str) -> Self {
+        let other = Self::of(Vec::new(), workload).watch_spec.resources;
+        self.watch_spec.resources.extend(other);
+        self.watch_spec.desired = Desired::default();
+        self
+    }
+
+    /// mfd has written the first workload as it is now, over `before`.
+    fn written_over(mut self, before: Option<&Value>) -> Self {
+        let (resource, names) = &self.watch_spec.resources[0];
+        let stored = self
+            .find(|object| object["kind"].as_str().unwrap().to_lowercase() == resource.singular);
+        let snapshot = snapshot_of_write(resource.kind, before, &stored, Default::default());
+        let key = Target::key(
+            "lab",
+            "shop",
+            &format!("{}/{}", resource.singular, names[0]),
+        );
+        self.watch_spec.desired = Desired {
+            snapshots: [(key, snapshot.unwrap())].into(),
+            ..Desired::default()
+        };
+        self.watch_spec.written = true;
         self
     }
 

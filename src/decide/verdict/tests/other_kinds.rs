@@ -1,8 +1,7 @@
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{NEW, OLD, Scene, is, named};
+use super::{OLD, Scene, is, named};
 use crate::decide::verdict::Source;
-use crate::domain::StatusRule;
 
 #[test]
 fn each_recorded_kind_gets_its_verdict() {
@@ -229,113 +228,6 @@ fn a_completed_job_may_be_cleaned_up() {
     assert_eq!(scene.at(0), "ready");
     scene.objects.clear();
     assert_eq!(scene.at(1), "ready");
-}
-
-fn widget(status: Value) -> Scene {
-    Scene::of(
-        vec![json!({
-            "apiVersion": "example.com/v1",
-            "kind": "Widget",
-            "metadata": {"name": "w", "generation": 2},
-            "status": status,
-        })],
-        "widget/w",
-    )
-}
-
-#[test]
-fn a_custom_resource_follows_its_conditions_and_may_be_unready_for_a_while() {
-    let condition =
-        |kind: &str, status: &str| json!({"type": kind, "status": status, "message": null});
-    for (status, at_once, later) in [
-        (
-            json!({"observedGeneration": 2, "conditions": [condition("Ready", "True")]}),
-            "ready",
-            "ready",
-        ),
-        (
-            json!({"observedGeneration": "1", "conditions": [condition("Ready", "True")]}),
-            "waiting/not-ready",
-            "waiting/not-ready",
-        ),
-        (
-            json!({"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}),
-            "waiting/not-ready",
-            "waiting/not-ready",
-        ),
-        (
-            json!({"conditions": [condition("Ready", "False")]}),
-            "waiting/not-ready",
-            "waiting/not-ready",
-        ),
-        (
-            json!({"conditions": [condition("Ready", "True"), condition("Reconciling", "True")]}),
-            "waiting/not-ready",
-            "waiting/not-ready",
-        ),
-        (
-            json!({"conditions": [condition("Stalled", "True")]}),
-            "waiting/resource-failed",
-            "failed/resource-failed",
-        ),
-        (
-            json!({"phase": "Running"}),
-            "waiting/cannot-judge",
-            "unknown/cannot-judge",
-        ),
-        (Value::Null, "waiting/cannot-judge", "waiting/cannot-judge"),
-    ] {
-        let mut scene = widget(status.clone());
-        assert_eq!([scene.at(0), scene.at(100)], [at_once, later], "{status}");
-    }
-}
-
-#[test]
-fn a_rule_ties_a_status_to_the_version() {
-    let mut scene = widget(json!({"phase": "Failed", "promoted": OLD}));
-    let rule = |path: &str, value: &str| {
-        vec![StatusRule {
-            path: path.parse().unwrap(),
-            equals: Some(value.into()),
-            contains: None,
-        }]
-    };
-    (
-        scene.watch_spec.rules.ready_when,
-        scene.watch_spec.rules.failed_when,
-    ) = (
-        rule("$.status.promoted", NEW),
-        rule("$.status.phase", "Failed"),
-    );
-    assert_eq!(scene.at(0), "waiting/resource-failed");
-    assert_eq!(
-        scene
-            .set(is("Widget"), "/status/phase", json!("Succeeded"))
-            .at(1),
-        "waiting/not-ready"
-    );
-    assert_eq!(
-        scene
-            .set(is("Widget"), "/status/promoted", json!(NEW))
-            .at(2),
-        "ready"
-    );
-    assert_eq!(
-        scene
-            .set(is("Widget"), "/status/phase", json!("Failed"))
-            .at(3),
-        "failed/resource-failed"
-    );
-}
-
-#[test]
-fn a_kind_of_kubernetes_that_has_no_rule_is_unknown_without_the_whole_timeout() {
-    let mut scene = widget(Value::Null);
-    scene.set(is("Widget"), "/apiVersion", json!("policy/v1"));
-    assert_eq!(
-        [scene.at(0), scene.at(30)],
-        ["waiting/cannot-judge", "unknown/cannot-judge"]
-    );
 }
 
 #[test]

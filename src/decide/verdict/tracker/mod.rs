@@ -1,21 +1,25 @@
 //! One target's verdict, kept up to date as its objects change.
 
+mod absence;
+mod entry;
+mod pin;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::judge::{Case, Judge, Timers, versions};
+use self::pin::Pin;
+use super::judge::{Judge, Timers};
 use super::kinds::Workload;
+use super::kinds::custom::StatusHistory;
 use super::memory::Streak;
-use super::object_index::{Change, Object, ObjectIndex, Source, Surroundings};
-use super::objects::Template;
-use super::reading::{Context, NodeHistory};
+use super::object_index::{Change, Object, ObjectIndex, Source};
+use super::reading::NodeHistory;
 use super::scope::cover;
-use super::version_match::{VersionMatch, match_version};
 use crate::domain::{
-    Cause, Criteria, Desired, Kind, Limit, Moment, Resource, Selector, StatusRules, Target,
-    TargetView, Verdict, WorkloadView,
+    Cause, Criteria, Desired, Kind, Moment, Resource, Selector, StatusRules, TargetView, Verdict,
+    WorkloadView,
 };
 
 /// Up to this many names of one kind are each watched alone. Beyond it one watch of the kind is
@@ -55,6 +59,8 @@ struct Entry {
     view: Arc<WorkloadView>,
     timers: Timers,
     has_version: bool,
+    /// The workload is a finished Job that the cluster no longer has.
+    is_removed: bool,
 }
 
 #[derive(Debug, Default)]
@@ -63,7 +69,10 @@ struct WorkloadState {
     nodes: NodeHistory,
     /// The wanted version has been on this workload.
     arrived: bool,
-    pinned: Option<u64>,
+    pinned: Option<Pin>,
+    status: StatusHistory,
+    /// Of the last object that had its name.
+    uid: Option<String>,
     /// It has been deleted since then.
     gone: Streak<()>,
 }
@@ -85,6 +94,10 @@ pub struct Tracker {
     /// The repositories that the wanted version has been seen in.
     repositories: BTreeSet<String>,
     reads_events: bool,
+    reads_claims: bool,
+    /// A workload has changed, and with it perhaps the verdict of one that depends on others.
+    has_new_neighbours: bool,
+    lacks_namespace: bool,
     has_been_ready: bool,
     confirmed: Moment,
 }
@@ -110,6 +123,9 @@ impl Tracker {
             regroup: true,
             repositories: BTreeSet::new(),
             reads_events: false,
+            reads_claims: false,
+            has_new_neighbours: false,
+            lacks_namespace: false,
             has_been_ready: false,
             confirmed: Moment::default(),
         }
@@ -119,6 +135,13 @@ impl Tracker {
     pub fn sources(&mut self, now: Moment) -> &BTreeSet<Source> {
         if !self.reads_events && self.events_needed_at().is_some_and(|at| at <= now) {
             self.reads_events = true;
+            self.regroup = true;
+        }
+        if self.reads_events
+            && !self.reads_claims
+            && self.entries.values().any(|entry| entry.timers.needs_claims)
+        {
+            self.reads_claims = true;
             self.regroup = true;
         }
         if std::mem::take(&mut self.regroup) {
@@ -131,14 +154,26 @@ impl Tracker {
                 .iter()
                 .all(|source| self.shelves.contains_key(source))
             {
+                let desired = &self.watch_spec.desired;
                 let present = self.entries.iter().filter_map(|(name, entry)| {
                     Some((entry.workload.as_ref()?, self.covers.get(name)?))
                 });
-                self.sources
-                    .extend(present.flat_map(|(workload, cover)| workload.sources(cover)));
+                for (workload, cover) in present {
+                    self.sources.extend(workload.sources(cover));
+                    // Only its revisions tell a pinned StatefulSet that it has gone back.
+                    if workload.kind() == Kind::StatefulSet
+                        && desired.is_current()
+                        && desired.snapshots.is_empty()
+                    {
+                        self.sources.insert(Source::Revisions(cover.clone()));
+                    }
+                }
             }
             if self.reads_events {
                 self.sources.insert(Source::Events);
+            }
+            if self.reads_claims {
+                self.sources.insert(Source::Claims);
             }
             self.shelves
                 .retain(|source, _| self.sources.contains(source));
@@ -199,7 +234,9 @@ impl Tracker {
             Change::Deleted(object) => owners.extend(object_index.remove(&object.meta().name)),
         }
         match source {
-            Source::Nodes | Source::Events if !owners.is_empty() => {
+            Source::Nodes | Source::Events | Source::Claims | Source::Referent(..)
+                if !owners.is_empty() =>
+            {
                 self.stale.extend(self.entries.keys().cloned())
             }
             _ => self.stale.extend(
@@ -239,7 +276,14 @@ impl Tracker {
             Change::Put(Object::Workload(workload)) => {
                 self.set(key(&workload.meta().name), Some(workload))
             }
-            Change::Deleted(object) => self.set(key(&object.meta().name), None),
+            Change::Deleted(object) => {
+                let name = key(&object.meta().name);
+                // The notice has the object's last state, which no earlier one need have had.
+                if let Object::Workload(last) = object {
+                    self.set(name.clone(), Some(last));
+                }
+                self.set(name, None);
+            }
             Change::Put(_) | Change::Denied => {}
         }
     }
@@ -247,6 +291,20 @@ impl Tracker {
     fn set(&mut self, name: String, workload: Option<Box<Workload>>) {
         let is_named = self.watch_spec.selector.is_none();
         if is_named && !self.entries.contains_key(&name) {
+            return;
+        }
+        self.has_new_neighbours = true;
+        let entry = self.entries.entry(name.clone()).or_default();
+        let referent = |workload: &Option<Box<Workload>>| workload.as_ref()?.referent();
+        self.regroup |= referent(&entry.workload) != referent(&workload);
+        // A finished Job may be cleaned up before it is judged, or while the rest is awaited.
+        entry.is_removed = workload.is_none()
+            && entry
+                .workload
+                .as_ref()
+                .is_some_and(|last| last.keeps_its_result(entry.memory.arrived));
+        if entry.is_removed {
+            self.stale.insert(name);
             return;
         }
         let selector = workload.as_ref().and_then(|workload| workload.selector());
@@ -257,30 +315,15 @@ impl Tracker {
                 None => self.selectors.remove(&name),
             };
         }
-        let entry = self.entries.entry(name.clone()).or_default();
-        // A finished Job may be cleaned up while the rest is still awaited.
-        let is_done = entry.view.verdict == Verdict::Ready
-            && entry
-                .workload
-                .as_ref()
-                .is_some_and(|workload| workload.kind() == Kind::Job);
-        if is_done
-            && workload
-                .as_ref()
-                .is_none_or(|workload| workload.meta().deletion_timestamp.is_some())
-        {
-            entry.workload = None;
-            entry.timers = Timers {
-                passes: Some(Moment::default()),
-                ..Timers::default()
-            };
-            self.stale.remove(&name);
-        } else if workload.is_none() && !is_named {
+        if workload.is_none() && !is_named {
             self.entries.remove(&name);
-        } else {
-            entry.workload = workload;
-            self.stale.insert(name);
+            return;
         }
+        if let Some(workload) = &workload {
+            entry.memory.uid = Some(workload.meta().uid.clone());
+        }
+        entry.workload = workload;
+        self.stale.insert(name);
     }
 
     /// `None` until every source has been listed.
@@ -289,19 +332,42 @@ impl Tracker {
         if self
             .sources
             .iter()
-            .any(|source| *source != Source::Events && !self.shelves.contains_key(source))
+            .filter(|source| !matches!(source, Source::Events | Source::Claims))
+            .any(|source| !self.shelves.contains_key(source))
         {
             return None;
         }
         if std::mem::replace(&mut self.confirmed, clock.confirmed) != clock.confirmed {
             self.stale.extend(self.entries.keys().cloned());
         }
+        if std::mem::take(&mut self.has_new_neighbours) {
+            for (name, entry) in &self.entries {
+                if entry
+                    .workload
+                    .as_deref()
+                    .is_some_and(entry::depends_on_others)
+                {
+                    self.stale.insert(name.clone());
+                }
+            }
+        }
         while let Some(name) = self.stale.pop_first() {
             let Some(mut entry) = self.entries.remove(&name) else {
                 continue;
             };
             let known_repositories = self.repositories.len();
-            self.judge_entry(&name, &mut entry, clock);
+            let repositories = self.judge_entry(&name, &mut entry, clock);
+            self.repositories.extend(repositories);
+            for key in &entry.view.uids {
+                self.concerns.insert(key.clone(), name.clone());
+            }
+            // The result of another version's Job is not worth keeping.
+            if entry.is_removed && entry.view.cause == Some(Cause::NeverArrived) {
+                entry.workload = None;
+                self.entries.insert(name.clone(), entry);
+                self.set(name, None);
+                continue;
+            }
             self.entries.insert(name, entry);
             if self.repositories.len() > known_repositories {
                 self.stale.extend(
@@ -319,261 +385,6 @@ impl Tracker {
             }
         }
         Some(view)
-    }
-
-    fn judge_entry(&mut self, name: &str, entry: &mut Entry, clock: Clock) {
-        let mut view = WorkloadView {
-            name: name.to_owned(),
-            ..WorkloadView::default()
-        };
-        if self.watch_spec.stopped.contains(&self.key(name)) {
-            let message = "it is stopped, so it is not waited for".to_owned();
-            entry.has_version = true;
-            entry.timers.passes = Some(Moment::default());
-            entry.view = Arc::new(WorkloadView {
-                verdict: Verdict::Ready,
-                notes: vec![message.clone()],
-                message,
-                ..view
-            });
-            return;
-        }
-        let Some(workload) = entry
-            .workload
-            .as_deref()
-            .filter(|workload| workload.meta().deletion_timestamp.is_none())
-        else {
-            if entry.workload.is_none()
-                && entry.view.verdict == Verdict::Ready
-                && name.starts_with("job/")
-            {
-                return;
-            }
-            entry.timers = self.absent(&mut view, entry, clock);
-            entry.view = Arc::new(view);
-            return;
-        };
-        let around = surroundings(&self.shelves, self.covers.get(name));
-        let WorkloadState {
-            judge,
-            nodes,
-            arrived,
-            pinned,
-            gone,
-        } = &mut entry.memory;
-        gone.since(None, clock.now);
-        let version_labels = self.watch_spec.criteria.version_labels;
-        let reading = workload.read(Context {
-            version_labels,
-            around: &around,
-            rules: &self.watch_spec.rules,
-            nodes,
-        });
-        judge.remember(&reading, &self.watch_spec.criteria, clock);
-        let keys = reading
-            .related
-            .iter()
-            .copied()
-            .chain([workload.meta().uid.as_str()]);
-        view.uids = keys.map(str::to_owned).collect();
-        self.concerns
-            .extend(view.uids.iter().map(|key| (key.clone(), name.to_owned())));
-
-        let template = workload.template(&around);
-        let matched = template.map(|template| self.matched(name, template, pinned));
-        let is_own = |template: &Template| {
-            template
-                .images
-                .iter()
-                .any(|(_, image)| self.repositories.contains(&image.repository()))
-        };
-        let found = match &matched {
-            Some(VersionMatch::Another(found)) => Some(found.clone()),
-            Some(VersionMatch::Nothing(found)) if *arrived || template.is_some_and(is_own) => {
-                Some(found.clone())
-            }
-            Some(VersionMatch::Nothing(found))
-                if self.watch_spec.selector.is_none() && workload.kind() != Kind::Custom =>
-            {
-                Some(format!(
-                    "{found}, which names no version of it (see --image and --current)"
-                ))
-            }
-            None if workload.kind() == Kind::ArgoRollout => Some("no revision yet".to_owned()),
-            _ => None,
-        };
-        entry.has_version = matches!(matched, Some(VersionMatch::Ours(_)));
-        *arrived |= entry.has_version;
-        view.template = template.map(|template| template.snapshot(version_labels));
-        view.versions = versions(&reading, found.is_none(), version_labels);
-        view.draining = reading
-            .draining
-            .iter()
-            .map(|pod| pod.metadata.name.clone())
-            .collect();
-        view.desired = reading.desired;
-
-        let desired = &self.watch_spec.desired;
-        let pins = |digest: &str| {
-            template.is_some_and(|template| {
-                template
-                    .images
-                    .iter()
-                    .any(|(_, image)| image.digest() == Some(digest))
-            })
-        };
-        if entry.has_version
-            && desired
-                .version
-                .as_ref()
-                .and_then(|version| version.digest.as_deref())
-                .is_some_and(|digest| !pins(digest))
-        {
-            view.notes.push(
-                "its image names no digest, so the commit was verified and not the build"
-                    .to_owned(),
-            );
-        }
-        if self.watch_spec.selector.is_some()
-            && found.is_none()
-            && matches!(matched, Some(VersionMatch::Nothing(_)))
-            && workload.kind_runs_pods()
-        {
-            view.notes
-                .push("it runs other software, so only its health was judged".to_owned());
-        }
-        let was_written =
-            self.watch_spec.written && desired.snapshots.contains_key(&self.key(name));
-        entry.timers = match found {
-            Some(found) if template.is_some() && (*arrived || was_written) => {
-                view.verdict = Verdict::Superseded;
-                view.cause = Some(Cause::Replaced);
-                view.message = format!("{desired} was replaced by {found}");
-                Timers::default()
-            }
-            Some(found) => self.not_arrived(
-                &mut view,
-                format!("expected {desired}, found {found}"),
-                self.started,
-                clock,
-            ),
-            None => {
-                view.ready = reading.ours.iter().filter(|pod| pod.is_ready()).count() as u32;
-                let fingerprint = template.map_or(workload.meta().generation as u64, |template| {
-                    template.fingerprint
-                });
-                let criteria = &self.watch_spec.criteria;
-                judge.judge(
-                    &Case {
-                        meta: workload.meta(),
-                        fingerprint,
-                        reading: &reading,
-                        around: &around,
-                        criteria,
-                        clock,
-                    },
-                    &mut view,
-                )
-            }
-        };
-        if let Some(VersionMatch::Ours(repositories)) = matched {
-            self.repositories.extend(repositories);
-        }
-        entry.view = Arc::new(view);
-    }
-
-    fn key(&self, name: &str) -> String {
-        Target::key(&self.watch_spec.context, &self.watch_spec.namespace, name)
-    }
-
-    fn matched(&self, name: &str, template: &Template, pinned: &mut Option<u64>) -> VersionMatch {
-        let desired = &self.watch_spec.desired;
-        let snapshot = desired.snapshots.get(&self.key(name));
-        if snapshot.is_some() || !desired.is_current() {
-            match_version(
-                template,
-                desired,
-                snapshot,
-                self.watch_spec.criteria.version_labels,
-            )
-        } else if *pinned.get_or_insert(template.fingerprint) == template.fingerprint {
-            VersionMatch::Ours(Vec::new())
-        } else {
-            VersionMatch::Another(format!(
-                "another template, with {}",
-                template
-                    .images
-                    .first()
-                    .map_or("", |(_, image)| image.as_str())
-            ))
-        }
-    }
-
-    fn absent(&self, view: &mut WorkloadView, entry: &mut Entry, clock: Clock) -> Timers {
-        let namespace = &self.watch_spec.namespace;
-        let Some(since) = entry
-            .memory
-            .gone
-            .since(entry.memory.arrived.then_some(()), clock.now)
-        else {
-            let state = if entry.workload.is_some() {
-                "is being deleted"
-            } else {
-                "does not exist"
-            };
-            return self.not_arrived(
-                view,
-                format!("it {state} in namespace {namespace}"),
-                self.started,
-                clock,
-            );
-        };
-        if !view.name.starts_with("job/") {
-            return self.not_arrived(
-                view,
-                format!("it was deleted from namespace {namespace}, and has not come back"),
-                since,
-                clock,
-            );
-        }
-        let ends = since + self.watch_spec.criteria.fail_after;
-        view.message =
-            "it was deleted before its result was seen; a longer ttlSecondsAfterFinished would \
-             keep it"
-                .to_owned();
-        view.cause = Some(Cause::CannotJudge);
-        view.verdict = if ends <= clock.confirmed {
-            Verdict::Unknown
-        } else {
-            Verdict::Waiting
-        };
-        Timers {
-            fails: Some(ends),
-            ..Timers::default()
-        }
-    }
-
-    fn not_arrived(
-        &self,
-        view: &mut WorkloadView,
-        message: String,
-        since: Moment,
-        clock: Clock,
-    ) -> Timers {
-        let limit = if self.has_been_ready {
-            None
-        } else {
-            self.watch_spec.criteria.arrival_timeout
-        };
-        view.cause = Some(Cause::NeverArrived);
-        view.message = message;
-        if let Some(span) = limit.filter(|span| since + *span <= clock.confirmed) {
-            view.verdict = Verdict::TimedOut(Limit::Arrival(span));
-        }
-        Timers {
-            fails: limit.map(|span| since + span),
-            ..Timers::default()
-        }
     }
 
     /// Under a selector, somebody must carry the version.
@@ -613,7 +424,9 @@ impl Tracker {
                 name: format!("selector {}", selector.as_deref().unwrap_or_default()),
                 ..WorkloadView::default()
             };
-            let message = if workloads.is_empty() {
+            let message = if self.lacks_namespace {
+                self.no_namespace()
+            } else if workloads.is_empty() {
                 format!("it matches no workload in namespace {namespace}")
             } else {
                 format!("none of the workloads that it matches carries {desired}")
@@ -680,25 +493,5 @@ impl Tracker {
             .values()
             .filter_map(|entry| entry.timers.needs_events)
             .min()
-    }
-}
-
-fn surroundings<'a>(
-    shelves: &'a HashMap<Source, ObjectIndex>,
-    cover: Option<&String>,
-) -> Surroundings<'a> {
-    let object_index = |source: Source| {
-        shelves
-            .get(&source)
-            .filter(|object_index| !object_index.denied)
-    };
-    let covered = |source: fn(String) -> Source| object_index(source(cover?.clone()));
-    Surroundings {
-        pods: covered(Source::Pods),
-        replica_sets: covered(Source::ReplicaSets),
-        revisions: covered(Source::Revisions),
-        slices: covered(Source::Slices),
-        nodes: object_index(Source::Nodes),
-        events: object_index(Source::Events),
     }
 }
