@@ -69,17 +69,19 @@ pub fn main() -> ExitCode {
         if let Command::Completions { shell } = cli.command {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mfd", &mut script);
-            Console::new(false, true).verbatim(&String::from_utf8_lossy(&script));
-            return Ok(0);
+            let console = Console::new(false, true);
+            console.verbatim(&String::from_utf8_lossy(&script));
+            return Ok(console.exit_code(0));
         }
         let session = cli.globals.session(phase, &cli.command, &matches)?;
-        Ok(commands::run(
+        let code = commands::run(
             &session,
             cli.command,
             phase,
             cli.globals.result_file.as_deref(),
         )
-        .await)
+        .await;
+        Ok(session.console.exit_code(code))
     });
     // A credential plugin that hangs must not hold the exit up.
     runtime.shutdown_background();

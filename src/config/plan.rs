@@ -90,6 +90,10 @@ impl Step {
         &self.group.name
     }
 
+    pub fn reads_files(&self) -> bool {
+        !self.is_skipped() && matches!(self.apply, Apply::Manifests | Apply::App)
+    }
+
     pub fn is_skipped(&self) -> bool {
         self.disabled || self.is_build
     }

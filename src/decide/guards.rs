@@ -1,7 +1,7 @@
 //! Whether a group's marks let a version be deployed, or waited for.
 
 use super::history::History;
-use crate::domain::{Cause, Commit, Hold, Mark, Outcome, Problem, Relation, Version};
+use crate::domain::{Cause, Commit, Desired, Hold, Mark, Outcome, Problem, Relation, Version};
 
 /// What a guard has against a deploy.
 #[derive(Debug, PartialEq, Eq)]
@@ -121,4 +121,35 @@ pub fn awaited_mark<'a>(
             ))
         }
     }
+}
+
+/// For a run that starts no pods. A tag such as `latest` says nothing of the commit that those
+/// which are there were started from.
+pub fn check_moving_tag(
+    desired: &Desired,
+    history: &History,
+    applies: bool,
+) -> Result<(), Problem> {
+    let (Some(version), Some(image)) = (&desired.version, &desired.image) else {
+        return Ok(());
+    };
+    let tag = image.tag().unwrap_or("latest");
+    let moves = image.digest().is_none()
+        && !tag.contains(|c: char| c.is_ascii_digit())
+        && image.commits().next().is_none();
+    let is_repeat = history
+        .newest()
+        .is_some_and(|newest| newest.version == *version);
+    // Otherwise the pods' labels can name the commit.
+    let is_only_evidence = applies || desired.exact;
+    if moves && is_only_evidence && !is_repeat {
+        return Err(Problem::invalid(
+            format!(
+                "the tag `{tag}` of {} cannot show that {version} is serving",
+                image.repository()
+            ),
+            "tag the image with its commit, or pass --digest",
+        ));
+    }
+    Ok(())
 }

@@ -9,7 +9,9 @@ use super::history::{History, MarkState};
 use super::release::Heading;
 use super::verdict::runs;
 use crate::config::Step;
-use crate::domain::{Commit, Desired, Image, Mark, Snapshot, Target, TargetView, Verdict, Version};
+use crate::domain::{
+    Commit, Desired, Image, Mark, Record, Release, Snapshot, Target, TargetView, Verdict, Version,
+};
 
 /// How many of the newest marks are tried against what is serving.
 const MAX_CANDIDATES: usize = 50;
@@ -21,19 +23,28 @@ pub struct LastGood {
     pub is_marked: bool,
 }
 
-/// With whole releases, only a record can bring a version back. `good` is newest first.
-pub fn of_records(history: &History, good: &[Heading]) -> Option<LastGood> {
+/// With whole releases, only a record can bring a version back. `records` is newest first, each
+/// with whether it is labelled as good.
+pub fn of_records(history: &History, records: &[(Heading, bool)]) -> Option<LastGood> {
+    // A run that is cut off between the two writes leaves only one of them.
+    let is_verified = |heading: &Heading| {
+        history
+            .records
+            .contains(&(Record::Verified, heading.time.clone()))
+    };
     let is_rolled_back = |heading: &Heading| {
         heading
             .version
             .as_ref()
             .is_some_and(|version| history.is_rolled_back(version))
     };
-    let heading = good.iter().find(|heading| !is_rolled_back(heading))?;
+    let (heading, _) = records.iter().find(|(heading, is_good)| {
+        (*is_good || is_verified(heading)) && !is_rolled_back(heading)
+    })?;
     let desired = Desired {
         version: heading.version.clone(),
         image: heading.image.clone(),
-        release: Some(heading.time.to_string()),
+        release: Some(Release::Recorded(heading.time.clone())),
         ..Desired::default()
     };
     Some(LastGood {
@@ -87,6 +98,17 @@ impl Candidates<'_> {
             }
         }
         self.marked(now)
+    }
+
+    /// What a first release takes over, under its version if it has one that can be told.
+    pub fn before_first_release(&self, unmarked: Option<Commit>) -> LastGood {
+        let mut found = self.serving(unmarked).unwrap_or(LastGood {
+            desired: Desired::default(),
+            is_marked: false,
+        });
+        found.desired.snapshots.clear();
+        found.desired.release = Some(Release::BeforeFirst);
+        found
     }
 
     fn marked(&self, now: Timestamp) -> Option<LastGood> {

@@ -3,7 +3,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Image, Version};
+use super::{Commit, Image, Stamp, Version};
 
 /// What a step deploys and waits for. With no version and no image it is the template found at the start.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,8 +16,16 @@ pub struct Desired {
     pub exact: bool,
     /// What a rollback puts back, by [`super::Target::key`]. It outranks all of the above.
     pub snapshots: BTreeMap<String, Snapshot>,
-    /// The time of the release record that a rollback applies.
-    pub release: Option<String>,
+    /// What a rollback of whole releases goes back to.
+    pub release: Option<Release>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Release {
+    /// The record of this time.
+    Recorded(Stamp),
+    /// What the first release took over.
+    BeforeFirst,
 }
 
 /// The parts of a pod template that make its version.
@@ -72,6 +80,7 @@ impl fmt::Display for Desired {
         match (&self.version, &self.image) {
             (Some(version), _) => version.fmt(f),
             (None, Some(image)) => image.fmt(f),
+            (None, None) if self.release.is_some() => f.write_str("the earlier state"),
             (None, None) => f.write_str("the current template"),
         }
     }

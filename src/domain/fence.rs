@@ -1,9 +1,16 @@
 //! An annotation that keeps an older run from overwriting a newer one.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Cause, Outcome, Problem, Stamp, Stored};
+
+const LAST_WRITER: &str = "mfd/fence";
+/// Followed by an owner's slug, for each owner but the last to write.
+const OTHER_OWNER: &str = "mfd/fence.";
+const CREATOR: &str = "mfd/created";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence {
@@ -19,26 +26,20 @@ impl Stored for Fence {
 }
 
 impl Fence {
-    pub const ANNOTATION: &str = "mfd/fence";
-    /// The fence of the release that created an object, and did not merely adopt it.
-    pub const OF_CREATOR: &str = "mfd/created";
-
-    /// The fence in one of an object's annotations. `label` names the object.
-    pub fn in_annotation(
-        object: &Value,
-        annotation: &str,
-        label: &str,
-    ) -> Result<Option<Self>, Problem> {
-        let Some(text) = object["metadata"]["annotations"][annotation].as_str() else {
-            return Ok(None);
-        };
-        Self::read(text, &format!("the annotation {annotation} of {label}")).map(Some)
-    }
-
-    /// The time of a fence that is on an object, if it is this owner's.
-    pub fn own_time(&self, found: Option<&Self>) -> Option<Stamp> {
-        let found = found.filter(|found| found.owner == self.owner)?;
-        Some(found.time.clone())
+    /// A label's value for an owner: readable, and unique by an FNV-1a hash, which no release may
+    /// change.
+    pub fn slug(owner: &str) -> String {
+        let hash = owner.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
+            (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+        });
+        let words: Vec<&str> = owner
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        format!(
+            "{:.40}-{hash:08x}",
+            format!("mfd-{}", words.join("-").to_lowercase())
+        )
     }
 
     /// `written` is the time of this owner's last write to the object.
@@ -50,6 +51,104 @@ impl Fence {
                 format!("a newer run ({newer}) has already written to {label}"),
             )),
             _ => Ok(()),
+        }
+    }
+}
+
+/// All that mfd's annotations say about one object.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Fences {
+    /// One for each owner. The last is that of the latest write.
+    pub owners: Vec<Fence>,
+    /// That of the release that created the object, and did not merely adopt it.
+    pub creator: Option<Fence>,
+}
+
+impl Fences {
+    pub fn is_annotation(key: &str) -> bool {
+        key == LAST_WRITER || key == CREATOR || key.starts_with(OTHER_OWNER)
+    }
+
+    /// `label` names the object.
+    pub fn on(object: &Value, label: &str) -> Result<Self, Problem> {
+        let mut fences = Self::default();
+        for (key, text) in object["metadata"]["annotations"]
+            .as_object()
+            .into_iter()
+            .flatten()
+        {
+            let Some(text) = text
+                .as_str()
+                .filter(|text| Self::is_annotation(key) && !text.is_empty())
+            else {
+                continue;
+            };
+            let fence = Fence::read(text, &format!("the annotation {key} of {label}"))?;
+            match key.as_str() {
+                CREATOR => fences.creator = Some(fence),
+                LAST_WRITER => fences.owners.push(fence),
+                _ => fences.owners.insert(0, fence),
+            }
+        }
+        Ok(fences)
+    }
+
+    /// When an owner last wrote the object.
+    pub fn written_by(&self, owner: &str) -> Option<&Stamp> {
+        let fence = self.owners.iter().rfind(|fence| fence.owner == owner)?;
+        Some(&fence.time)
+    }
+
+    pub fn created_by(&self, owner: &str) -> Option<&Stamp> {
+        let creator = self
+            .creator
+            .as_ref()
+            .filter(|creator| creator.owner == owner)?;
+        Some(&creator.time)
+    }
+
+    pub fn was_last_written_by(&self, owner: &str) -> bool {
+        self.owners.last().is_some_and(|last| last.owner == owner)
+    }
+
+    pub fn has_owner_beside(&self, owner: &str) -> bool {
+        self.owners
+            .iter()
+            .chain(&self.creator)
+            .any(|fence| fence.owner != owner)
+    }
+
+    pub fn with(mut self, fence: &Fence) -> Self {
+        self.owners.retain(|other| other.owner != fence.owner);
+        self.owners.push(fence.clone());
+        self
+    }
+
+    pub fn without(mut self, owner: &str) -> Self {
+        self.owners.retain(|fence| fence.owner != owner);
+        self.creator.take_if(|creator| creator.owner == owner);
+        self
+    }
+
+    /// In place of whatever fences the annotations have.
+    pub fn write_to(&self, annotations: &mut Value) {
+        if let Some(annotations) = annotations.as_object_mut() {
+            annotations.retain(|key, _| !Self::is_annotation(key));
+        }
+        let mut all = BTreeMap::new();
+        if let Some((last, others)) = self.owners.split_last() {
+            all.insert(LAST_WRITER.to_owned(), last);
+            for other in others {
+                all.insert(format!("{OTHER_OWNER}{}", Fence::slug(&other.owner)), other);
+            }
+        }
+        all.extend(
+            self.creator
+                .iter()
+                .map(|creator| (CREATOR.to_owned(), creator)),
+        );
+        for (key, fence) in all {
+            annotations[key] = fence.encode().into();
         }
     }
 }

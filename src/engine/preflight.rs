@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
-use super::appliers::{self, Applier, Preview, Setup, Unreachable, WayBack};
+use super::appliers::{self, Applier, Preview, Setup, WayBack};
 use super::checks::Checks;
 use super::marks::{MarkGuards, Marker};
 use super::request::RunRequest;
@@ -13,9 +13,10 @@ use super::step_log::StepLog;
 use super::targets::Targets;
 use crate::adapters::registry::Registries;
 use crate::config::Step;
+use crate::decide::guards::check_moving_tag;
 use crate::decide::history::History;
 use crate::decide::last_good::{self, Candidates, LastGood};
-use crate::domain::{Cause, Desired, Mark, Outcome, Problem, TargetView};
+use crate::domain::{Cause, Commit, Desired, Mark, Outcome, Problem};
 
 /// The parts that carry one step out. None of them knows the others' workings.
 pub struct PreparedStep {
@@ -58,10 +59,11 @@ impl PreparedStep {
     ) -> Self {
         match Self::new(session, request, step, desired.clone()).await {
             Ok(prepared) => prepared,
-            Err(problem) => Self {
-                applier: Rc::new(Unreachable(problem)),
-                ..Self::with_targets(session, request, step, desired, Targets::none(step))
-            },
+            Err(problem) => {
+                let mut targets = Targets::none(step);
+                targets.unreachable = Some(problem);
+                Self::with_targets(session, request, step, desired, targets)
+            }
         }
     }
 
@@ -108,6 +110,7 @@ impl PreparedStep {
         image_is_given: bool,
     ) -> Result<Preflight, Problem> {
         if self.marker.operation.is_read_only() {
+            check_moving_tag(&self.desired, &History::default(), false)?;
             let awaited_mark = self.marker.awaited_mark().await?;
             let awaited = self.applier.recorded(&self.desired).await?;
             return Ok(Preflight {
@@ -118,6 +121,12 @@ impl PreparedStep {
                 },
                 ..Preflight::default()
             });
+        }
+        if let Some(problem) = &self.targets.unreachable {
+            self.log.warn(format!(
+                "{}; the other targets are rolled back",
+                problem.message
+            ));
         }
         let may_roll_back = self.step.recovery.may_roll_back();
         let cluster = async {
@@ -133,9 +142,31 @@ impl PreparedStep {
             cluster,
             self.checks.prepare(),
         )?;
+        if self.marker.operation.is_deploy()
+            && !preview.starts_pods
+            && (self.step.applies() || self.step.waits)
+        {
+            check_moving_tag(&self.desired, &history, self.step.applies())?;
+        }
+        let candidates = Candidates {
+            step: &self.step,
+            desired: &self.desired,
+            history: &history,
+            views: &views,
+        };
         let last_good = match &preview.way_back {
-            WayBack::AnyVersion => self.find_last_good(&history, &views).await,
-            WayBack::Records(good) => last_good::of_records(&history, good),
+            WayBack::AnyVersion => {
+                candidates.choose(self.unmarked_commit(&candidates).await, Timestamp::now())
+            }
+            WayBack::Records {
+                headings,
+                takes_over,
+            } => match last_good::of_records(&history, headings) {
+                None if *takes_over => {
+                    Some(candidates.before_first_release(self.unmarked_commit(&candidates).await))
+                }
+                found => found,
+            },
             WayBack::None => None,
         };
         if may_roll_back {
@@ -149,18 +180,9 @@ impl PreparedStep {
         })
     }
 
-    async fn find_last_good(&self, history: &History, views: &[TargetView]) -> Option<LastGood> {
-        let candidates = Candidates {
-            step: &self.step,
-            desired: &self.desired,
-            history,
-            views,
-        };
-        let unmarked = match (&self.marker.store, candidates.unmarked_commit()) {
-            (Some(store), Some(commit)) => store.remote.resolve(&commit).await.ok().flatten(),
-            _ => None,
-        };
-        candidates.choose(unmarked, Timestamp::now())
+    async fn unmarked_commit(&self, candidates: &Candidates<'_>) -> Option<Commit> {
+        let (store, commit) = (self.marker.store.as_ref()?, candidates.unmarked_commit()?);
+        store.remote.resolve(&commit).await.ok().flatten()
     }
 
     async fn warn_of_weak_rollback(&self, last_good: Option<&LastGood>) {

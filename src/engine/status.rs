@@ -10,6 +10,8 @@ pub struct Running {
     pub views: Vec<TargetView>,
     /// They have the marked version, ready or not.
     pub is_in_sync: bool,
+    /// How the objects of a release differ from it.
+    pub drift: Option<String>,
 }
 
 pub async fn look(
@@ -24,8 +26,14 @@ pub async fn look(
         .targets
         .look(&awaited, step.recovery.may_roll_back())
         .await?;
-    let is_in_sync = prepared
-        .applier
-        .is_in_sync(&views, marked, step.criteria.version_labels);
-    Ok(Running { views, is_in_sync })
+    let drift = prepared.applier.drift(marked).await?;
+    let is_in_sync = drift.is_none()
+        && prepared
+            .applier
+            .is_in_sync(&views, marked, step.criteria.version_labels);
+    Ok(Running {
+        views,
+        is_in_sync,
+        drift,
+    })
 }

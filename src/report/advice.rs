@@ -3,7 +3,7 @@
 use super::Suggestion;
 use super::text::shell;
 use crate::domain::time::format_duration;
-use crate::domain::{Commit, Desired, Image, Limit, TargetView, Verdict, WorkloadView};
+use crate::domain::{Commit, Desired, Image, Limit, Release, TargetView, Verdict, WorkloadView};
 
 const MAX_WORKLOADS: usize = 3;
 
@@ -132,6 +132,10 @@ impl CommandBuilder<'_> {
 
     /// `is_marked`: the version has had a mark, which `mfd rollback` otherwise insists on.
     pub fn undo(self, good: &Desired, is_marked: bool) -> Option<Suggestion> {
+        // Only the run that fails can go back there.
+        if good.release == Some(Release::BeforeFirst) {
+            return None;
+        }
         let force: &[&str] = if is_marked || good.version.is_none() {
             &[]
         } else {

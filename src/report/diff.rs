@@ -4,16 +4,15 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::domain::clip;
+use crate::domain::{Fences, clip};
 
 const MAX_LINES: usize = 60;
 /// These change by themselves. kubectl's annotation also holds a copy of a Secret's values.
-const NOISE: [&str; 7] = [
+const NOISE: [&str; 6] = [
     "status",
     "metadata.managedFields",
     "metadata.resourceVersion",
     "metadata.generation",
-    "metadata.annotations.mfd/fence",
     "metadata.annotations.kubectl.kubernetes.io/last-applied-configuration",
     "metadata.creationTimestamp",
 ];
@@ -52,6 +51,9 @@ pub fn lines(label: &str, before: Option<&Value>, after: &Value, is_secret: bool
 fn compare(path: &str, old: &Value, new: &Value, changed: &mut impl FnMut(&str, &Value, &Value)) {
     match (old, new) {
         _ if old == new || NOISE.contains(&path) => {}
+        _ if path
+            .strip_prefix("metadata.annotations.")
+            .is_some_and(Fences::is_annotation) => {}
         (Value::Object(_) | Value::Null, Value::Object(_) | Value::Null) => {
             let maps = [old, new].into_iter().filter_map(Value::as_object);
             for key in maps

@@ -1,5 +1,6 @@
 //! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
 
+mod checkout;
 mod child;
 mod listing;
 mod mark_store;
@@ -11,8 +12,9 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+pub use checkout::{OtherCheckout, head_of_checkout, url_of_remote};
 pub use mark_store::{MarkRequest, MarkStore};
-pub use program::{GitProgram, head_of_checkout, url_of_remote};
+pub use program::GitProgram;
 
 use crate::domain::{Changes, Commit, Outcome, Problem, Relation};
 

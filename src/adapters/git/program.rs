@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 use tokio::sync::{Mutex, OnceCell};
 
+use super::checkout::in_checkout;
 use super::child::run;
 use super::{Entry, Fault, Relation, Remote, listing};
 use crate::adapters::http::{retries, split_credentials};
@@ -38,26 +39,6 @@ pub struct GitProgram {
 struct Scratch {
     folder: TempDir,
     settings: Vec<(String, String)>,
-}
-
-async fn in_checkout(args: &[&str]) -> Option<String> {
-    let mut command = Command::new("git");
-    // In an action's container, the checkout belongs to another user.
-    command.args(
-        crate::adapters::runner::env("GITHUB_WORKSPACE")
-            .iter()
-            .flat_map(|folder| ["-c".to_owned(), format!("safe.directory={folder}")]),
-    );
-    command.args(args);
-    Some(run(command, "", DEADLINE).await.ok()?.trim_end().to_owned())
-}
-
-pub async fn head_of_checkout() -> Option<Commit> {
-    Commit::parse(&in_checkout(&["rev-parse", "--verify", "--quiet", "HEAD"]).await?)
-}
-
-pub async fn url_of_remote(name: &str) -> Option<String> {
-    in_checkout(&["remote", "get-url", "--", name]).await
 }
 
 impl GitProgram {

@@ -44,15 +44,40 @@ impl ApiError {
         matches!(self, Self::Status { code, .. } if *code == wanted)
     }
 
+    fn says(&self, wanted: u16, phrases: &[&str]) -> bool {
+        matches!(self, Self::Status { code, message } if *code == wanted && phrases.iter().any(|phrase| message.contains(phrase)))
+    }
+
+    /// Server-side apply answers 500 to an object that does not fit its schema.
+    pub fn is_malformed(&self) -> bool {
+        self.says(
+            500,
+            &[
+                "failed to create typed patch object",
+                "unable to convert unstructured object",
+            ],
+        )
+    }
+
+    /// The change is one that only a new object can have.
+    pub fn is_immutable(&self) -> bool {
+        self.says(
+            422,
+            &[
+                "immutable",
+                "may not change",
+                "cannot change roleRef",
+                "Forbidden: updates to",
+            ],
+        )
+    }
+
+    pub fn is_webhook_down(&self) -> bool {
+        self.says(500, &["failed calling webhook", "conversion webhook for"])
+    }
+
     pub fn is_transient(&self) -> bool {
-        // Server-side apply answers 500 to an object that does not fit its schema.
-        let is_malformed = match self {
-            Self::Status { code: 500, message } => {
-                message.starts_with("failed to create typed patch object")
-            }
-            _ => false,
-        };
-        !is_malformed
+        !self.is_malformed()
             && matches!(
                 self,
                 Self::Unreachable(_)
@@ -106,10 +131,37 @@ impl ApiError {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = status["message"].as_str().map_or_else(
             || clip(String::from_utf8_lossy(body).trim(), 200),
-            |message| clip(message, 2000),
+            |message| abridged(message, &status["details"]["causes"]),
         );
         Self::Status { code, message }
     }
+}
+
+/// The server quotes an invalid value whole, be it a pod template, and gives its reason after it.
+fn abridged(message: &str, causes: &Value) -> String {
+    let mut message = message.to_owned();
+    for cause in causes
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|cause| cause["message"].as_str())
+    {
+        if cause.starts_with("Invalid value: ") {
+            message = message.replace(cause, &without_middle(cause, 600));
+        }
+    }
+    without_middle(&message, 20_000)
+}
+
+fn without_middle(text: &str, max: usize) -> String {
+    if text.len() <= max {
+        return text.to_owned();
+    }
+    let (head, tail) = (
+        text.floor_char_boundary(max / 4),
+        text.ceil_char_boundary(text.len() - max * 3 / 4),
+    );
+    format!("{} … {}", &text[..head], &text[tail..])
 }
 
 impl fmt::Display for ApiError {
@@ -184,6 +236,11 @@ impl Cluster {
             skew: Mutex::default(),
             health: Mutex::default(),
         }
+    }
+
+    /// It has not answered for some seconds.
+    pub fn is_down(&self) -> bool {
+        lock(&self.health).is_down(Instant::now())
     }
 
     /// Up to a second behind, since HTTP dates have whole seconds.

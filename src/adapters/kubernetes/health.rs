@@ -16,6 +16,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(10);
 const OUTAGE_GAP: Duration = Duration::from_secs(60);
 /// A failure this recent stands for the next attempt's.
 const RECENT_FAILURE: Duration = Duration::from_secs(1);
+const HICCUP: Duration = Duration::from_secs(3);
 const REMINDER_GAP: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
@@ -25,6 +26,8 @@ pub(super) struct Health {
     /// For the others that were denied: the time from which that is believed.
     believed_from: HashMap<String, Instant>,
     last_down: Option<Instant>,
+    /// The first failure since the last success.
+    down_since: Option<Instant>,
     backoff_until: Option<Instant>,
     /// Of reads and of writes, since a broken webhook stops only writes.
     outages: [Option<Outage>; 2],
@@ -41,10 +44,16 @@ struct Outage {
 impl Health {
     pub fn allow(&mut self, permission: String) {
         self.allowed.insert(permission);
+        self.down_since = None;
     }
 
     pub fn went_down(&mut self, now: Instant) {
         self.last_down = Some(now);
+        self.down_since.get_or_insert(now);
+    }
+
+    pub fn is_down(&self, now: Instant) -> bool {
+        self.down_since.is_some_and(|since| since + HICCUP < now)
     }
 
     pub fn back_off(&mut self, pause: Duration, now: Instant) {

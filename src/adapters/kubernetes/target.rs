@@ -92,6 +92,16 @@ impl ResolvedTarget {
         format!("{}/{}", self.cluster.context, self.namespace)
     }
 
+    pub fn missing_namespace(&self) -> Problem {
+        Problem::invalid(
+            format!(
+                "context {} has no namespace {}",
+                self.cluster.context, self.namespace
+            ),
+            "correct the target's namespace, or create it",
+        )
+    }
+
     pub fn key(&self, workload: &str) -> String {
         Target::key(&self.cluster.context, &self.namespace, workload)
     }

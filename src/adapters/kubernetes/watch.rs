@@ -37,50 +37,50 @@ impl WatchTiming {
 /// The watches of a step's targets. Dropping it ends them.
 pub struct Watches {
     views: mpsc::UnboundedReceiver<(usize, TargetView)>,
+    sender: mpsc::UnboundedSender<(usize, TargetView)>,
     confirm: watch::Sender<()>,
-    _tasks: JoinSet<()>,
+    tasks: JoinSet<()>,
+    timing: WatchTiming,
 }
 
 impl Watches {
-    pub fn start(
-        targets: impl IntoIterator<Item = (Arc<Cluster>, WatchSpec)>,
-        patience: WatchTiming,
-    ) -> Self {
-        let ((sender, views), (confirm, confirms), mut tasks) = (
-            mpsc::unbounded_channel(),
-            watch::channel(()),
-            JoinSet::new(),
-        );
-        for (index, (cluster, watch_spec)) in targets.into_iter().enumerate() {
-            let (messages, inbox) = mpsc::channel(CHANNEL_CAPACITY);
-            let view = TargetView {
-                context: watch_spec.context.clone(),
-                namespace: watch_spec.namespace.clone(),
-                ..TargetView::default()
-            };
-            let tracker = Tracker::new(watch_spec, clock::now());
-            let watcher = Watcher {
-                cluster,
-                tracker,
-                patience,
-                view,
-                list_watches: BTreeMap::new(),
-                tasks: JoinSet::new(),
-                messages,
-                last_id: 0,
-                last_confirm: None,
-                has_namespace: None,
-            };
-            let sender = sender.clone();
-            tasks.spawn(watcher.run(inbox, confirms.clone(), move |view| {
-                drop(sender.send((index, view)))
-            }));
-        }
+    pub fn new(timing: WatchTiming) -> Self {
+        let (sender, views) = mpsc::unbounded_channel();
         Self {
             views,
-            confirm,
-            _tasks: tasks,
+            sender,
+            confirm: watch::Sender::default(),
+            tasks: JoinSet::new(),
+            timing,
         }
+    }
+
+    /// The target's views come with this index.
+    pub fn add(&mut self, index: usize, cluster: Arc<Cluster>, watch_spec: WatchSpec) {
+        let (messages, inbox) = mpsc::channel(CHANNEL_CAPACITY);
+        let view = TargetView {
+            context: watch_spec.context.clone(),
+            namespace: watch_spec.namespace.clone(),
+            ..TargetView::default()
+        };
+        let tracker = Tracker::new(watch_spec, clock::now());
+        let watcher = Watcher {
+            cluster,
+            tracker,
+            patience: self.timing,
+            view,
+            list_watches: BTreeMap::new(),
+            tasks: JoinSet::new(),
+            messages,
+            last_id: 0,
+            last_confirm: None,
+            has_namespace: None,
+        };
+        let sender = self.sender.clone();
+        self.tasks
+            .spawn(watcher.run(inbox, self.confirm.subscribe(), move |view| {
+                drop(sender.send((index, view)))
+            }));
     }
 
     pub async fn next(&mut self) -> (usize, TargetView) {

@@ -25,6 +25,7 @@ struct Inner {
     bars: Option<MultiProgress>,
     masks: Mutex<Masks>,
     warnings: Mutex<Vec<String>>,
+    lost_output: Mutex<Option<String>>,
 }
 
 impl Console {
@@ -41,6 +42,7 @@ impl Console {
             bars,
             masks: Mutex::default(),
             warnings: Mutex::default(),
+            lost_output: Mutex::default(),
         }));
         if is_verbose {
             let console = console.clone();
@@ -85,18 +87,37 @@ impl Console {
         text::log_lines(&hidden).join("\n")
     }
 
-    /// A closed pipe must not end a deploy, so errors are dropped.
+    /// No error ends a deploy. Whoever closes a pipe has read enough.
     fn write(&self, lines: &str, to_stderr: bool) {
         let write = || {
-            let _ = if to_stderr {
-                writeln!(std::io::stderr(), "{lines}")
-            } else {
-                writeln!(std::io::stdout(), "{lines}")
-            };
+            if to_stderr {
+                drop(writeln!(std::io::stderr(), "{lines}"));
+            } else if let Err(error) = writeln!(std::io::stdout(), "{lines}")
+                && error.kind() != std::io::ErrorKind::BrokenPipe
+            {
+                self.note_lost_output("standard output", &error);
+            }
         };
         match &self.0.bars {
             Some(bars) => bars.suspend(write),
             None => write(),
+        }
+    }
+
+    pub fn note_lost_output(&self, what: &str, error: &std::io::Error) {
+        lock(&self.0.lost_output).get_or_insert_with(|| format!("cannot write {what}: {error}"));
+    }
+
+    /// A script that has not got its answer must not take the run for a success.
+    pub fn exit_code(&self, code: u8) -> u8 {
+        let Some(lost) = lock(&self.0.lost_output).take() else {
+            return code;
+        };
+        self.write(&self.clean(&format!("error: {lost}")), true);
+        if code == 0 {
+            Outcome::Unknown.exit_code()
+        } else {
+            code
         }
     }
 

@@ -26,15 +26,15 @@ pub(super) fn check_writable(result_file: Option<&Path>) -> Result<(), Problem> 
     })
 }
 
-fn warn_of(console: &Console, what: &str, written: std::io::Result<()>) {
+fn check_written(console: &Console, what: &str, written: std::io::Result<()>) {
     if let Err(error) = written {
-        console.warn(format!("cannot write {what}: {error}"));
+        console.note_lost_output(what, &error);
     }
 }
 
 fn write_json(console: &Console, path: Option<&Path>, json: serde_json::Value) {
     if let Some(path) = path {
-        warn_of(
+        check_written(
             console,
             "the result file",
             std::fs::write(path, format!("{:#}\n", console.hide_in(json))),
@@ -43,7 +43,7 @@ fn write_json(console: &Console, path: Option<&Path>, json: serde_json::Value) {
 }
 
 pub(super) fn output(console: &Console, name: &str, value: &str) {
-    warn_of(
+    check_written(
         console,
         "the step's outputs",
         Runner::set("GITHUB_OUTPUT", name, value),
@@ -72,14 +72,10 @@ fn write(console: &Console, report: &Report, result_file: Option<&Path>) {
         output(console, name, &value);
     }
     if crate::adapters::runner::env("GITHUB_STEP_SUMMARY").is_some() {
-        warn_of(
-            console,
-            "the job summary",
-            Runner::append(
-                "GITHUB_STEP_SUMMARY",
-                &console.hide(&summary::job_summary(report)),
-            ),
-        );
+        let summary = console.hide(&summary::job_summary(report));
+        if let Err(error) = Runner::append("GITHUB_STEP_SUMMARY", &summary) {
+            console.warn(format!("cannot write the job summary: {error}"));
+        }
     }
     for annotation in annotation::of_report(report) {
         console.annotate(&annotation);

@@ -128,6 +128,12 @@ impl VersionFlags {
             _ => image,
         };
         let image = image.map(pin);
+        if commit.is_none() && (image_version.is_some() || (digest.is_some() && image.is_none())) {
+            return Err(Problem::invalid(
+                "an image version or a digest is that of a commit, and no commit is given",
+                "pass --commit too, or name the whole image with --image",
+            ));
+        }
         Ok(Desired {
             version: commit.map(|commit| Version {
                 commit,

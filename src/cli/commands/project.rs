@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Problems;
 use super::flags::{ProjectFlags, RunFlags, VersionFlags};
-use crate::adapters::git::{MarkStore, Remote, head_of_checkout};
+use crate::adapters::git::{MarkStore, OtherCheckout, Remote, head_of_checkout};
 use crate::adapters::ldap::Directory;
 use crate::adapters::runner::{Runner, read_file};
 use crate::config::{DeployFile, Plan, Request, Step, Steps, Variables};
@@ -227,10 +227,38 @@ impl<'a> Project<'a> {
             }));
         }
         if request.operation.is_deploy() && !session.resumes {
-            request.inputs = Rc::new(Inputs::read(&request.plan, &self.folder)?);
+            let checkout = self.other_checkout(&request).await;
+            request.inputs = Rc::new(Inputs::read(&request.plan, &self.folder, checkout).await?);
         }
         self.tell_notices();
         Ok(request)
+    }
+
+    /// `None` if the files are to be used as they are.
+    async fn other_checkout(&self, request: &RunRequest) -> Option<OtherCheckout> {
+        let commit = request
+            .desired
+            .commit()
+            .filter(|_| request.plan.steps().any(Step::reads_files))?;
+        let checkout = OtherCheckout::find(&Path::new(".").join(&self.folder), commit).await?;
+        // A pull request's workflow has the merge of its commit checked out.
+        let runner = &self.session.runner;
+        if runner.merge_commit.as_ref() == Some(&checkout.head)
+            && runner.commit.as_ref() == Some(commit)
+        {
+            return None;
+        }
+        if checkout.has_commit {
+            return Some(checkout);
+        }
+        // Manifests may have a repository of their own, which knows nothing of the commit.
+        let remote = match &request.remote {
+            Some(remote) => remote.clone(),
+            None => self.remote().await.ok()?,
+        };
+        let has = async |commit| remote.resolve(commit).await != Ok(None);
+        let is_same_repository = has(&checkout.head).await && has(commit).await;
+        is_same_repository.then_some(checkout)
     }
 
     /// The flags' directory, else PaaSTA's. The two are never mixed: a password goes only to its

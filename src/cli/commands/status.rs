@@ -145,6 +145,9 @@ async fn status_of(
             status.state = state_of(&running, &desired);
             status.running = progress::live(&running.views);
             status.targets = running.views;
+            if desired.version.is_some() {
+                status.error = running.drift;
+            }
         }
     }
     Ok(status)

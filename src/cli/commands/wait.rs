@@ -33,7 +33,7 @@ pub struct Wait {
     #[arg(short = 'l', long, alias = "step", value_name = "NAME")]
     deploy_group: Option<String>,
     /// Wait for the template that is there now, whatever its version
-    #[arg(long, conflicts_with_all = ["commit", "image"])]
+    #[arg(long, conflicts_with_all = ["commit", "image", "image_version", "digest"])]
     current: bool,
     #[command(flatten)]
     run: RunFlags,
@@ -99,6 +99,7 @@ impl Wait {
                 ..flags.desired(session.runner.commit.clone())?
             });
         }
+        let any_version = flags.desired(None)?;
         if let Some(step) = project.plan()?.steps().find(|step| step.marks) {
             let history = project.store(&project.remote().await?, step).tags().await?;
             let newest = history.newest().ok_or_else(|| {
@@ -113,10 +114,11 @@ impl Wait {
             });
         }
         if !std::io::stdout().is_terminal() {
-            session
-                .console
-                .warn("no commit is given, so mfd waits for whatever is on the workloads now; pass --commit, or --current to mean that");
+            session.console.warn(
+                "no commit is given, so mfd waits for whatever is on the workloads now; pass \
+                 --commit, or --current to mean that",
+            );
         }
-        Ok(Desired::default())
+        Ok(any_version)
     }
 }

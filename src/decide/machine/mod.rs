@@ -56,12 +56,20 @@ enum Next {
     End(Ending),
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum PostHooks {
+    Pending,
+    Running,
+    Done,
+}
+
 #[derive(Debug)]
 pub struct Machine {
     rules: Rules,
     direction: Direction,
     phase: Phase,
     timers: Timers,
+    post_hooks: PostHooks,
     /// The end of the present wait.
     deadline: Deadline,
     /// The latest observation of each target in this direction.
@@ -98,6 +106,7 @@ impl Machine {
             direction: Direction::Forward,
             phase: Phase::Marking,
             timers: Timers::default(),
+            post_hooks: PostHooks::Done,
             deadline: Deadline::default(),
             observations: Vec::new(),
             confirming: None,
@@ -135,6 +144,7 @@ impl Machine {
     /// no wait is under way.
     pub fn time_left(&self, now: Moment) -> Option<Duration> {
         let mut end = match self.phase {
+            Phase::Waiting if self.post_hooks == PostHooks::Running => return None,
             Phase::Waiting if self.direction == Direction::Forward => {
                 self.deadline.at + self.rules.recovery.certify_delay
             }
@@ -170,6 +180,12 @@ impl Machine {
                 self.deferred.push(event)
             }
             (Phase::Applying, Event::Applied) => self.after_applying(),
+            (Phase::Waiting, Event::Applied) if self.post_hooks == PostHooks::Running => {
+                self.after_post_hooks()
+            }
+            (Phase::Waiting, Event::Stopped(failure)) if self.post_hooks == PostHooks::Running => {
+                self.fail(failure)
+            }
             (Phase::Marking | Phase::Applying | Phase::Finalizing, Event::Stopped(failure)) => {
                 self.on_stopped(failure)
             }
@@ -213,6 +229,11 @@ impl Machine {
     fn begin(&mut self, direction: Direction) {
         self.direction = direction;
         self.crashes = 0;
+        self.post_hooks = if direction == Direction::Forward && self.rules.has_post_hooks {
+            PostHooks::Pending
+        } else {
+            PostHooks::Done
+        };
         self.observations = vec![None; self.rules.targets];
         match (direction, self.failure.clone()) {
             (Direction::Back, Some(failure)) => self.notify(Notification::RollingBack(failure)),

@@ -18,6 +18,8 @@ pub struct Rules {
     pub recovery: Recovery,
     pub has_last_good: bool,
     pub has_checks: bool,
+    /// Part of the apply comes only once the new version is serving.
+    pub has_post_hooks: bool,
     /// Somebody can send controls, so a delay could change the result.
     pub has_operator: bool,
 }
@@ -59,6 +61,11 @@ impl From<&TargetView> for Observation {
 }
 
 impl Observation {
+    /// It says nothing about the version.
+    pub fn is_blind(&self) -> bool {
+        matches!(self.verdict, Verdict::Blind | Verdict::Unknown)
+    }
+
     /// What ends the wait, if the verdict does.
     pub fn failure(&self) -> Option<Failure> {
         let outcome = match self.verdict {
@@ -185,6 +192,8 @@ pub enum Effect {
     Mark(Direction),
     Apply(Direction),
     Watch(Direction),
+    /// Answered like `Apply`, while the watches go on.
+    RunPostHooks,
     /// Read every target and check afresh.
     Confirm,
     GatherEvidence,

@@ -1,8 +1,8 @@
 //! Alarms, controls, cancellation, and the countdowns that they start and stop.
 
 use super::timers::Timer;
-use super::{Direction, Failure, Machine, Notification, Phase};
-use crate::domain::{Alarm, Cause, Control, Outcome, Verdict, some_of};
+use super::{Direction, Failure, Machine, Notification, Observation, Phase};
+use crate::domain::{Alarm, Cause, Control, Outcome, some_of};
 
 impl Machine {
     pub(super) fn start_countdown(&mut self, timer: Timer) {
@@ -63,11 +63,10 @@ impl Machine {
 
     pub(super) fn is_blind(&self) -> bool {
         !self.observations.is_empty()
-            && self.observations.iter().all(|observation| {
-                observation
-                    .as_ref()
-                    .is_some_and(|observation| observation.verdict == Verdict::Blind)
-            })
+            && self
+                .observations
+                .iter()
+                .all(|observation| observation.as_ref().is_some_and(Observation::is_blind))
     }
 
     pub(super) fn on_rollback_countdown(&mut self) {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::timers::Timer;
-use super::{Direction, Effect, Failure, Machine, Notification, Observation, Phase};
+use super::{Direction, Effect, Failure, Machine, Notification, Observation, Phase, PostHooks};
 use crate::decide::deadline::{Deadline, Due};
 use crate::domain::{Limit, Moment, Outcome, Verdict};
 
@@ -33,7 +33,10 @@ impl Machine {
         if self.phase == Phase::Deciding && observation.verdict != Verdict::Superseded {
             return;
         }
-        if let Some(failure) = observation.failure() {
+        // A target that is out of sight must not leave a bad version unwatched on the others.
+        if let Some(failure) = observation.failure()
+            && observation.verdict != Verdict::Unknown
+        {
             return self.fail(failure);
         }
         let crashes = observation.crashes.min(MAX_CERTIFY_RESTARTS);
@@ -54,14 +57,38 @@ impl Machine {
 
     fn is_fresh(&self, observation: &Option<Observation>) -> bool {
         observation.as_ref().is_some_and(|observation| {
-            observation.verdict != Verdict::Blind
+            !observation.is_blind()
                 && self
                     .confirming
                     .is_none_or(|since| observation.confirmed >= since)
         })
     }
 
+    /// The failure of a target that has been given up on, once the others have nothing to add.
+    fn only_unknown_left(&self) -> Option<Failure> {
+        let mut unknown = None;
+        for observation in &self.observations {
+            match observation.as_ref()? {
+                seen if seen.verdict == Verdict::Unknown => unknown = unknown.or(seen.failure()),
+                seen if seen.verdict == Verdict::Ready && self.failing_alarms.is_empty() => {}
+                _ => return None,
+            }
+        }
+        unknown
+    }
+
+    pub(super) fn after_post_hooks(&mut self) {
+        self.post_hooks = PostHooks::Done;
+        self.set_deadline(self.deadline.at.max(self.now + RECOVERY_BOUND));
+        self.review();
+    }
+
     pub(super) fn review(&mut self) {
+        if matches!(self.phase, Phase::Waiting | Phase::Certifying)
+            && let Some(unknown) = self.only_unknown_left()
+        {
+            return self.fail(unknown);
+        }
         let all_fresh = self
             .observations
             .iter()
@@ -86,6 +113,19 @@ impl Machine {
     fn on_serving(&mut self) {
         if self.direction == Direction::Back {
             return self.finalize();
+        }
+        match self.post_hooks {
+            PostHooks::Pending => {
+                // Each hook has a timeout of its own.
+                self.post_hooks = PostHooks::Running;
+                self.confirming = None;
+                self.deadline = Deadline::new(self.deadline.at);
+                self.timers.cancel(Timer::Deadline);
+                self.timers.cancel(Timer::Warn);
+                return self.effects.push(Effect::RunPostHooks);
+            }
+            PostHooks::Running => return,
+            PostHooks::Done => {}
         }
         self.notify(Notification::Serving);
         if self.rules.recovery.certify_delay.is_zero()
@@ -149,7 +189,7 @@ impl Machine {
             .find(|observation| !self.is_fresh(observation));
         match (late, unseen) {
             (Some(late), _) => self.fail(late.timed_out(Limit::Step(self.rules.timeout))),
-            (None, Some(Some(last))) if last.verdict == Verdict::Blind => {
+            (None, Some(Some(last))) if last.is_blind() => {
                 self.fail(Failure::new(Outcome::Unknown, last.cause, &last.message))
             }
             (None, Some(_)) => self.fail(Failure::unconfirmed()),

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::text;
 use crate::domain::{Kind, Resource};
 use crate::render::manifests::Manifest;
 
 #[derive(Debug, Clone)]
 pub struct KindInfo {
     pub resource: Resource,
-    /// Its definition is part of the release, and may be new or newer than the cluster's.
-    pub is_defined_here: bool,
+
     pub is_served: bool,
     /// A controller can report on it.
     has_status: bool,
@@ -39,7 +39,7 @@ impl KindInfo {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Kinds {
     /// The API server's list of resources, by API version.
     pub served: HashMap<String, Value>,
@@ -107,7 +107,7 @@ impl Kinds {
         }
         Some(KindInfo {
             resource,
-            is_defined_here: defined.is_some(),
+
             is_served: served.is_some(),
             has_status,
             is_builtin: manifest.is(manifest.kind()),
@@ -132,8 +132,4 @@ impl Kinds {
                 Some((spec, entry))
             })
     }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }

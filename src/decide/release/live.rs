@@ -3,33 +3,42 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::domain::{Fence, ObjectKey, Problem, Stamp};
+use super::items;
+use crate::domain::{Fences, ObjectKey, Problem};
 
 /// The objects that have been read. `None` is one that does not exist.
 pub type Live = HashMap<ObjectKey, Option<Arc<LiveObject>>>;
 
-/// An object in the cluster, with what its annotations say about one owner.
+/// An object in the cluster.
 #[derive(Debug, Clone)]
 pub struct LiveObject {
     pub value: Value,
-    /// When the owner last wrote it, if it was the last to.
-    pub written: Option<Stamp>,
-    /// When the owner created it, if it did.
-    pub created: Option<Stamp>,
+    pub fences: Fences,
 }
 
 impl LiveObject {
-    pub fn read(value: Value, fence: &Fence, label: &str) -> Result<Self, Problem> {
-        let writer = Fence::in_annotation(&value, Fence::ANNOTATION, label)?;
-        let creator = Fence::in_annotation(&value, Fence::OF_CREATOR, label)?;
+    pub fn read(value: Value, label: &str) -> Result<Self, Problem> {
         Ok(Self {
-            written: fence.own_time(writer.as_ref()),
-            created: fence.own_time(creator.as_ref()),
+            fences: Fences::on(&value, label)?,
             value,
         })
     }
 
     pub fn is_being_deleted(&self) -> bool {
         !self.value["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    /// For a Job or a Pod.
+    pub fn is_finished(&self) -> bool {
+        let status = &self.value["status"];
+        let has_ended = |condition: &Value| {
+            condition["status"] == "True"
+                && (condition["type"] == "Complete" || condition["type"] == "Failed")
+        };
+        match self.value["kind"].as_str() {
+            Some("Job") => items(&status["conditions"]).any(has_ended),
+            Some("Pod") => status["phase"] == "Succeeded" || status["phase"] == "Failed",
+            _ => false,
+        }
     }
 }

@@ -2,23 +2,41 @@
 //!
 //! The diff, the dry run, the apply, pruning, rollbacks and `status` all read its one [`Plan`].
 
-mod adopt;
 mod body;
+mod dependencies;
+mod drift;
 mod kinds;
 mod live;
+mod managers;
 mod order;
 mod plan;
 mod record;
 mod removal;
+mod restore;
+mod stored_data;
 #[cfg(test)]
 mod tests;
 
-pub use adopt::adoption_patch;
+pub use dependencies::{may_heal, pod_template};
 pub use kinds::{KindInfo, Kinds};
 pub use live::{Live, LiveObject};
-pub use order::Stage;
+pub use managers::adoption_patch;
+pub use order::{Part, Stage};
 pub use plan::{Action, Intent, Phase, Plan, Planner, Rules, Verb};
-pub use record::{Heading, KEPT_RECORDS, Record, expired_records, record_of};
+pub use record::{Heading, KEPT_RECORDS, Record, expired_records, outline, record_of};
+use serde_json::Value;
 
 /// Nothing in them is ever deleted.
 pub const PROTECTED_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn fields(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    map.as_object().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

@@ -1,9 +1,10 @@
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Live, LiveObject, Record, Stage};
-use crate::domain::{Fence, Stamp};
-use crate::render::manifests::Manifest;
+use super::dependencies::pod_template;
+use super::stored_data::holds_data;
+use super::{Live, LiveObject, Part, Record, Stage, order};
+use crate::domain::{Fence, ObjectKey, Stamp};
+use crate::render::manifests::{Manifest, is_marked_keep, is_marked_replace};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Intent {
@@ -11,8 +12,11 @@ pub enum Intent {
     Deploy,
     /// An earlier release, from its record.
     Restore,
-    /// The same, in place of this run's own release of that time, which failed.
-    Undo(Stamp),
+    /// The same, in place of this run's own release. With no `base`, there is no earlier one.
+    Undo { failed: Stamp, base: Option<Stamp> },
+    /// Nothing is to be written: each write in the plan is a way in which the cluster differs
+    /// from the record of the fence's time.
+    Compare,
 }
 
 /// What the step and its target allow.
@@ -30,7 +34,9 @@ pub enum Verb {
     Update,
     /// Takes over an object that something else has made.
     Adopt,
-    /// Brings back an earlier release's state.
+    /// An update that deletes the object and makes it again, if the server calls it immutable.
+    Replace,
+    /// Puts an object back as it was before it was adopted.
     Restore,
     /// Writes nothing to an object of the release.
     Leave,
@@ -39,6 +45,12 @@ pub enum Verb {
     Delete,
     /// Spares an object that the release no longer holds.
     Keep,
+}
+
+impl Verb {
+    pub fn writes(self) -> bool {
+        !matches!(self, Self::Leave | Self::Delete | Self::Keep)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -53,8 +65,12 @@ pub struct Action {
 /// Actions that may be carried out side by side.
 #[derive(Debug)]
 pub struct Phase {
+    pub part: Part,
+    pub wave: i64,
     pub stage: Stage,
     pub actions: Vec<Action>,
+    /// Of this phase or earlier ones: what must be healthy before the next begins.
+    pub awaits: Vec<ObjectKey>,
 }
 
 #[derive(Debug)]
@@ -83,46 +99,75 @@ pub struct Planner {
     pub records: Vec<Record>,
     /// The HorizontalPodAutoscalers of the namespace.
     pub autoscalers: Vec<LiveObject>,
+    /// Nothing of the release has been there before. See [`Self::finds_no_release`].
+    pub is_install: bool,
 }
 
 impl Planner {
-    /// A wanted object that `live` lacks is taken not to exist. One of [`Self::dropped`] that it
-    /// lacks is left out, so those need to be read only when their turn comes.
+    /// A wanted object that `live` lacks is taken not to exist. Any other that it lacks is left
+    /// out, so those of [`Self::dropped`] need to be read only when their turn comes.
     pub fn plan(&self, live: &Live) -> Plan {
-        let mut stages = BTreeMap::<Stage, Vec<Action>>::new();
-        for manifest in &self.wanted {
-            let found = live.get(&manifest.key()).cloned().flatten();
-            stages
-                .entry(Stage::of(manifest))
-                .or_default()
-                .push(self.plan_write(manifest, found));
+        let find = |manifest: &Manifest| live.get(&manifest.key()).cloned().flatten();
+        let mut actions: Vec<Action> = self
+            .wanted
+            .iter()
+            .map(|manifest| self.plan_write(manifest, find(manifest)))
+            .collect();
+        for previous in self.to_restore() {
+            actions.push(self.plan_restore(&previous, find(&previous)));
         }
         let mut cleanup = Vec::new();
         for manifest in self.dropped() {
-            if let Some(Some(found)) = live.get(&manifest.key()) {
-                cleanup.push(self.plan_removal(&manifest, found.clone()));
+            if let Some(found) = find(&manifest) {
+                cleanup.push(self.plan_removal(&manifest, found));
             }
         }
         Plan {
-            phases: stages
-                .into_iter()
-                .map(|(stage, actions)| Phase { stage, actions })
-                .collect(),
+            phases: order::phases(
+                &actions,
+                &self.wanted,
+                self.is_install,
+                self.intent == Intent::Deploy,
+            ),
             cleanup,
         }
     }
 
+    /// Whether this is an install. A hook for that may set a database up from nothing, so any
+    /// sign of an earlier release makes it an upgrade.
+    pub fn finds_no_release(&self, live: &Live) -> bool {
+        let lasting: Vec<_> = self
+            .wanted
+            .iter()
+            .filter(|manifest| !manifest.is_hook())
+            .collect();
+        let has_workloads = lasting
+            .iter()
+            .any(|manifest| pod_template(&manifest.object).is_some());
+        let is_a_sign = |manifest: &Manifest| {
+            if has_workloads {
+                pod_template(&manifest.object).is_some()
+            } else {
+                !holds_data(manifest)
+            }
+        };
+        let exists = |manifest: &Manifest| live.get(&manifest.key()).is_some_and(Option::is_some);
+        !self.records.iter().any(|record| record.is_good)
+            && !lasting
+                .iter()
+                .any(|manifest| is_a_sign(manifest) && exists(manifest))
+    }
+
+    /// When this owner last wrote the object.
+    pub fn written<'a>(&self, live: &'a LiveObject) -> Option<&'a Stamp> {
+        live.fences.written_by(&self.fence.owner)
+    }
+
     /// For an object that the release holds.
     pub fn plan_write(&self, manifest: &Arc<Manifest>, live: Option<Arc<LiveObject>>) -> Action {
-        let is_restored = self.intent != Intent::Deploy;
-        let (verb, reason) = match &live {
-            // A migration that has run is not undone by running an older one.
-            _ if manifest.is_task() && is_restored => (Verb::Leave, "a rollback runs no task"),
-            _ if manifest.is_task() => (Verb::Run, "it runs before each release"),
-            None => (Verb::Create, "it does not exist"),
-            Some(live) if live.written.is_none() => (Verb::Adopt, "something else wrote it last"),
-            Some(_) if is_restored => (Verb::Restore, "the earlier release holds it"),
-            Some(_) => (Verb::Update, "the release holds it"),
+        let (verb, reason) = match self.intent {
+            Intent::Compare => self.compare(manifest, live.as_deref()),
+            _ => self.verb_for(manifest, live.as_deref()),
         };
         Action {
             verb,
@@ -130,5 +175,40 @@ impl Planner {
             manifest: manifest.clone(),
             live,
         }
+    }
+
+    fn verb_for(&self, manifest: &Manifest, live: Option<&LiveObject>) -> (Verb, &'static str) {
+        if self.intent != Intent::Deploy {
+            // A migration that has run is not undone by running an older one.
+            if manifest.is_task() || manifest.is("Job") {
+                return (Verb::Leave, "a rollback runs no Job");
+            }
+            if manifest.is_hook() && (live.is_none() || manifest.timings(false).is_empty()) {
+                return (Verb::Leave, "a rollback applies no hook");
+            }
+        } else if manifest.is_hook() && manifest.timings(self.is_install).is_empty() {
+            return (Verb::Leave, "it is a hook for another occasion");
+        } else if manifest.is_task() {
+            return (Verb::Run, "it runs with each release");
+        }
+        match live {
+            None => (Verb::Create, "it does not exist"),
+            Some(live) if live.is_finished() => (Verb::Replace, "it has finished"),
+            Some(live) if self.may_replace(manifest, live) => {
+                (Verb::Replace, "it may be made again")
+            }
+            Some(live) if self.written(live).is_none() => {
+                (Verb::Adopt, "something else has made it")
+            }
+            Some(_) => (Verb::Update, "the release holds it"),
+        }
+    }
+
+    fn may_replace(&self, manifest: &Manifest, live: &LiveObject) -> bool {
+        let is_asked_for = is_marked_replace(&manifest.object) || is_marked_replace(&live.value);
+        if holds_data(manifest) || is_marked_keep(&manifest.object) || is_marked_keep(&live.value) {
+            return self.intent == Intent::Deploy && is_marked_replace(&manifest.object);
+        }
+        is_asked_for || manifest.is_hook()
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::domain::{Desired, Image, Stamp, Stored, Version};
+use crate::domain::{Desired, Image, Release, Stamp, Stored, Version};
 use crate::render::manifests::Manifest;
 
 pub const KEPT_RECORDS: usize = 10;
@@ -14,11 +15,32 @@ pub struct Heading {
     pub time: Stamp,
     pub version: Option<Version>,
     pub image: Option<Image>,
+    /// Of its objects. Format 1 has none.
+    pub checksum: Option<String>,
+    /// How many further Secrets hold its data.
+    #[serde(default)]
+    pub parts: usize,
 }
 
 impl Stored for Heading {
     const NAME: &str = "release record";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
+}
+
+impl Heading {
+    pub fn new(desired: &Desired, time: &Stamp) -> Self {
+        Self {
+            time: time.clone(),
+            version: desired.version.clone(),
+            image: desired.image.clone(),
+            checksum: None,
+            parts: 0,
+        }
+    }
+
+    pub fn is_same_release(&self, other: &Self) -> bool {
+        self.version == other.version && self.checksum == other.checksum
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -26,35 +48,57 @@ pub struct Record {
     pub heading: Heading,
     /// It was verified, or was applied whole and not waited for.
     pub is_good: bool,
-    /// `None` if they cannot be unpacked.
-    pub objects: Option<Arc<[Arc<Manifest>]>>,
+    /// The [`outline`] of each of its objects.
+    pub objects: Vec<Arc<Manifest>>,
+    /// The objects that were taken over since the last good release, as they were before.
+    pub previous: Vec<Arc<Manifest>>,
 }
 
-impl Record {
-    pub fn manifests(&self) -> &[Arc<Manifest>] {
-        self.objects.as_deref().unwrap_or_default()
-    }
-
-    fn is_of(&self, desired: &Desired) -> bool {
-        let heading = &self.heading;
-        match (&desired.release, &desired.version) {
-            (Some(time), _) => heading.time.to_string() == *time,
-            (None, Some(version)) => heading.version.as_ref().is_some_and(|stored| {
-                stored.commit.agrees_with(&version.commit) && stored.build() == version.build()
-            }),
-            (None, None) => desired.image.is_none() || heading.image == desired.image,
-        }
+/// What the planner needs of an earlier release's object. Ten whole releases would be large.
+pub fn outline(object: &Value) -> Manifest {
+    let metadata = &object["metadata"];
+    let spec = &object["spec"];
+    let object = json!({
+        "apiVersion": object["apiVersion"],
+        "kind": object["kind"],
+        "metadata": {
+            "name": metadata["name"],
+            "labels": metadata["labels"],
+            "annotations": metadata["annotations"],
+        },
+        "spec": {"selector": spec["selector"], "restartPolicy": spec["restartPolicy"]},
+    });
+    Manifest {
+        object,
+        place: None,
     }
 }
 
-/// The release that is named, else the version's newest. `records` is newest first.
+/// The release to go back to, or to compare with. `records` is newest first.
 pub fn record_of<'a>(
     records: &'a [Record],
     desired: &Desired,
     prefers_good: bool,
 ) -> Option<&'a Record> {
-    let fitting = records.iter().filter(|record| record.is_of(desired));
-    fitting.min_by_key(|record| prefers_good && !record.is_good)
+    let fits = |record: &&Record| {
+        let heading = &record.heading;
+        match (&desired.release, &desired.version) {
+            (Some(Release::BeforeFirst), _) => false,
+            // A target that has missed that release goes back to its own last one.
+            (Some(Release::Recorded(time)), _) => {
+                heading.time == *time || (heading.time < *time && record.is_good)
+            }
+            (None, Some(version)) => heading.version.as_ref().is_some_and(|stored| {
+                stored.commit.agrees_with(&version.commit) && stored.build() == version.build()
+            }),
+            (None, None) => desired.image.is_none() || heading.image == desired.image,
+        }
+    };
+    let prefers_good = prefers_good && desired.release.is_none();
+    records
+        .iter()
+        .filter(fits)
+        .min_by_key(|record| prefers_good && !record.is_good)
 }
 
 /// Those that go when one more is stored. The last good one always stays.

@@ -1,58 +1,102 @@
 //! What becomes of an object that a record names, and the release does not.
+//!
+//! mfd deletes only what this step has made, or was given by a certified release, and what nobody
+//! else claims.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Action, Intent, LiveObject, PROTECTED_NAMESPACES, Planner, Record, Verb};
-use crate::render::app::is_taken_over;
-use crate::render::manifests::Manifest;
+use serde_json::{Value, json};
 
-/// Deleting these destroys data.
-const DATA_KINDS: [&str; 4] = [
-    "PersistentVolumeClaim",
-    "PersistentVolume",
-    "Namespace",
-    "CustomResourceDefinition",
-];
+use super::managers::has_other_deploy_tool;
+use super::stored_data::{deletes_claims, holds_data};
+use super::{
+    Action, Intent, LiveObject, PROTECTED_NAMESPACES, Planner, Record, Verb, fields, items,
+};
+use crate::domain::Fences;
+use crate::render::app::is_taken_over;
+use crate::render::manifests::{Manifest, is_marked_keep};
 
 impl Planner {
-    /// The objects of earlier releases that this one may have to delete.
+    /// The objects of earlier releases that this one may have to delete, each as the newest of
+    /// them had it.
     pub fn dropped(&self) -> Vec<Arc<Manifest>> {
+        // A newer run may be about to bring an object back, and will prune for itself.
+        let is_superseded = self
+            .records
+            .first()
+            .is_some_and(|newest| newest.heading.time > self.fence.time);
+        let earlier = match self.intent {
+            Intent::Undo { .. } => self.undone_records(),
+            Intent::Deploy | Intent::Restore if self.rules.prunes && !is_superseded => {
+                &self.records
+            }
+            _ => &[],
+        };
         let mut seen: HashSet<_> = self.wanted.iter().map(|manifest| manifest.key()).collect();
-        let earlier = self.replaced_records().iter().flat_map(Record::manifests);
-        earlier
+        let objects = earlier.iter().flat_map(|record| &record.objects);
+        objects
             .filter(|manifest| seen.insert(manifest.key()))
             .cloned()
             .collect()
     }
 
-    /// Newest first.
-    fn replaced_records(&self) -> &[Record] {
-        let records = &self.records[..];
-        if let Intent::Undo(failed) = &self.intent {
-            let from_failed =
-                &records[records.partition_point(|record| record.heading.time > *failed)..];
-            let good = from_failed.iter().position(|record| record.is_good);
-            return &from_failed[..good.unwrap_or(from_failed.len())];
-        }
-        // A newer run may be about to bring an object back, and will prune for itself.
-        let is_superseded = records
-            .first()
-            .is_some_and(|newest| newest.heading.time > self.fence.time);
-        if self.rules.prunes && !is_superseded {
-            records
-        } else {
-            &[]
-        }
+    /// The releases that an undo takes back, newest first.
+    pub(super) fn undone_records(&self) -> &[Record] {
+        let Intent::Undo { failed, base } = &self.intent else {
+            return &[];
+        };
+        let from_failed = &self.records[self
+            .records
+            .partition_point(|record| record.heading.time > *failed)..];
+        let is_undone = |record: &&Record| match base {
+            Some(base) => record.heading.time > *base,
+            None => !record.is_good,
+        };
+        &from_failed[..from_failed.iter().take_while(is_undone).count()]
     }
 
     pub fn plan_removal(&self, manifest: &Arc<Manifest>, live: Arc<LiveObject>) -> Action {
-        let (verb, reason) = match self.reason_to_keep(manifest, &live) {
+        let (reason_to_keep, reason) = match self.intent {
+            Intent::Undo { .. } => (
+                self.reason_to_survive_undo(manifest, &live),
+                "the failed release created it",
+            ),
+            _ => (
+                self.reason_not_to_prune(manifest, &live),
+                "the release no longer holds it",
+            ),
+        };
+        self.removal(manifest, live, reason_to_keep, reason)
+    }
+
+    /// For a hook whose policy asks for it.
+    pub fn plan_hook_removal(&self, manifest: &Arc<Manifest>, live: Arc<LiveObject>) -> Action {
+        let reason_to_keep = if self.written(&live) != Some(&self.fence.time) {
+            Some("another run has written it")
+        } else if live.fences.created_by(&self.fence.owner).is_none() {
+            Some("this step did not create it")
+        } else {
+            None
+        };
+        self.removal(
+            manifest,
+            live,
+            reason_to_keep,
+            "its hook policy asks for that",
+        )
+    }
+
+    fn removal(
+        &self,
+        manifest: &Arc<Manifest>,
+        live: Arc<LiveObject>,
+        reason_to_keep: Option<&'static str>,
+        reason: &'static str,
+    ) -> Action {
+        let (verb, reason) = match reason_to_keep.or_else(|| self.protection(manifest, &live)) {
             Some(reason) => (Verb::Keep, reason),
-            None if matches!(self.intent, Intent::Undo(_)) => {
-                (Verb::Delete, "the failed release created it")
-            }
-            None => (Verb::Delete, "the release no longer holds it"),
+            None => (Verb::Delete, reason),
         };
         Action {
             verb,
@@ -62,41 +106,130 @@ impl Planner {
         }
     }
 
-    fn reason_to_keep(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
-        let rules = &self.rules;
-        if PROTECTED_NAMESPACES.contains(&rules.namespace.as_str()) {
-            return Some("the namespace is protected");
+    fn reason_not_to_prune(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
+        match self.written(live) {
+            None => Some("it is not this step's"),
+            Some(written) if *written >= self.fence.time => Some("a newer run has written it"),
+            Some(_)
+                if live.fences.created_by(&self.fence.owner).is_none()
+                    && !self.was_given(manifest) =>
+            {
+                Some("only a failed release took it over")
+            }
+            Some(_) => None,
         }
-        if manifest.is("Namespace") && manifest.name() == rules.namespace {
-            return Some("it holds the release");
+    }
+
+    /// Whether a certified release has held it since it was last taken over.
+    fn was_given(&self, manifest: &Manifest) -> bool {
+        let is_it = |other: &Arc<Manifest>| {
+            other.name() == manifest.name() && other.key() == manifest.key()
+        };
+        let was_foreign = |state: &Arc<Manifest>| {
+            Fences::on(&state.object, "")
+                .unwrap_or_default()
+                .written_by(&self.fence.owner)
+                .is_none()
+        };
+        for record in &self.records {
+            if record.is_good && record.objects.iter().any(is_it) {
+                return true;
+            }
+            if record
+                .previous
+                .iter()
+                .any(|state| is_it(state) && was_foreign(state))
+            {
+                return false;
+            }
         }
-        if DATA_KINDS.iter().any(|kind| manifest.is(kind))
-            && !rules.prune_also.contains(&manifest.kind().to_lowercase())
+        false
+    }
+
+    fn reason_to_survive_undo(
+        &self,
+        manifest: &Manifest,
+        live: &LiveObject,
+    ) -> Option<&'static str> {
+        let undone = self.undone_records();
+        let (newest, first) = (
+            undone.first().map(|record| &record.heading.time),
+            undone.last().map(|record| &record.heading.time),
+        );
+        if self.written(live).is_none() {
+            Some("it is not this step's")
+        } else if self.written(live) > newest {
+            Some("a newer run has written it")
+        } else if live.fences.created_by(&self.fence.owner) < first {
+            Some("it was there before the failed release")
+        } else if manifest.is_task() {
+            Some("its log may explain the failure")
+        } else {
+            None
+        }
+    }
+
+    /// Why an object may not be deleted, even if it is this step's.
+    fn protection(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
+        let (rules, value) = (&self.rules, &live.value);
+        let may_go = |kind: &str| rules.prune_also.contains(&kind.to_lowercase());
+        let has_controller =
+            items(&value["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
+        Some(if live.fences.has_owner_beside(&self.fence.owner) {
+            "another step deploys it too"
+        } else if PROTECTED_NAMESPACES.contains(&rules.namespace.as_str()) {
+            "the namespace is protected"
+        } else if manifest.is("Namespace") && manifest.name() == rules.namespace {
+            "it holds the release"
+        } else if is_marked_keep(&manifest.object) || is_marked_keep(value) {
+            "it is marked to be kept"
+        } else if holds_data(manifest) && !may_go(manifest.kind()) {
+            "it holds data"
+        } else if deletes_claims(value, "whenDeleted") && !may_go("PersistentVolumeClaim") {
+            "its claims would go with it"
+        } else if live.is_being_deleted() {
+            "it is already being deleted"
+        } else if is_taken_over(value) || has_other_deploy_tool(value) || has_controller {
+            "something else has taken it over"
+        } else {
+            return None;
+        })
+    }
+
+    /// A merge patch that gives up this step's share of a kept object, so that it can go when its
+    /// last owner drops it.
+    pub fn disowning_patch(&self, action: &Action) -> Option<Value> {
+        let (live, owner) = (action.live.as_ref()?, &self.fence.owner);
+        let written = self.written(live)?;
+        let is_dropped_here = match &self.intent {
+            Intent::Undo { failed, .. } => {
+                written <= failed
+                    && Some(written)
+                        >= self
+                            .undone_records()
+                            .last()
+                            .map(|record| &record.heading.time)
+            }
+            _ => *written < self.fence.time,
+        };
+        if !is_dropped_here || !live.fences.has_owner_beside(owner) {
+            return None;
+        }
+        let metadata = &live.value["metadata"];
+        let mut annotations = json!({});
+        live.fences
+            .clone()
+            .without(owner)
+            .write_to(&mut annotations);
+        for (key, _) in
+            fields(&metadata["annotations"]).filter(|(key, _)| Fences::is_annotation(key))
         {
-            return Some("it holds data");
+            if annotations.get(key).is_none() {
+                annotations[key] = Value::Null;
+            }
         }
-        if live.is_being_deleted() {
-            return Some("it is already being deleted");
-        }
-        if is_taken_over(&live.value) {
-            return Some("a person has taken it over");
-        }
-        let Some(written) = &live.written else {
-            return Some("something else wrote it last");
-        };
-        let Intent::Undo(failed) = &self.intent else {
-            return (*written >= self.fence.time).then_some("a newer run has written it");
-        };
-        if manifest.is_task() {
-            return Some("its log may explain the failure");
-        }
-        if written > failed {
-            return Some("a newer run has written it");
-        }
-        let first_undone = self
-            .replaced_records()
-            .last()
-            .map(|record| &record.heading.time);
-        (live.created.as_ref() < first_undone).then_some("it was there before the failed release")
+        Some(
+            json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": annotations}}),
+        )
     }
 }

@@ -2,16 +2,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::LocalBoxFuture;
 use serde_json::Value;
 
 use super::Inputs;
+use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::registry::Registries;
 use crate::config::Step;
 use crate::decide::machine::{Direction, Failure};
 use crate::decide::release::Heading;
 use crate::decide::verdict::runs;
 use crate::domain::{
-    Cause, Desired, Operation, Outcome, Problem, Stamp, TargetView, VersionLabels,
+    Cause, Desired, Operation, Outcome, Problem, Stamp, TargetView, VersionLabels, count,
 };
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
@@ -27,10 +29,37 @@ pub trait Applier {
     /// Finds every fault that can be found before the mark, and changes nothing.
     async fn preview(&self, desired: &Desired) -> Result<Preview, Problem>;
 
-    async fn apply(&self, write: &Write) -> Result<Applied, ApplyFailure>;
+    async fn apply(&self, write: &Write, target: &ResolvedTarget) -> Result<Applied, ApplyFailure>;
+
+    /// One line for the log, once `written` objects have been applied.
+    fn summary(&self, _write: &Write, written: usize) -> String {
+        format!("applied {}", count(written, "object"))
+    }
+
+    /// The part of the apply that comes once the version is serving, if the preview has named one.
+    async fn run_post_hooks(
+        &self,
+        _write: &Write,
+        _target: &ResolvedTarget,
+    ) -> Result<(), ApplyFailure> {
+        Ok(())
+    }
 
     /// Asks an apply that is under way to end soon. The caller goes on polling it until it has.
     async fn abort(&self);
+
+    /// The last word on a version that is serving: what no watch of a workload shows.
+    async fn verify(
+        &self,
+        _desired: &Desired,
+        _time: &Stamp,
+        _timeout: Duration,
+    ) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Once a failure's evidence has been gathered. Its own failures are warnings.
+    async fn clean_up_after_failure(&self) {}
 
     /// Once the version that was written at `time` is certified. Its failures are warnings.
     async fn finalize(&self, _time: &Stamp, _direction: Direction) {}
@@ -45,6 +74,11 @@ pub trait Applier {
     /// For a command that only looks or waits: what an earlier run applied for this version.
     async fn recorded(&self, _desired: &Desired) -> Result<Awaited, Problem> {
         Ok(Awaited::default())
+    }
+
+    /// A way in which the objects are no longer, or not yet, as [`Self::recorded`] has them.
+    async fn drift(&self, _desired: &Desired) -> Result<Option<String>, Problem> {
+        Ok(None)
     }
 
     /// Whether the targets have the version, ready or not.
@@ -83,6 +117,9 @@ pub struct Preview {
     pub way_back: WayBack,
     /// How long the apply itself may wait, as for tasks.
     pub max_wait: Duration,
+    pub has_post_hooks: bool,
+    /// Some pod template changes, or is new.
+    pub starts_pods: bool,
 }
 
 /// What an applier can restore.
@@ -91,8 +128,12 @@ pub enum WayBack {
     /// Whatever is serving, or has been marked.
     #[default]
     AnyVersion,
-    /// These releases, newest first.
-    Records(Vec<Heading>),
+    Records {
+        /// Newest first, each with whether it is labelled as good.
+        headings: Vec<(Heading, bool)>,
+        /// There is no good release yet, and the first takes over objects that were there before.
+        takes_over: bool,
+    },
     None,
 }
 
@@ -102,12 +143,15 @@ pub struct Write {
     pub time: Stamp,
     /// For a rollback: this run's earlier write, which is all that it may undo.
     pub undoes: Option<(Stamp, Desired)>,
+    /// Asks the remote whether a newer mark supersedes the run.
+    pub look_for_newer_mark: Box<dyn Fn() -> LocalBoxFuture<'static, Option<Problem>>>,
 }
 
+#[derive(Default)]
 pub struct Applied {
     pub awaited: Awaited,
-    /// One line for the log.
-    pub summary: String,
+    /// How many objects.
+    pub written: usize,
 }
 
 pub struct ApplyFailure {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -14,11 +14,13 @@ use super::abort::AbortFlag;
 use super::image_patch::Patchable;
 use super::workloads::Workloads;
 use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, MAX_CONFLICTS, Preview, Setup, Write};
+use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
 use crate::domain::{
-    Cause, Desired, Fence, Image, Kind, Outcome, Problem, Resource, Snapshot, Stamp, count, some_of,
+    Cause, Desired, Fence, Fences, Image, Kind, Outcome, Problem, Resource, Snapshot, Stamp, count,
+    some_of,
 };
-use crate::engine::targets::{Awaited, Targets};
+use crate::engine::targets::Targets;
 
 const JSON_PATCH: &str = "application/json-patch+json";
 
@@ -42,18 +44,17 @@ struct Written {
 #[async_trait(?Send)]
 impl Applier for ImageApplier {
     async fn preview(&self, desired: &Desired) -> Result<Preview, Problem> {
-        let write = Write {
-            desired: desired.clone(),
-            time: Stamp::at(Timestamp::now()),
-            undoes: None,
-        };
         let mut preview = Preview::default();
+        let tried = self
+            .targets
+            .blame_missing_namespace(self.try_all(desired).await)
+            .await?;
         for Written {
             key,
             before,
             after,
             fence,
-        } in self.write_all(&write, true).await?
+        } in tried
         {
             for (name, new) in &after.images {
                 if let Some(old) = before.images.get(name).filter(|old| *old != new) {
@@ -62,25 +63,28 @@ impl Applier for ImageApplier {
                         .push(format!("{key}, container {name}: {old} → {new}"));
                 }
             }
+            preview.starts_pods |= before != after;
             preview.newest_fence = preview.newest_fence.max(fence);
         }
         Ok(preview)
     }
 
-    async fn apply(&self, write: &Write) -> Result<Applied, ApplyFailure> {
+    async fn apply(&self, write: &Write, target: &ResolvedTarget) -> Result<Applied, ApplyFailure> {
         self.abort.set(false);
-        let written = self.write_all(write, false).await?;
-        let workloads = count(written.len(), "workload");
-        let summary = match &write.desired.image {
+        let mut applied = Applied::default();
+        for written in self.write_target(target, write, false).await? {
+            applied.awaited.snapshots.insert(written.key, written.after);
+            applied.written += 1;
+        }
+        Ok(applied)
+    }
+
+    fn summary(&self, write: &Write, written: usize) -> String {
+        let workloads = count(written, "workload");
+        match &write.desired.image {
             Some(image) => format!("applied {image} to {workloads}"),
             None => format!("applied {workloads}"),
-        };
-        let mut awaited = Awaited::default();
-        awaited.snapshots = written
-            .into_iter()
-            .map(|written| (written.key, written.after))
-            .collect();
-        Ok(Applied { awaited, summary })
+        }
     }
 
     async fn abort(&self) {
@@ -107,34 +111,53 @@ impl ImageApplier {
         }
     }
 
-    async fn write_all(&self, write: &Write, is_dry: bool) -> Result<Vec<Written>, Problem> {
-        let retry_timeout = self.targets.retry_timeout(is_dry);
-        let of_targets = self.targets.all.iter().flat_map(|target| {
-            target.resources.iter().map(move |(resource, names)| {
-                self.write_kind(
-                    Workloads {
-                        target,
-                        retry_timeout,
-                        is_dry,
-                    },
-                    resource,
-                    names,
-                    write,
-                )
-            })
-        });
-        // One failure must not cut off the other writes, least of all in a rollback.
-        let mut written = Vec::new();
-        for result in join_all(of_targets).await.into_iter().flatten() {
-            written.extend(result?);
-        }
-        if written.is_empty() {
+    async fn try_all(&self, desired: &Desired) -> Result<Vec<Written>, Problem> {
+        let write = Write {
+            desired: desired.clone(),
+            time: Stamp::at(Timestamp::now()),
+            undoes: None,
+            look_for_newer_mark: Box::new(|| Box::pin(async { None })),
+        };
+        let tries = self
+            .targets
+            .all
+            .iter()
+            .map(|target| self.write_target(target, &write, true));
+        let tried: Vec<Written> = try_join_all(tries).await?.into_iter().flatten().collect();
+        if tried.is_empty() {
             let message = format!(
                 "no workload of step {} runs {}",
                 self.step.name(),
-                repository(write)
+                repository(&write)
             );
             return Err(self.invalid(message, "check `image`, and the step's targets"));
+        }
+        Ok(tried)
+    }
+
+    async fn write_target(
+        &self,
+        target: &ResolvedTarget,
+        write: &Write,
+        is_dry: bool,
+    ) -> Result<Vec<Written>, Problem> {
+        let retry_timeout = self.targets.retry_timeout(is_dry);
+        let of_kinds = target.resources.iter().map(|(resource, names)| {
+            self.write_kind(
+                Workloads {
+                    target,
+                    retry_timeout,
+                    is_dry,
+                },
+                resource,
+                names,
+                write,
+            )
+        });
+        // One failure must not cut off the other writes, least of all in a rollback.
+        let mut written = Vec::new();
+        for result in join_all(of_kinds).await.into_iter().flatten() {
+            written.extend(result?);
         }
         Ok(written)
     }
@@ -198,8 +221,8 @@ impl ImageApplier {
                 return Err(self.cannot_take_image(&label, patchable.as_ref(), write));
             };
             let before = patchable.snapshot(&wanted);
-            let found =
-                fence.own_time(Fence::in_annotation(&object, Fence::ANNOTATION, &label)?.as_ref());
+            let fences = Fences::on(&object, &label)?;
+            let found = fences.written_by(&fence.owner).cloned();
             if !workloads.is_dry && before != wanted {
                 fence.check(found.as_ref(), &label)?;
                 self.check_it_is_ours_to_undo(patchable, write, found.as_ref(), &key, &label)?;
@@ -212,7 +235,7 @@ impl ImageApplier {
                     fence: found,
                 }));
             }
-            let patch = patchable.patch(&wanted, &fence);
+            let patch = patchable.patch(&wanted, &fences.with(&fence));
             match workloads
                 .patch(resource, &name, "mfd", JSON_PATCH, &patch)
                 .await

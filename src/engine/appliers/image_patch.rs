@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::domain::{
-    Commit, Desired, Fence, Image, Kind, Snapshot, Stored, VERSION_LABEL, Version, VersionLabels,
+    Commit, Desired, Fences, Image, Kind, Snapshot, VERSION_LABEL, Version, VersionLabels,
 };
 
 /// An object whose pod template can be changed.
@@ -139,11 +139,11 @@ impl<'a> Patchable<'a> {
     }
 
     /// A JSON patch that holds only for the version of the object that was read.
-    pub fn patch(&self, wanted: &Snapshot, fence: &Fence) -> Value {
+    pub fn patch(&self, wanted: &Snapshot, fences: &Fences) -> Value {
         let set = |path: String, value: Value| json!({"op": "add", "path": path, "value": value});
         let metadata = &self.object["metadata"];
         let mut annotations = metadata["annotations"].clone();
-        annotations[Fence::ANNOTATION] = json!(fence.encode());
+        fences.write_to(&mut annotations);
         let mut operations = vec![
             set(
                 "/metadata/resourceVersion".to_owned(),

@@ -2,20 +2,20 @@
 
 mod abort;
 mod applier;
+mod files;
 mod image;
 mod image_patch;
 mod inputs;
 mod none;
 mod release;
 mod restart;
-mod unreachable;
+
 mod workloads;
 
 use std::rc::Rc;
 
 pub use applier::{Applied, Applier, ApplyFailure, Preview, Setup, WayBack, Write};
 pub use inputs::Inputs;
-pub use unreachable::Unreachable;
 
 use crate::config::Apply;
 

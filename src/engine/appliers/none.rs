@@ -1,10 +1,14 @@
 //! `apply: none`: something else follows the marks.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 
 use super::release::ReleaseApplier;
 use super::{Applied, Applier, ApplyFailure, Preview, Setup, Write};
-use crate::domain::{Desired, Problem};
+use crate::adapters::kubernetes::ResolvedTarget;
+use crate::decide::machine::Failure;
+use crate::domain::{Desired, Problem, Stamp};
 use crate::engine::targets::Awaited;
 
 pub struct NoApplier {
@@ -47,14 +51,15 @@ impl Applier for NoApplier {
         }
     }
 
-    async fn apply(&self, _: &Write) -> Result<Applied, ApplyFailure> {
-        Ok(Applied {
-            awaited: Awaited::default(),
-            summary: "applied nothing".to_owned(),
-        })
+    async fn apply(&self, _: &Write, _: &ResolvedTarget) -> Result<Applied, ApplyFailure> {
+        Ok(Applied::default())
     }
 
     async fn abort(&self) {}
+
+    async fn verify(&self, desired: &Desired, _: &Stamp, timeout: Duration) -> Result<(), Failure> {
+        self.release.wait_until_applied(desired, timeout).await
+    }
 
     async fn recorded(&self, desired: &Desired) -> Result<Awaited, Problem> {
         self.release.recorded(desired).await

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use super::abort::AbortFlag;
 use super::release::ReleaseApplier;
 use super::workloads::Workloads;
 use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, Preview, Setup, WayBack, Write};
+use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
 use crate::decide::verdict::objects::Template;
 use crate::decide::verdict::written::snapshot_of_write;
@@ -38,7 +39,10 @@ impl Applier for Restarter {
     }
 
     async fn preview(&self, desired: &Desired) -> Result<Preview, Problem> {
-        let awaited = self.restart_all(desired, true).await?;
+        let awaited = self
+            .targets
+            .blame_missing_namespace(self.try_all(desired).await)
+            .await?;
         let diff = awaited
             .snapshots
             .keys()
@@ -52,11 +56,18 @@ impl Applier for Restarter {
         })
     }
 
-    async fn apply(&self, write: &Write) -> Result<Applied, ApplyFailure> {
+    async fn apply(&self, write: &Write, target: &ResolvedTarget) -> Result<Applied, ApplyFailure> {
         self.abort.set(false);
-        let awaited = self.restart_all(&write.desired, false).await?;
-        let summary = format!("restarting {}", count(awaited.snapshots.len(), "workload"));
-        Ok(Applied { awaited, summary })
+        let released = self.release.recorded_in(target, &write.desired).await?;
+        let awaited = self.restart_target(target, &released, false).await?;
+        Ok(Applied {
+            written: awaited.snapshots.len(),
+            awaited,
+        })
+    }
+
+    fn summary(&self, _: &Write, written: usize) -> String {
+        format!("restarting {}", count(written, "workload"))
     }
 
     async fn abort(&self) {
@@ -75,23 +86,16 @@ impl Restarter {
         }
     }
 
-    async fn restart_all(&self, desired: &Desired, is_dry: bool) -> Result<Awaited, Problem> {
+    async fn try_all(&self, desired: &Desired) -> Result<Awaited, Problem> {
         let released = self.release.recorded(desired).await?;
-        // With fractions of a second, so that a restart right after another is one too.
-        let annotations = json!({ANNOTATION: Timestamp::now()});
-        let patch = json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
-        let restarts = self.targets.all.iter().map(async |target| {
-            let are_named = target.selector.is_none() && !target.resources.is_empty();
-            let workloads = Workloads {
-                target: &released.narrow(target),
-                retry_timeout: self.targets.retry_timeout(is_dry),
-                is_dry,
-            };
-            self.restart_target(&workloads, are_named, &patch).await
-        });
+        let restarts = self
+            .targets
+            .all
+            .iter()
+            .map(|target| self.restart_target(target, &released, true));
         let mut awaited = Awaited::default();
-        for restarted in join_all(restarts).await {
-            awaited.merge(restarted?);
+        for restarted in try_join_all(restarts).await? {
+            awaited.merge(restarted);
         }
         if !awaited.has_objects() {
             let help = "check the namespace and the selector; Deployments, StatefulSets, \
@@ -102,13 +106,23 @@ impl Restarter {
         Ok(awaited)
     }
 
-    /// `are_named`: by a person, and not found by a selector or in a release.
     async fn restart_target(
         &self,
-        workloads: &Workloads<'_>,
-        are_named: bool,
-        patch: &Value,
+        target: &ResolvedTarget,
+        released: &Awaited,
+        is_dry: bool,
     ) -> Result<Awaited, Problem> {
+        // By a person, and not found by a selector or in a release.
+        let are_named = target.selector.is_none() && !target.resources.is_empty();
+        let workloads = &Workloads {
+            target: &released.narrow(target),
+            retry_timeout: self.targets.retry_timeout(is_dry),
+            is_dry,
+        };
+        // With fractions of a second, so that a restart right after another is one too.
+        let annotations = json!({ANNOTATION: Timestamp::now()});
+        let patch = &json!({"spec": {"template": {"metadata": {"annotations": annotations}}}});
+
         let (kinds, others): (Vec<_>, Vec<_>) =
             workloads
                 .target

@@ -263,15 +263,10 @@ impl Marker {
         }
     }
 
-    /// Checks that no newer mark exists, records this one as verified, and prunes old ones.
-    pub async fn finalize(&self, own: &Mark) -> Result<(), Problem> {
-        if self.step.waits
-            && let Some(superseded) = self.superseded(Some(own)).await
-        {
-            return Err(superseded);
-        }
+    /// Records the mark as verified, and prunes old ones.
+    pub async fn finalize(&self, own: &Mark) {
         let Some(store) = self.writable_store() else {
-            return Ok(());
+            return;
         };
         let verify = store.record(Record::Verified, own);
         if self.step.waits
@@ -279,12 +274,14 @@ impl Marker {
                 .try_to(store, "record the mark as verified", verify)
                 .await
         {
-            return Ok(());
+            return;
         }
-        if let Some(keep) = self.step.keep_marks {
+        // A rollback that is cut off here would look finished, and a second run would go further back.
+        if let Some(keep) = self.step.keep_marks
+            && self.operation != Operation::Rollback
+        {
             self.log.or_warn(prune(store, keep).await);
         }
-        Ok(())
     }
 
     pub async fn record_ended(&self, own: &Mark) {

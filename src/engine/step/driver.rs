@@ -1,6 +1,6 @@
 //! The loop between a step's machine and the outside: effects go out, and events come in.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 
+use super::applies::Applies;
 use super::checkpoint::{CheckpointWriter, Position};
 use super::effects::Done;
 use super::reporter::Reporter;
@@ -18,8 +19,10 @@ use crate::adapters::runner::signals::Signals;
 use crate::decide::history::History;
 use crate::decide::machine::{Direction, Effect, Ending, Event, Machine};
 use crate::decide::marking::has_given_up;
-use crate::domain::{Changes, Desired, Group, Moment, Operation, OperatorCommand, TargetView};
-use crate::engine::appliers::Preview;
+use crate::domain::{
+    Changes, Desired, Group, Moment, Operation, OperatorCommand, Outcome, TargetView,
+};
+use crate::engine::appliers::{ApplyFailure, Preview};
 use crate::engine::observers::StepEvent;
 use crate::engine::operators::Operators;
 use crate::engine::preflight::PreparedStep;
@@ -43,7 +46,12 @@ pub struct Driver<'a> {
     pub(super) awaited: Awaited,
     /// The effect that the machine waits for.
     pub(super) task: Option<LocalBoxFuture<'static, Done>>,
-    pub(super) is_applying: bool,
+    pub(super) runs_post_hooks: bool,
+    pub(super) applies: Applies,
+    /// By target: why it has not taken the version, until the machine is told.
+    pub(super) lost: BTreeMap<usize, ApplyFailure>,
+    /// What the effects themselves have to tell the machine.
+    pub(super) events: Vec<Event>,
     /// Work beside it, which ends with each change of direction.
     pub(super) background: FuturesUnordered<LocalBoxFuture<'static, Done>>,
     pub(super) watches: Option<Watches>,
@@ -76,7 +84,10 @@ impl<'a> Driver<'a> {
             max_apply_wait: Duration::ZERO,
             awaited: Awaited::default(),
             task: None,
-            is_applying: false,
+            runs_post_hooks: false,
+            applies: Applies::default(),
+            lost: BTreeMap::new(),
+            events: Vec::new(),
             background: FuturesUnordered::new(),
             watches: None,
             next_diagnosis: None,
@@ -125,6 +136,9 @@ impl<'a> Driver<'a> {
                 if let Some(ending) = self.carry_out(effect).await {
                     return self.finish(&ending).await;
                 }
+                for event in std::mem::take(&mut self.events) {
+                    effects.extend(self.machine.handle(event, clock::now()));
+                }
             }
             self.extend_claim();
             self.show_controls();
@@ -135,6 +149,7 @@ impl<'a> Driver<'a> {
                     self.task = None;
                     self.on_done(done)
                 }
+                progress = self.applies.next() => self.on_progress(progress),
                 Some(done) = self.background.next() => self.on_done(done),
                 Some(changes) = OptionFuture::from(self.comparison.as_mut()) => {
                     self.on_compared(changes);
@@ -200,7 +215,7 @@ impl<'a> Driver<'a> {
         self.reporter.emit(StepEvent::Settled);
     }
 
-    fn on_view(&mut self, target: usize, view: TargetView) -> Vec<Event> {
+    pub(super) fn on_view(&mut self, target: usize, view: TargetView) -> Vec<Event> {
         self.reporter.state.views[target] = view.clone();
         self.reporter.emit(StepEvent::Seen(&view));
         vec![Event::Seen(target, (&view).into())]
@@ -225,6 +240,12 @@ impl<'a> Driver<'a> {
             && has_given_up(ending, is_rollback, self.position.is_at_forward_mark())
         {
             marker.record_ended(mark).await;
+        }
+        if matches!(
+            ending.outcome,
+            Outcome::Failed | Outcome::TimedOut | Outcome::RolledBack | Outcome::RollbackFailed
+        ) {
+            self.parts.applier.clean_up_after_failure().await;
         }
         if let Some(comparison) = self.comparison.take()
             && let Ok(changes) = tokio::time::timeout(COMPARISON_TIMEOUT, comparison).await

@@ -9,30 +9,27 @@ use jiff::Timestamp;
 use super::driver::Driver;
 use crate::adapters::kubernetes::evidence;
 use crate::adapters::runner::clock;
-use crate::decide::machine::{Direction, Effect, Ending, Event, Notification};
+use crate::decide::machine::{Direction, Effect, Ending, Event, Failure, Notification};
 use crate::decide::marking::{claim_deadline, extended_deadline};
 use crate::domain::{Evidence, Mark, Problem, TargetView, Verdict};
-use crate::engine::appliers::{Applied, ApplyFailure, Write};
+use crate::engine::appliers::ApplyFailure;
 use crate::engine::checks::CheckStage;
 use crate::engine::marks::{Marked, NextMark};
 use crate::engine::observers::StepEvent;
 
-/// How long an apply may take to stop. The fence keeps a later write of it from doing harm.
-const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
-
 /// The answer of a task.
 pub enum Done {
     Marked(Result<Marked, Problem>),
-    Applied(Result<Applied, ApplyFailure>),
+    Applied(Result<(), ApplyFailure>),
     /// With what supersedes the step, if anything does.
     Gathered(Vec<Evidence>, Option<Problem>),
-    Finalized(Result<(), Problem>),
+    Finalized(Result<(), Failure>),
     Diagnosed(Vec<Evidence>),
     Polled(Option<Problem>),
     Extended,
 }
 
-type Task = LocalBoxFuture<'static, Done>;
+pub type Task = LocalBoxFuture<'static, Done>;
 
 impl Driver<'_> {
     /// Returns the ending, once there is one.
@@ -41,11 +38,14 @@ impl Driver<'_> {
             effect,
             Effect::Mark(_) | Effect::GatherEvidence | Effect::Finalize(_) | Effect::Finish(_)
         ) {
-            self.abort().await;
+            // The checks stop too, so that reports show the readings that decided.
+            self.parts.checks.abort().await;
+            self.abort_apply().await;
         }
         match effect {
             Effect::Mark(direction) => self.task = Some(self.mark(direction)),
-            Effect::Apply(direction) => self.task = Some(self.apply(direction)),
+            Effect::Apply(_) => self.apply(),
+            Effect::RunPostHooks => self.task = Some(self.run_post_hooks()),
             Effect::GatherEvidence => self.task = Some(self.gather_evidence()),
             Effect::Finalize(direction) => self.task = Some(self.finalize(direction)),
             Effect::Watch(direction) => self.watch(direction),
@@ -54,18 +54,6 @@ impl Driver<'_> {
             Effect::Finish(ending) => return Some(ending),
         }
         None
-    }
-
-    /// The checks stop too, so that reports show the readings that decided.
-    async fn abort(&mut self) {
-        self.parts.checks.abort().await;
-        if let Some(task) = self.task.take()
-            && self.is_applying
-        {
-            let stopping = join(self.parts.applier.abort(), task);
-            drop(tokio::time::timeout(ABORT_TIMEOUT, stopping).await);
-        }
-        self.is_applying = false;
     }
 
     fn mark(&mut self, direction: Direction) -> Task {
@@ -109,31 +97,6 @@ impl Driver<'_> {
         marking.map(Done::Marked).boxed_local()
     }
 
-    fn apply(&mut self, direction: Direction) -> Task {
-        self.is_applying = true;
-        let mut write = Write {
-            desired: self.destination().clone(),
-            time: self.position.time.clone(),
-            undoes: None,
-        };
-        if direction == Direction::Back {
-            write.undoes = Some((
-                self.position.forward_time.clone(),
-                self.parts.desired.clone(),
-            ));
-        }
-        let (applier, marker) = (self.parts.applier.clone(), self.parts.marker.clone());
-        let stamp = self.position.mark.as_ref().map(|mark| mark.stamp.clone());
-        let applying = async move {
-            let applied = applier.apply(&write).await;
-            if direction == Direction::Back {
-                marker.tag_own_version(&write.desired, stamp).await;
-            }
-            Done::Applied(applied)
-        };
-        applying.boxed_local()
-    }
-
     fn watch(&mut self, direction: Direction) {
         let (targets, desired) = (self.parts.targets.clone(), self.destination().clone());
         let unseen = targets.all.iter().map(|target| TargetView {
@@ -142,13 +105,19 @@ impl Driver<'_> {
             ..TargetView::default()
         });
         self.reporter.state.views = unseen.collect();
-        self.watches = Some(targets.watch(&desired, &self.awaited, self.parts.step.applies()));
+        self.watches = Some(targets.no_watches());
         self.next_diagnosis = Some(clock::now() + self.parts.step.first_diagnosis);
         if direction == Direction::Forward {
             self.parts.checks.start(CheckStage::RollingOut);
         }
         self.reporter.waiting(&desired);
-        self.poll_marks();
+        for index in 0..targets.all.len() {
+            let events = self.watch_target(index);
+            self.events.extend(events);
+        }
+        if !self.parts.step.applies() {
+            self.poll_marks();
+        }
     }
 
     fn confirm(&mut self) {
@@ -180,20 +149,39 @@ impl Driver<'_> {
             self.position.mark.clone().filter(is_own),
             self.position.time.clone(),
         );
+        let (desired, unreachable) = (
+            self.destination().clone(),
+            self.parts.targets.unreachable.clone(),
+        );
+        let time_left = self
+            .parts
+            .step
+            .timeout
+            .saturating_sub(self.reporter.elapsed());
         let finalizing = async move {
-            if let Some(own) = &own {
-                marker.finalize(own).await?;
+            if marker.step.waits {
+                if let Some(superseded) = marker.superseded(own.as_ref()).await {
+                    return Err(superseded.into());
+                }
+                applier.verify(&desired, &time, time_left).await?;
             }
             if has_own_time {
                 applier.finalize(&time, direction).await;
+            }
+            if let Some(problem) = unreachable {
+                return Err(problem.into());
+            }
+            // Last, so that a rollback which is cut off before this is taken up again, and not
+            // followed by a second one.
+            if let Some(own) = &own {
+                marker.finalize(own).await;
             }
             Ok(())
         };
         finalizing.map(Done::Finalized).boxed_local()
     }
 
-    /// Asks the remote whether a newer mark supersedes the step.
-    fn look_for_newer_mark(&self) -> impl Future<Output = Option<Problem>> + use<> {
+    pub(super) fn own_mark(&self) -> Option<Mark> {
         let mut own = self.position.mark.clone();
         // A rollback's mark that was given up on may arrive after all, and is no rival.
         if let (Direction::Back, Some(own), Some(version)) =
@@ -201,12 +189,17 @@ impl Driver<'_> {
         {
             own.version = version.clone();
         }
-        let marker = self.parts.marker.clone();
+        own
+    }
+
+    /// Asks the remote whether a newer mark supersedes the step.
+    fn look_for_newer_mark(&self) -> impl Future<Output = Option<Problem>> + use<> {
+        let (marker, own) = (self.parts.marker.clone(), self.own_mark());
         async move { marker.superseded(own.as_ref()).await }
     }
 
-    fn poll_marks(&mut self) {
-        if self.position.mark.is_some() {
+    pub(super) fn poll_marks(&mut self) {
+        if self.position.mark.is_some() && self.parts.step.waits {
             let pause =
                 tokio::time::sleep(self.parts.marker.poll_interval(self.reporter.elapsed()));
             let looking = self.look_for_newer_mark();
@@ -273,17 +266,15 @@ impl Driver<'_> {
             |problem: Option<Problem>| problem.map(|problem| Event::Superseded(problem.message));
         match done {
             Done::Marked(Ok(marked)) => vec![self.on_marked(marked)],
-            Done::Applied(Ok(Applied { awaited, summary })) => {
-                self.reporter.note(&summary);
-                self.awaited = awaited;
-                vec![Event::Applied]
-            }
+            Done::Applied(Ok(())) => vec![Event::Applied],
             Done::Applied(Err(ApplyFailure { failure, view })) => {
+                self.watches = None;
                 self.reporter.state.views = Vec::from_iter(view.map(|view| *view));
                 vec![Event::Stopped(*failure)]
             }
             Done::Finalized(Ok(())) => vec![Event::Finalized],
-            Done::Marked(Err(problem)) | Done::Finalized(Err(problem)) => {
+            Done::Finalized(Err(failure)) => vec![Event::Stopped(failure)],
+            Done::Marked(Err(problem)) => {
                 vec![Event::Stopped(problem.into())]
             }
             Done::Gathered(evidence, newer) => {

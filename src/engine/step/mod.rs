@@ -1,5 +1,7 @@
 //! Runs one step: starts its machine, or resumes it from a checkpoint, and hands it to the driver.
 
+mod applies;
+mod applying;
 mod checkpoint;
 mod driver;
 mod effects;
@@ -38,7 +40,11 @@ pub async fn run(
         awaited_mark,
         preview,
     } = preflight;
-    let (machine, effects) = Machine::start(rules(&prepared, last_good.is_some()), clock::now());
+    let rules = Rules {
+        has_post_hooks: preview.has_post_hooks,
+        ..rules(&prepared, last_good.is_some())
+    };
+    let (machine, effects) = Machine::start(rules, clock::now());
     let time = Stamp::following(Timestamp::now(), preview.newest_fence.as_ref());
     let checkpoint = Checkpoint {
         run: session.run.clone(),
@@ -91,8 +97,10 @@ pub async fn resume(
 
 fn rules(prepared: &PreparedStep, has_last_good: bool) -> Rules {
     let step = &prepared.step;
+    let has_lost_all = prepared.targets.all.is_empty() && prepared.targets.unreachable.is_some();
     Rules {
-        applies: prepared.applier.intent().is_some(),
+        // With no target in reach, a rollback's mark is still made, and the apply says what is wrong.
+        applies: prepared.applier.intent().is_some() || has_lost_all,
         waits: step.waits,
         targets: prepared.targets.all.len(),
         timeout: step.timeout,
@@ -100,6 +108,7 @@ fn rules(prepared: &PreparedStep, has_last_good: bool) -> Rules {
         recovery: step.recovery,
         has_last_good,
         has_checks: !prepared.checks.are_idle(),
+        has_post_hooks: false,
         has_operator: false,
     }
 }

@@ -52,6 +52,18 @@ impl Awaited {
         }
     }
 
+    pub fn labels(&self) -> Vec<String> {
+        let mut labels = Vec::new();
+        for (resource, names) in self.objects.values().flatten() {
+            labels.extend(
+                names
+                    .iter()
+                    .map(|name| format!("{}/{name}", resource.singular)),
+            );
+        }
+        labels
+    }
+
     pub fn has_objects(&self) -> bool {
         self.objects.values().any(|kinds| !kinds.is_empty())
     }

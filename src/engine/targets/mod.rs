@@ -6,13 +6,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use awaited::Awaited;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
-use crate::adapters::kubernetes::{Clusters, ResolvedTarget, WatchTiming, Watches};
+use crate::adapters::kubernetes::{Call, Clusters, ResolvedTarget, WatchTiming, Watches};
 use crate::adapters::runner::clock;
 use crate::config::Step;
 use crate::decide::deadline::{Deadline, Due};
 use crate::decide::machine::{Failure, Observation};
+use crate::decide::verdict::WatchSpec;
 use crate::domain::{
     Cause, Commit, Criteria, Desired, Limit, Operation, Outcome, Problem, TargetView, Verdict,
 };
@@ -23,6 +24,8 @@ const SETTLE_MARGIN: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct Targets {
     pub all: Vec<ResolvedTarget>,
+    /// Why a target is not among them. A rollback goes on without it, and cannot succeed.
+    pub unreachable: Option<Problem>,
     timing: WatchTiming,
     criteria: Criteria,
     stopped: BTreeMap<Commit, BTreeSet<String>>,
@@ -33,6 +36,7 @@ impl Targets {
     pub fn none(step: &Step) -> Self {
         Self {
             all: Vec::new(),
+            unreachable: None,
             timing: WatchTiming {
                 blind: step.blind_timeout.min(step.timeout),
                 polling_interval: step.polling_interval,
@@ -57,8 +61,49 @@ impl Targets {
                 ResolvedTarget::resolve(clusters, target, timeout, operation.is_read_only()).await;
             resolved.map_err(|problem| problem.at(target.place.as_ref()))
         });
-        targets.all = try_join_all(resolving).await?;
-        Ok(targets)
+        if operation != Operation::Rollback || step.targets.len() == 1 {
+            targets.all = try_join_all(resolving).await?;
+            return Ok(targets);
+        }
+        let probing = resolving.map(async |resolving| {
+            let target = resolving.await?;
+            match target.cluster.json(&Call::get("/api"), timeout).await {
+                Ok(_) => Ok(target),
+                Err(error) => Err(error.problem(&target.cluster, "reach the API server")),
+            }
+        });
+        for result in join_all(probing).await {
+            match result {
+                Ok(target) => targets.all.push(target),
+                Err(problem) if problem.outcome == Outcome::Unknown => {
+                    targets.unreachable = Some(problem)
+                }
+                Err(problem) => return Err(problem),
+            }
+        }
+        match &targets.unreachable {
+            Some(problem) if targets.all.is_empty() => Err(problem.clone()),
+            _ => Ok(targets),
+        }
+    }
+
+    /// A workload that is not found is more often in a misspelt namespace than misspelt itself.
+    pub async fn blame_missing_namespace<T>(
+        &self,
+        result: Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        if let Err(problem) = &result
+            && problem.outcome == Outcome::Invalid
+        {
+            for target in &self.all {
+                let path = format!("/api/v1/namespaces/{}", target.namespace);
+                let found = target.cluster.json(&Call::get(&path), Duration::ZERO).await;
+                if found.is_err_and(|error| error.is(404)) {
+                    return Err(target.missing_namespace().at(problem.place.as_ref()));
+                }
+            }
+        }
+        result
     }
 
     /// How long a request is repeated while its cluster is out of reach. A dry run may be the
@@ -71,29 +116,42 @@ impl Targets {
         }
     }
 
-    /// `is_written`: mfd has put the version there itself.
-    pub fn watch(&self, desired: &Desired, awaited: &Awaited, is_written: bool) -> Watches {
-        self.start(&self.all, desired, awaited, is_written, &self.criteria)
+    pub fn no_watches(&self) -> Watches {
+        Watches::new(self.timing)
     }
 
-    fn start(
+    /// `is_written`: mfd has put the version there itself.
+    pub fn watch(
         &self,
-        targets: &[ResolvedTarget],
+        watches: &mut Watches,
+        index: usize,
+        desired: &Desired,
+        awaited: &Awaited,
+        is_written: bool,
+    ) {
+        let target = &self.all[index];
+        watches.add(
+            index,
+            target.cluster.clone(),
+            self.spec(target, desired, awaited, is_written, &self.criteria),
+        );
+    }
+
+    fn spec(
+        &self,
+        target: &ResolvedTarget,
         desired: &Desired,
         awaited: &Awaited,
         is_written: bool,
         criteria: &Criteria,
-    ) -> Watches {
+    ) -> WatchSpec {
         let stopped = desired.commit().and_then(|commit| self.stopped.get(commit));
-        let desired = awaited.desired(desired);
-        let specs = targets.iter().map(|target| {
-            let stopped = stopped.cloned().unwrap_or_default();
-            let spec = awaited
-                .narrow(target)
-                .watch_spec(&desired, is_written, criteria, stopped);
-            (target.cluster.clone(), spec)
-        });
-        Watches::start(specs, self.timing)
+        awaited.narrow(target).watch_spec(
+            &awaited.desired(desired),
+            is_written,
+            criteria,
+            stopped.cloned().unwrap_or_default(),
+        )
     }
 
     /// Every target as it is now, read in the way that a wait would, so that missing access shows
@@ -109,7 +167,14 @@ impl Targets {
             require_pods: false,
             ..self.criteria.clone()
         };
-        let mut watches = self.start(&self.all, &Desired::default(), awaited, false, &criteria);
+        let mut watches = self.no_watches();
+        for (index, target) in self.all.iter().enumerate() {
+            watches.add(
+                index,
+                target.cluster.clone(),
+                self.spec(target, &Desired::default(), awaited, false, &criteria),
+            );
+        }
         let mut views: Vec<Option<TargetView>> = vec![None; self.all.len()];
         let settled = clock::now() + criteria.settle + SETTLE_MARGIN;
         let is_settling = |view: &TargetView| {
@@ -149,12 +214,11 @@ impl Targets {
             arrival_timeout: None,
             ..self.criteria.clone()
         };
-        let mut watches = self.start(
-            std::slice::from_ref(target),
-            &Desired::default(),
-            awaited,
-            false,
-            &criteria,
+        let mut watches = self.no_watches();
+        watches.add(
+            0,
+            target.cluster.clone(),
+            self.spec(target, &Desired::default(), awaited, false, &criteria),
         );
         let mut deadline = Deadline::new(clock::now() + timeout);
         loop {

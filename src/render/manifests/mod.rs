@@ -4,13 +4,17 @@ mod documents;
 mod ejson;
 mod env;
 mod hooks;
+mod images;
+mod marks;
 mod scalar;
 mod secret;
 
 use std::collections::BTreeMap;
 
 pub use ejson::Ejson;
-pub use hooks::Hook;
+pub use hooks::{Timing, name_generated};
+pub use images::{check_images, set_image};
+pub use marks::{KEEP_MARKS, is_marked_keep, is_marked_replace};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
 
@@ -77,18 +81,6 @@ impl Manifest {
 
     pub fn problem(&self, message: impl std::fmt::Display, help: impl Into<String>) -> Problem {
         Problem::invalid(format!("{}: {message}", self.label()), help).at(self.place.as_ref())
-    }
-
-    /// A task that runs to its end before the rest is applied.
-    pub fn is_task(&self) -> bool {
-        let marked = ["mfd/pre-deploy", "krane.shopify.io/predeployed"]
-            .into_iter()
-            .find_map(|key| self.annotation(key))
-            .map(|value| value == "true");
-        let is_bare_task =
-            self.is("Pod") && matches!(self.text("/spec/restartPolicy"), "Never" | "OnFailure");
-        (is_bare_task || self.is("Job"))
-            && marked.unwrap_or(is_bare_task || self.hook() == Some(Hook::Before))
     }
 }
 
@@ -195,18 +187,14 @@ fn objects_in(mut document: Value) -> Vec<Value> {
 }
 
 fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
-    // A task is made anew for each release, so it needs no name of its own.
-    if manifest.name().is_empty()
-        && manifest.is_task()
-        && !manifest.text("/metadata/generateName").is_empty()
-    {
-        manifest.object["metadata"]["name"] =
-            format!("{}mfd", manifest.text("/metadata/generateName")).into();
+    let mut name = manifest.name();
+    if name.is_empty() && manifest.is_hook() {
+        name = manifest.text("/metadata/generateName");
     }
     let fields = [
         ("apiVersion", manifest.api_version()),
         ("kind", manifest.kind()),
-        ("metadata.name", manifest.name()),
+        ("metadata.name", name),
     ];
     let is_usable = |text: &str| {
         !text.is_empty()
@@ -216,7 +204,7 @@ fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
     if let Some((field, _)) = fields
         .into_iter()
         .find(|(_, text)| !is_usable(text))
-        .or(manifest.name().contains('/').then_some(fields[2]))
+        .or(name.contains('/').then_some(fields[2]))
     {
         return Err(Problem::invalid(
             format!("this object has no usable `{field}`"),
@@ -232,14 +220,6 @@ fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
             "its annotations are not a mapping",
             "write `key: value` lines",
         ));
-    }
-    if manifest.hook() == Some(Hook::After)
-        && (manifest.is("Job") || manifest.is("Pod"))
-        && manifest.annotation("mfd/pre-deploy").is_none()
-    {
-        let help = "annotate it mfd/pre-deploy: \"true\" if it may run first; else pass \
-             --no-hooks to helm template, and start it with mfd run";
-        return Err(manifest.problem("mfd runs no task after a release", help));
     }
     manifest.fold_string_data();
     // What a custom resource's list of variables means is up to its controller.
@@ -259,7 +239,6 @@ fn checked(mut manifest: Manifest) -> Result<Manifest, Problem> {
             "managedFields",
             "creationTimestamp",
             "generation",
-            "generateName",
         ] {
             metadata.remove(key);
         }

@@ -72,6 +72,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
                     recovery,
                     has_last_good,
                     has_checks,
+                    has_post_hooks: false,
                     has_operator,
                 }
             },

@@ -30,6 +30,7 @@ fn rules() -> Rules {
         recovery,
         has_last_good: true,
         has_checks: false,
+        has_post_hooks: false,
         has_operator: false,
     }
 }

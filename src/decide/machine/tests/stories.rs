@@ -2,10 +2,10 @@ use jiff::Timestamp;
 
 use super::{Sim, observation, rules, seconds};
 use crate::decide::machine::Direction::{Back, Forward};
-use crate::decide::machine::{Effect, Event, Machine, Notification, Observation, Rules};
+use crate::decide::machine::{Effect, Event, Failure, Machine, Notification, Observation, Rules};
 use crate::decide::marking::{claim_deadline, extended_deadline};
-use crate::domain::Verdict::{Blind, Failed, Ready, Waiting};
-use crate::domain::{Alarm, Control, Moment};
+use crate::domain::Verdict::{Blind, Failed, Ready, Unknown, Waiting};
+use crate::domain::{Alarm, Cause, Control, Moment, Outcome};
 
 fn certifying(has_operator: bool) -> Sim {
     let mut rules = Rules {
@@ -381,4 +381,56 @@ fn a_version_stays_on_trial_for_as_long_as_somebody_snoozes() {
     }
     assert_eq!(sim.pass(100).state(), "deployed");
     assert!(first < time(&sim) && time(&sim) < claimed);
+}
+
+#[test]
+fn a_target_that_is_given_up_on_leaves_the_others_watched() {
+    let one_lost = || {
+        let mut sim = Sim::new(Rules {
+            targets: 2,
+            ..rules()
+        });
+        assert_eq!(
+            sim.see_one(0, Unknown).see_one(1, Waiting).state(),
+            "running"
+        );
+        sim
+    };
+    assert_eq!(
+        one_lost().see_one(1, Ready).state(),
+        "unknown/cluster-unreachable"
+    );
+    assert_eq!(one_lost().pass(700).marks(), [Forward, Back]);
+    let mut sim = one_lost();
+    assert_eq!(
+        sim.see_one(1, Failed).see_one(0, Unknown).state(),
+        "running"
+    );
+    assert_eq!(sim.see_one(1, Ready).state(), "rollback-failed/crash-loop");
+}
+
+#[test]
+fn post_hooks_run_once_the_version_serves_and_decide_with_it() {
+    let hooked = || {
+        let mut sim = Sim::new(Rules {
+            has_post_hooks: true,
+            ..rules()
+        });
+        assert!(!sim.see(Waiting).effects.contains(&Effect::RunPostHooks));
+        assert_eq!(
+            sim.see(Ready).pass(1000).effects.last(),
+            Some(&Effect::RunPostHooks)
+        );
+        sim
+    };
+    assert_eq!(hooked().send(Event::Applied).state(), "deployed");
+    assert_eq!(
+        hooked().see(Waiting).send(Event::Applied).state(),
+        "running"
+    );
+    let failure = Failure::new(Outcome::Failed, Some(Cause::JobFailed), "");
+    assert_eq!(
+        hooked().send(Event::Stopped(failure)).see(Ready).state(),
+        "rolled-back/job-failed"
+    );
 }

@@ -13,15 +13,43 @@ pub const JSON: &str = "application/json";
 pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub const JSON_PATCH: &str = "application/json-patch+json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
+const IMMUTABLE_HELP: &str = "that field cannot be changed: undo the change, rename the object, or \
+                              annotate it with mfd/replace: \"true\" to have it deleted and made again";
 
-#[derive(Clone, Copy)]
-pub struct Api<'a> {
-    pub target: &'a ResolvedTarget,
+#[derive(Clone)]
+pub struct Api {
+    pub target: ResolvedTarget,
     pub retry_timeout: Duration,
     pub is_dry: bool,
 }
 
-impl Api<'_> {
+/// Why an object was not applied.
+pub struct Refusal {
+    pub problem: Problem,
+    /// The server's own answer. It may quote a Secret, so it is never shown.
+    pub error: Option<ApiError>,
+}
+
+impl Refusal {
+    pub fn is_immutable(&self) -> bool {
+        self.error.as_ref().is_some_and(ApiError::is_immutable)
+    }
+
+    pub fn is_webhook_down(&self) -> bool {
+        self.error.as_ref().is_some_and(ApiError::is_webhook_down)
+    }
+}
+
+impl From<Problem> for Refusal {
+    fn from(problem: Problem) -> Self {
+        Self {
+            problem,
+            error: None,
+        }
+    }
+}
+
+impl Api {
     pub async fn try_get(&self, path: &str) -> Result<Option<Value>, ApiError> {
         match self
             .target
@@ -84,10 +112,12 @@ impl Api<'_> {
         error.problem(&self.target.cluster, doing)
     }
 
-    /// Why an object was not applied.
-    pub fn refusal(&self, manifest: &Manifest, error: &ApiError) -> Problem {
+    pub fn refusal(&self, manifest: &Manifest, error: ApiError) -> Refusal {
         let mut shown = error.clone();
-        let may_quote_values = manifest.is("Secret") && !error.is_role_denial() && !error.is(404);
+        let may_quote_values = manifest.is("Secret")
+            && !error.is_role_denial()
+            && !error.is(404)
+            && !error.is_webhook_down();
         if let ApiError::Status { message, .. } = &mut shown
             && may_quote_values
         {
@@ -96,14 +126,27 @@ impl Api<'_> {
         let problem = self
             .problem(&shown, &format!("apply {}", manifest.label()))
             .at(manifest.place.as_ref());
-        match error {
+        let problem = match error {
             _ if error.is_role_denial() => Problem {
                 outcome: Outcome::Refused,
                 ..problem
             },
+            _ if error.is_webhook_down() => Problem {
+                outcome: Outcome::Refused,
+                help: "bring the webhook's pods back, then run again".to_owned(),
+                ..rejected(problem)
+            },
             _ if error.is_transient() || error.is(401) => problem,
+            _ if error.is_immutable() => Problem {
+                help: IMMUTABLE_HELP.to_owned(),
+                ..rejected(problem)
+            },
             ApiError::Status { .. } => rejected(problem),
             _ => problem,
+        };
+        Refusal {
+            problem,
+            error: Some(error),
         }
     }
 }

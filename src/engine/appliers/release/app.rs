@@ -198,7 +198,7 @@ impl ImageReader<'_> {
 
 /// For a release from a record too: a budget may have been taken over since.
 pub async fn leave_budgets_alone(
-    api: Api<'_>,
+    api: &Api,
     manifests: &mut Vec<Arc<Manifest>>,
 ) -> Result<(), Problem> {
     let path = format!(

@@ -1,26 +1,27 @@
-//! Carries out single actions of a plan, by server-side apply and behind the fence.
+//! Carries out single writes of a plan, by server-side apply and behind the fence.
 
 use std::time::Duration;
 
 use http::Method;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::api::{APPLY_PATCH, JSON, JSON_PATCH, all_or_faults, rejected};
+use super::api::{APPLY_PATCH, JSON, JSON_PATCH, Refusal, rejected};
 use super::namespace::Namespace;
+use crate::adapters::kubernetes::ApiError;
 use crate::decide::release::{Action, Verb, adoption_patch};
 use crate::domain::{Cause, Outcome, Problem};
 use crate::engine::appliers::MAX_CONFLICTS;
 use crate::engine::appliers::abort::AbortFlag;
-use crate::engine::step_log::StepLog;
 
 const DELETION_POLL: Duration = Duration::from_millis(300);
 
-impl Namespace<'_> {
+impl Namespace {
     /// Returns the object as the server has stored it.
-    pub async fn write(&self, action: &Action) -> Result<Value, Problem> {
-        let (api, manifest) = (self.api, &action.manifest);
+    pub async fn write(&self, action: &Action) -> Result<Value, Refusal> {
+        let (api, manifest) = (&self.api, &action.manifest);
         let path = self.path(manifest)?;
+        let is_restore = action.verb == Verb::Restore;
         let mut action = action.clone();
         for _ in 0..MAX_CONFLICTS {
             if let Some(live) = &action.live
@@ -28,30 +29,26 @@ impl Namespace<'_> {
             {
                 self.planner
                     .fence
-                    .check(live.written.as_ref(), &manifest.label())?;
+                    .check(self.planner.written(live), &manifest.label())?;
             }
-            let body = self.planner.body(&action);
-            let adoption = action
-                .live
-                .as_ref()
-                .and_then(|live| adoption_patch(&live.value, &body));
-            let result = match &adoption {
-                Some(patch) if !api.is_dry => api
-                    .write(Method::PATCH, &path, JSON_PATCH, patch)
-                    .await
-                    .map(|_| None),
-                _ => match api.write(Method::PATCH, &path, APPLY_PATCH, &body).await {
-                    // A dry run cannot adopt, so fields that the real apply would drop can clash.
-                    // A replacement has none of them.
-                    Err(error) if error.is(422) && adoption.is_some() => {
-                        api.write(Method::PUT, &path, JSON, &body).await.map(Some)
-                    }
-                    other => other.map(Some),
-                },
+            let result = match action.verb {
+                Verb::Restore => self.restore(&path, &action).await.map(Some),
+                Verb::Leave if is_restore => {
+                    return Ok(action
+                        .live
+                        .map(|live| live.value.clone())
+                        .unwrap_or_default());
+                }
+                _ => self.apply(&path, &action).await,
             };
             match result {
                 Ok(Some(stored)) => return Ok(stored),
-                Err(error) if !error.is(409) => return Err(api.refusal(manifest, &error)),
+                Err(error) if !error.is(409) => return Err(api.refusal(manifest, error)),
+                _ if is_restore => {
+                    action = self
+                        .planner
+                        .plan_restore(manifest, self.read(manifest).await?)
+                }
                 _ => {
                     action = self
                         .planner
@@ -59,13 +56,57 @@ impl Namespace<'_> {
                 }
             }
         }
-        Err(rejected(manifest.problem(
-            format!("it changed under each of {MAX_CONFLICTS} attempts to apply it"),
-            "",
-        )))
+        let message = format!("it changed under each of {MAX_CONFLICTS} attempts to apply it");
+        Err(rejected(manifest.problem(message, "")).into())
     }
 
-    /// A task's spec cannot change, and its last result says nothing about this release.
+    /// `None` if this was a step of taking the object over, and it must be read again.
+    async fn apply(&self, path: &str, action: &Action) -> Result<Option<Value>, ApiError> {
+        let api = &self.api;
+        let body = self.planner.body(action);
+        let adoption = action
+            .live
+            .as_ref()
+            .and_then(|live| adoption_patch(&live.value, &body));
+        if let Some(patch) = &adoption
+            && !api.is_dry
+        {
+            return api
+                .write(Method::PATCH, path, JSON_PATCH, patch)
+                .await
+                .map(|_| None);
+        }
+        match api.write(Method::PATCH, path, APPLY_PATCH, &body).await {
+            // A dry run cannot adopt, so fields that the real apply would drop can clash. A
+            // replacement has none of them.
+            Err(error) if error.is(422) && adoption.is_some() => {
+                api.write(Method::PUT, path, JSON, &body).await.map(Some)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    async fn restore(&self, path: &str, action: &Action) -> Result<Value, ApiError> {
+        let stored = self
+            .api
+            .write(Method::PUT, path, JSON, &self.planner.body(action))
+            .await?;
+        // That write has made mfd the manager of what it changed, which the earlier tool would
+        // take for a conflict. The object is right without this one.
+        let managers = &action.manifest.object["metadata"]["managedFields"];
+        if managers.is_array() {
+            let patch =
+                json!([{"op": "replace", "path": "/metadata/managedFields", "value": managers}]);
+            drop(
+                self.api
+                    .write(Method::PATCH, path, JSON_PATCH, &patch)
+                    .await,
+            );
+        }
+        Ok(stored)
+    }
+
+    /// Deletes the object, and creates it once it has gone.
     pub async fn recreate(
         &self,
         action: &Action,
@@ -77,7 +118,9 @@ impl Namespace<'_> {
         let give_up = Instant::now() + timeout;
         while let Some(earlier) = self.read(manifest).await? {
             abort.check()?;
-            self.planner.fence.check(earlier.written.as_ref(), &label)?;
+            self.planner
+                .fence
+                .check(self.planner.written(&earlier), &label)?;
             if Instant::now() > give_up {
                 return Err(Problem::caused(
                     Outcome::TimedOut,
@@ -90,41 +133,8 @@ impl Namespace<'_> {
                 sleep(DELETION_POLL).await;
             }
         }
-        self.write(&self.planner.plan_write(manifest, None)).await
-    }
-
-    /// Deletes what the release has dropped, as far as the planner allows.
-    pub async fn clean_up(&mut self, log: &StepLog) -> Result<(), Problem> {
-        let live = self.read_dropped(log).await?;
-        let mut results = Vec::new();
-        for action in self.plan(live).await.cleanup {
-            results.push(self.remove(action, log).await);
-        }
-        all_or_faults(results).map(drop)
-    }
-
-    async fn remove(&self, mut action: Action, log: &StepLog) -> Result<(), Problem> {
-        let manifest = action.manifest.clone();
-        let (path, label) = (self.path(&manifest)?, manifest.label());
-        for _ in 0..MAX_CONFLICTS {
-            let (Verb::Delete, Some(live)) = (action.verb, &action.live) else {
-                log.console
-                    .debug(format!("{label} stays: {}", action.reason));
-                break;
-            };
-            if self.api.delete(&path, &live.value, &label).await? {
-                log.say(format!(
-                    "pruned {label} from {}: {}",
-                    self.api.target.place(),
-                    action.reason
-                ));
-                break;
-            }
-            let Some(changed) = self.read(&manifest).await? else {
-                break;
-            };
-            action = self.planner.plan_removal(&manifest, changed);
-        }
-        Ok(())
+        self.write(&self.planner.plan_write(manifest, None))
+            .await
+            .map_err(|refusal| refusal.problem)
     }
 }

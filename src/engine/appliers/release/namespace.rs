@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::api::{Api, all_or_faults};
 use super::records::RecordStore;
 use crate::adapters::runner::off_thread;
-use crate::decide::release::{Action, KindInfo, Kinds, Live, LiveObject, Plan, Planner};
+use crate::decide::release::{Action, KindInfo, Kinds, Live, LiveObject, Plan, Planner, Verb};
 use crate::decide::verdict::written::{snapshot_of_manifest, snapshot_of_write};
 use crate::domain::{Problem, VersionLabels};
 use crate::engine::appliers::MAX_CONCURRENT;
@@ -17,15 +17,16 @@ use crate::engine::step_log::StepLog;
 use crate::engine::targets::Awaited;
 use crate::render::manifests::Manifest;
 
-pub struct Namespace<'a> {
-    pub api: Api<'a>,
+#[derive(Clone)]
+pub struct Namespace {
+    pub api: Api,
     pub planner: Arc<Planner>,
     kinds: Kinds,
     version_labels: VersionLabels,
 }
 
-impl<'a> Namespace<'a> {
-    pub fn new(api: Api<'a>, planner: Planner, version_labels: VersionLabels) -> Self {
+impl Namespace {
+    pub fn new(api: Api, planner: Planner, version_labels: VersionLabels) -> Self {
         Self {
             api,
             kinds: Kinds::defined_by(&planner.wanted),
@@ -34,10 +35,10 @@ impl<'a> Namespace<'a> {
         }
     }
 
-    pub fn records(&self) -> RecordStore<'_> {
+    pub fn records(&self) -> RecordStore {
         RecordStore {
-            api: self.api,
-            owner: &self.planner.fence.owner,
+            api: self.api.clone(),
+            owner: self.planner.fence.owner.clone(),
         }
     }
 
@@ -60,6 +61,7 @@ impl<'a> Namespace<'a> {
     pub async fn validate(&mut self) -> Result<(), Problem> {
         let planner = self.planner.clone();
         self.discover(&planner.wanted).await?;
+        self.discover(&planner.to_restore()).await?;
         let namespace = &self.api.target.namespace;
         let mut places = HashMap::new();
         for manifest in &planner.wanted {
@@ -112,15 +114,14 @@ impl<'a> Namespace<'a> {
         let Some(value) = self.api.get(&path, &label).await? else {
             return Ok(None);
         };
-        Ok(Some(Arc::new(LiveObject::read(
-            value,
-            &self.planner.fence,
-            &label,
-        )?)))
+        Ok(Some(Arc::new(LiveObject::read(value, &label)?)))
     }
 
-    pub async fn read_wanted(&self) -> Result<Live, Problem> {
-        let reads = stream::iter(&self.planner.wanted)
+    pub async fn read_all<'a>(
+        &self,
+        manifests: impl IntoIterator<Item = &'a Arc<Manifest>>,
+    ) -> Result<Live, Problem> {
+        let reads = stream::iter(manifests)
             .map(async |manifest| Ok((manifest.key(), self.read(manifest).await?)));
         Ok(
             all_or_faults(reads.buffered(MAX_CONCURRENT).collect().await)?
@@ -176,7 +177,7 @@ impl<'a> Namespace<'a> {
             );
             planner
                 .autoscalers
-                .push(LiveObject::read(scaler.clone(), &planner.fence, &label)?);
+                .push(LiveObject::read(scaler.clone(), &label)?);
         }
         Ok(())
     }
@@ -186,23 +187,31 @@ impl<'a> Namespace<'a> {
         off_thread(move || planner.plan(&live)).await
     }
 
-    /// Adds an object to those that are waited for, unless it is in effect once stored. `stored`
-    /// is the server's answer, if the action has been carried out.
-    pub fn add_awaited(&self, awaited: &mut Awaited, action: &Action, stored: Option<&Value>) {
+    /// How to wait for an object. `stored` is the server's answer, if the action has been carried
+    /// out.
+    pub fn awaited(&self, action: &Action, stored: Option<&Value>) -> Awaited {
         let manifest = &action.manifest;
+        let mut awaited = Awaited::default();
         let Some(info) = self
             .kinds
             .find(manifest)
             .filter(|info| info.is_awaited(manifest))
         else {
-            return;
+            return awaited;
         };
         let (kind, labels) = (info.resource.kind, self.version_labels);
-        let before = action.live.as_ref().map(|live| &live.value);
+        let before = action
+            .live
+            .as_ref()
+            .filter(|_| action.verb != Verb::Run)
+            .map(|live| &live.value);
         let snapshot = match stored {
+            // It was deleted before it could be restored.
+            Some(Value::Null) => return awaited,
             Some(stored) => snapshot_of_write(kind, before, stored, labels),
             None => snapshot_of_manifest(kind, &manifest.object, labels),
         };
-        awaited.add(self.api.target, &info.resource, manifest.name(), snapshot);
+        awaited.add(&self.api.target, &info.resource, manifest.name(), snapshot);
+        awaited
     }
 }

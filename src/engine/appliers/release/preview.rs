@@ -1,112 +1,127 @@
-//! A server-side dry run of a whole plan, before anything is marked or written.
+//! What a release would do, found out before anything is marked or written.
 
-use futures::{StreamExt, stream};
-use http::Method;
-use serde_json::{Value, json};
+use std::collections::BTreeSet;
 
-use super::api::{JSON, all_or_faults};
-use super::namespace::Namespace;
-use crate::decide::release::{Action, Plan, Stage, Verb};
-use crate::domain::{Outcome, Problem};
-use crate::engine::appliers::MAX_CONCURRENT;
-use crate::report::diff;
+use futures::future::try_join_all;
 
-impl Namespace<'_> {
-    /// The release makes the namespace that it goes to.
-    pub fn is_new(&self, plan: &Plan) -> bool {
-        plan.actions().any(|action| {
-            action.verb == Verb::Create
-                && action.manifest.is("Namespace")
-                && action.manifest.name() == self.api.target.namespace
-        })
-    }
+use super::ReleaseApplier;
+use crate::adapters::kubernetes::ResolvedTarget;
+use crate::decide::release::{Heading, Part, Verb};
+use crate::domain::{Desired, Problem};
+use crate::engine::appliers::{Preview, WayBack};
+use crate::engine::targets::Awaited;
 
-    /// Returns the lines of the diff. All faults are reported together.
-    pub async fn dry_run(&self, plan: &Plan) -> Result<Vec<String>, Problem> {
-        let is_new = self.is_new(plan);
-        let writes = plan.actions().filter(|action| action.verb != Verb::Leave);
-        let tries = stream::iter(writes).map(async |action| {
-            let after = match self.try_out(action, is_new).await {
-                Err(problem) if self.waits_for_the_release(&problem, action) => None,
-                other => other?,
-            };
-            Ok(diff_lines(action, after.as_ref()))
-        });
-        let mut lines = all_or_faults(tries.buffered(MAX_CONCURRENT).collect().await)?.concat();
-        for action in plan
-            .cleanup
-            .iter()
-            .filter(|action| action.verb == Verb::Delete)
-        {
-            lines.push(format!("- {}", action.manifest.label()));
-        }
-        Ok(lines)
-    }
-
-    /// `None` for an object that cannot be tried until its definition or its namespace exists.
-    async fn try_out(
-        &self,
-        action: &Action,
-        is_new_namespace: bool,
-    ) -> Result<Option<Value>, Problem> {
-        let manifest = &action.manifest;
-        let kind = self.kind(manifest)?;
-        if !kind.is_served || (is_new_namespace && kind.resource.namespaced) {
-            return Ok(None);
-        }
-        if action.verb != Verb::Run {
-            return self.write(action).await.map(Some);
-        }
-        // A task is deleted and made again, so it is tried as a new one, beside the last.
-        let mut object = manifest.object.clone();
-        object["metadata"]["name"] = Value::Null;
-        object["metadata"]["generateName"] = json!(format!("{:.50}x", manifest.name()));
-        let path = kind.resource.path(&self.api.target.namespace);
-        match self.api.write(Method::POST, &path, JSON, &object).await {
-            Ok(stored) => Ok(Some(stored)),
-            Err(error) => Err(self.api.refusal(manifest, &error)),
-        }
-    }
-
-    /// Admission refuses a pod whose account, or a binding whose role, is still to be made. A
-    /// definition may gain fields.
-    fn waits_for_the_release(&self, problem: &Problem, action: &Action) -> bool {
-        if problem.outcome != Outcome::Invalid {
-            return false;
-        }
-        let wanted = &self.planner.wanted;
-        let names_a_missing_sibling = wanted.iter().any(|other| {
-            Stage::of(other) != Stage::Namespaces
-                && other.key() != action.manifest.key()
-                && problem
-                    .message
-                    .contains(&format!("\"{}\" not found", other.name()))
-        });
-        if names_a_missing_sibling {
-            return true;
-        }
-        let Some((path, _)) = problem.message.split_once(": field not declared in schema") else {
-            return false;
-        };
-        let field = format!("\"{}\":", path.rsplit('.').next().unwrap_or_default());
-        self.kind(&action.manifest)
-            .is_ok_and(|kind| kind.is_defined_here)
-            && wanted.iter().any(|other| {
-                Stage::of(other) == Stage::Definitions && other.object.to_string().contains(&field)
-            })
-    }
+/// What one target adds to the step's [`WayBack`].
+struct Past {
+    headings: Vec<(Heading, bool)>,
+    takes_over: bool,
 }
 
-fn diff_lines(action: &Action, after: Option<&Value>) -> Vec<String> {
-    let label = action.manifest.label();
-    match after {
-        _ if action.verb == Verb::Run => vec![format!("> {label} runs first")],
-        Some(after) => {
-            let before = action.live.as_ref().map(|live| &live.value);
-            diff::lines(&label, before, after, action.manifest.is("Secret"))
+impl ReleaseApplier {
+    pub(super) async fn preview_all(&self, desired: &Desired) -> Result<Preview, Problem> {
+        let targets = &self.targets.all;
+        let places: BTreeSet<String> = targets.iter().map(ResolvedTarget::place).collect();
+        if places.len() < targets.len() {
+            return Err(self.invalid(
+                format!("step {} has two targets in one namespace", self.step.name()),
+                "a release goes to each namespace once: keep one of the two",
+            ));
         }
-        None => vec![format!(
-            "+ {label} (checked only once what it needs exists)"
-        )],
+        let mut all = Preview::default();
+        let (mut headings, mut takes_over) = (Vec::new(), false);
+        for (one, past) in try_join_all(
+            targets
+                .iter()
+                .map(|target| self.preview_in(target, desired)),
+        )
+        .await?
+        {
+            all.diff.extend(one.diff);
+            all.newest_fence = all.newest_fence.max(one.newest_fence);
+            all.max_wait = all.max_wait.max(one.max_wait);
+            all.has_post_hooks |= one.has_post_hooks;
+            all.starts_pods |= one.starts_pods;
+            all.awaited.merge(one.awaited);
+            // A target that is new, or has missed a release, must not cost the others their way back.
+            headings.extend(past.headings);
+            takes_over |= past.takes_over;
+        }
+        headings.sort_by(|(a, _), (b, _)| b.time.cmp(&a.time));
+        takes_over &= headings.iter().all(|(_, is_good)| !is_good);
+        all.way_back = WayBack::Records {
+            headings,
+            takes_over,
+        };
+        Ok(all)
+    }
+
+    async fn preview_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<(Preview, Past), Problem> {
+        let (mut namespace, mut live) = self.open(target, desired, None).await?;
+        if self.is_dry_run {
+            live.extend(namespace.read_dropped(&self.log).await?);
+        }
+        let plan = namespace.plan(live).await;
+        let planner = &namespace.planner;
+        let previous = planner.previous_states(&plan);
+        let past = Past {
+            headings: planner
+                .records
+                .iter()
+                .map(|record| (record.heading.clone(), record.is_good))
+                .collect(),
+            takes_over: previous
+                .iter()
+                .any(|state| !state.is("Namespace") && !state.is("CustomResourceDefinition")),
+        };
+        if !namespace.is_new(&plan) {
+            namespace
+                .records()
+                .create(desired, planner, previous)
+                .await?;
+        }
+        let tried = namespace
+            .dry_run(&plan, self.targets.retry_timeout(false))
+            .await?;
+        let mut preview = Preview {
+            diff: tried.diff,
+            starts_pods: tried.starts_pods,
+            newest_fence: planner
+                .records
+                .first()
+                .map(|newest| newest.heading.time.clone()),
+            awaited: Awaited::in_place_of(target),
+            ..Preview::default()
+        };
+        if !preview.diff.is_empty() {
+            preview.diff.insert(0, format!("In {}:", target.place()));
+        }
+        for phase in &plan.phases {
+            preview.has_post_hooks |= phase.part == Part::PostHooks && self.step.waits;
+            if !phase.awaits.is_empty() {
+                preview.max_wait += self.step.timeout;
+            }
+            // A task first waits for its last run to go away.
+            if phase.actions.iter().any(|action| action.verb == Verb::Run) {
+                preview.max_wait += self.step.timeout;
+            }
+        }
+        for action in plan.actions().filter(|action| action.verb.writes()) {
+            let kind = namespace.kind(&action.manifest)?;
+            if kind.is_served {
+                preview.awaited.merge(namespace.awaited(action, None));
+            }
+            if kind.cannot_be_judged(&action.manifest) {
+                self.log.warn(format!(
+                    "a {} has no status, so it is applied and not judged; the annotation \
+                     mfd/wait: \"false\" says that this is fine",
+                    action.manifest.kind()
+                ));
+            }
+        }
+        Ok((preview, past))
     }
 }

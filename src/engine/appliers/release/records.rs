@@ -1,95 +1,232 @@
-//! Release records: a Secret for each apply, holding its objects as compressed JSON.
-//! docs/manifests.md has the format.
+//! One owner's release records in one namespace: a Secret for each apply.
 
-use std::io::{Read, Write};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use http::Method;
 use serde_json::{Value, json};
 
 use super::api::{Api, JSON, MERGE_PATCH};
-use crate::adapters::kubernetes::ApiError;
+use super::record_format::{self, GOOD_LABEL, OWNER_LABEL, PART_LABEL, name_of, read_heading};
+use crate::adapters::kubernetes::{ApiError, Call};
 use crate::adapters::runner::off_thread;
-use crate::decide::release::{Heading, Record};
-use crate::domain::{Outcome, Problem, Stamp, Stored};
+use crate::decide::release::{Heading, Intent, Planner, Record};
+use crate::domain::{Cause, Desired, Fence, Outcome, Problem, Stamp};
 use crate::render::manifests::Manifest;
 
-const OWNER_LABEL: &str = "mfd/release-of";
-const GOOD_LABEL: &str = "mfd/good";
-const ANNOTATION: &str = "mfd/release";
-/// A Secret holds 1 MiB.
-const MAX_BYTES: usize = 1_000_000;
-const MAX_UNPACKED_BYTES: u64 = 256 << 20;
+const METADATA_ONLY: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-/// One owner's records in one namespace.
-pub struct RecordStore<'a> {
-    pub api: Api<'a>,
-    pub owner: &'a str,
+pub struct RecordStore {
+    pub api: Api,
+    pub owner: String,
 }
 
-impl RecordStore<'_> {
+pub struct Listing {
+    /// Newest first.
+    pub records: Vec<Record>,
+    /// The objects of each record that is whole.
+    packed: BTreeMap<Stamp, Vec<u8>>,
+    owner: String,
+}
+
+impl Listing {
+    pub async fn objects(&self, time: &Stamp) -> Result<Vec<Arc<Manifest>>, Problem> {
+        let packed = self.packed.get(time).cloned();
+        off_thread(move || record_format::unpack(&packed?))
+            .await
+            .ok_or_else(|| self.damage(time))
+    }
+
+    pub fn damaged(&self) -> impl Iterator<Item = Problem> {
+        let times = self.records.iter().map(|record| &record.heading.time);
+        times
+            .filter(|time| !self.packed.contains_key(time))
+            .map(|time| self.damage(time))
+    }
+
+    fn damage(&self, time: &Stamp) -> Problem {
+        Problem::new(
+            Outcome::Failed,
+            format!(
+                "the release record {} is damaged",
+                name_of(&self.owner, time)
+            ),
+            "deploy that commit again, with --force",
+        )
+    }
+}
+
+impl RecordStore {
     fn secrets_path(&self) -> String {
         format!("/api/v1/namespaces/{}/secrets", self.api.target.namespace)
     }
 
     fn path(&self, time: &Stamp) -> String {
-        format!("{}/{}", self.secrets_path(), name_of(self.owner, time))
+        format!("{}/{}", self.secrets_path(), name_of(&self.owner, time))
     }
 
-    /// Newest first.
-    pub async fn list(&self) -> Result<Vec<Record>, Problem> {
+    async fn labelled(&self, label: &str, accept: &str) -> Result<Vec<Value>, Problem> {
         let path = format!(
-            "{}?labelSelector={OWNER_LABEL}%3D{}",
+            "{}?labelSelector={label}%3D{}",
             self.secrets_path(),
-            slug(self.owner)
+            Fence::slug(&self.owner)
         );
-        let listing = self
-            .api
-            .get(&path, "the release records")
-            .await?
-            .unwrap_or_default();
-        let read_all = move || {
-            listing["items"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(read)
-                .collect()
+        let call = Call {
+            accept,
+            ..Call::get(&path)
         };
-        let mut records: Vec<Record> = off_thread::<Result<_, Problem>>(read_all).await?;
-        records.sort_by(|a, b| b.heading.time.cmp(&a.heading.time));
-        Ok(records)
+        match self
+            .api
+            .target
+            .cluster
+            .json(&call, self.api.retry_timeout)
+            .await
+        {
+            Ok(mut list) => Ok(list["items"]
+                .as_array_mut()
+                .map(std::mem::take)
+                .unwrap_or_default()),
+            Err(error) => Err(self.api.problem(&error, "read the release records")),
+        }
     }
 
-    /// The Secret to pass to [`Self::create`].
-    pub async fn pack(
+    pub async fn list(&self) -> Result<Listing, Problem> {
+        let heads = self.labelled(OWNER_LABEL, JSON).await?;
+        let mut parts = Vec::new();
+        if heads
+            .iter()
+            .flat_map(read_heading)
+            .any(|heading| heading.parts > 0)
+        {
+            parts = self.labelled(PART_LABEL, JSON).await?;
+        }
+        let mut listing = Listing {
+            records: Vec::new(),
+            packed: BTreeMap::new(),
+            owner: self.owner.clone(),
+        };
+        off_thread(move || {
+            for head in &heads {
+                let (record, packed) = record_format::read(head, &parts)?;
+                if let Some(packed) = packed {
+                    listing.packed.insert(record.heading.time.clone(), packed);
+                }
+                listing.records.push(record);
+            }
+            listing
+                .records
+                .sort_by(|a, b| b.heading.time.cmp(&a.heading.time));
+            Ok(listing)
+        })
+        .await
+    }
+
+    /// Oldest first.
+    async fn headings(&self) -> Result<Vec<Heading>, Problem> {
+        let heads = self.labelled(OWNER_LABEL, METADATA_ONLY).await?;
+        let mut headings = heads
+            .iter()
+            .map(read_heading)
+            .collect::<Result<Vec<_>, _>>()?;
+        headings.sort_by(|a, b| a.time.cmp(&b.time));
+        Ok(headings)
+    }
+
+    pub async fn check_is_newest(&self, time: &Stamp) -> Result<(), Problem> {
+        match self.headings().await?.last() {
+            Some(newest) if newest.time > *time => Err(superseded_by(newest)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Why the release of this time no longer stands, if another has followed it.
+    pub async fn replacement_of(&self, time: &Stamp) -> Result<Option<Problem>, Problem> {
+        let headings = self.headings().await?;
+        let own = headings.iter().find(|heading| heading.time == *time);
+        Ok(match (own, headings.last()) {
+            (Some(own), Some(newest)) if !newest.is_same_release(own) => {
+                Some(superseded_by(newest))
+            }
+            _ => None,
+        })
+    }
+
+    /// Of two runs with the same time, only the first can store its record.
+    pub async fn create(
         &self,
-        heading: Heading,
-        manifests: Vec<Arc<Manifest>>,
-    ) -> Result<Value, Problem> {
-        let owner = self.owner.to_owned();
-        off_thread(move || secret_of(&owner, &heading, &manifests)).await
+        desired: &Desired,
+        planner: &Arc<Planner>,
+        previous: Vec<Arc<Manifest>>,
+    ) -> Result<(), Problem> {
+        let mut heading = Heading::new(desired, &planner.fence.time);
+        let release = planner.clone();
+        let (packed, heading) = off_thread(move || {
+            (
+                record_format::pack(
+                    &release.fence.owner,
+                    &mut heading,
+                    &release.wanted,
+                    &previous,
+                ),
+                heading,
+            )
+        })
+        .await;
+        let mut secrets = packed.map_err(|error| {
+            Problem::new(
+                Outcome::Failed,
+                format!("cannot pack the release record: {error}"),
+                "run again",
+            )
+        })?;
+        let head = match self.post(&secrets[0]).await? {
+            _ if self.api.is_dry => return Ok(()),
+            Some(created) => created,
+            // A rollback with no mark of its own has the time of the release that it undoes.
+            None if matches!(&planner.intent, Intent::Undo { failed, .. } if *failed == heading.time) =>
+            {
+                return Ok(());
+            }
+            None => {
+                let found = self
+                    .api
+                    .get(&self.path(&heading.time), "the release record")
+                    .await?
+                    .unwrap_or_default();
+                let other = read_heading(&found)?;
+                if !other.is_same_release(&heading) {
+                    return Err(superseded_by(&other));
+                }
+                found
+            }
+        };
+        let (name, uid) = (&head["metadata"]["name"], &head["metadata"]["uid"]);
+        for part in &mut secrets[1..] {
+            // The cluster then deletes the parts with their record.
+            part["metadata"]["ownerReferences"] =
+                json!([{"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid}]);
+            self.post(part).await?;
+        }
+        Ok(())
     }
 
-    /// One that exists is this run's own: a reply was lost, or a rollback has no mark of its own.
-    pub async fn create(&self, secret: &Value) -> Result<(), Problem> {
+    /// `None` if it exists, as it does when a reply was lost.
+    async fn post(&self, secret: &Value) -> Result<Option<Value>, Problem> {
         let error = match self
             .api
             .write(Method::POST, &self.secrets_path(), JSON, secret)
             .await
         {
-            Err(error) if error.is_role_denial() || error.is_transient() || error.is(404) => error,
+            Ok(created) => return Ok(Some(created)),
+            Err(error) if error.is(409) => return Ok(None),
+            Err(error) if error.is(404) => return Err(self.api.target.missing_namespace()),
+            Err(error) if error.is_role_denial() || error.is_transient() => error,
             // The message could quote the record, which holds the release's Secrets.
-            Err(error) if !error.is(409) => ApiError::Status {
+            Err(_) => ApiError::Status {
                 code: 400,
                 message: "the Secret was rejected".to_owned(),
             },
-            _ => return Ok(()),
         };
         Err(self.api.problem(&error, "store the release record"))
     }
@@ -108,163 +245,22 @@ impl RecordStore<'_> {
             .write(Method::PATCH, &self.path(time), MERGE_PATCH, &patch)
             .await
         {
-            Ok(_) => Ok(()),
-            Err(error) => Err(self.api.problem(&error, "label the release record as good")),
+            // The rollback of a first release has no record.
+            Err(error) if !error.is(404) => {
+                Err(self.api.problem(&error, "label the release record as good"))
+            }
+            _ => Ok(()),
         }
     }
-
-    pub fn damaged(&self, record: &Record) -> Problem {
-        Problem::new(
-            Outcome::Failed,
-            format!(
-                "the release record {} is damaged",
-                name_of(self.owner, &record.heading.time)
-            ),
-            "deploy that commit again, with --force",
-        )
-    }
 }
 
-/// A label's value for an owner: readable, and unique by an FNV-1a hash, which no release may change.
-fn slug(name: &str) -> String {
-    let hash = name.bytes().fold(0x811c_9dc5_u32, |hash, byte| {
-        (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
-    });
-    let words: Vec<&str> = name
-        .split(|c: char| !c.is_ascii_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .collect();
-    format!(
-        "{:.40}-{hash:08x}",
-        format!("mfd-{}", words.join("-").to_lowercase())
+fn superseded_by(other: &Heading) -> Problem {
+    Problem::caused(
+        Outcome::Superseded,
+        Cause::Replaced,
+        format!(
+            "a newer run ({}) has already begun to apply its release",
+            other.time
+        ),
     )
-}
-
-fn name_of(owner: &str, time: &Stamp) -> String {
-    format!("{}-{}", slug(owner), time.to_string().to_lowercase())
-}
-
-fn read(secret: &Value) -> Result<Record, Problem> {
-    let metadata = &secret["metadata"];
-    let origin = format!("secret/{}", metadata["name"].as_str().unwrap_or_default());
-    let heading = metadata["annotations"][ANNOTATION]
-        .as_str()
-        .unwrap_or_default();
-    Ok(Record {
-        heading: Heading::read(heading, &origin)?,
-        is_good: metadata["labels"][GOOD_LABEL] == "true",
-        objects: unpack(&secret["data"]["objects"]),
-    })
-}
-
-fn unpack(data: &Value) -> Option<Arc<[Arc<Manifest>]>> {
-    let packed = BASE64_STANDARD.decode(data.as_str()?).ok()?;
-    let mut json = Vec::new();
-    GzDecoder::new(&packed[..])
-        .take(MAX_UNPACKED_BYTES)
-        .read_to_end(&mut json)
-        .ok()?;
-    let objects: Vec<Value> = serde_json::from_slice(&json).ok()?;
-    Some(
-        objects
-            .into_iter()
-            .map(|object| {
-                Arc::new(Manifest {
-                    object,
-                    place: None,
-                })
-            })
-            .collect(),
-    )
-}
-
-fn secret_of(
-    owner: &str,
-    heading: &Heading,
-    manifests: &[Arc<Manifest>],
-) -> Result<Value, Problem> {
-    let objects: Vec<&Value> = manifests.iter().map(|manifest| &manifest.object).collect();
-    let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-    let packed = packer
-        .write_all(json!(objects).to_string().as_bytes())
-        .and_then(|()| packer.finish());
-    let Some(packed) = packed.ok().filter(|packed| packed.len() <= MAX_BYTES) else {
-        return Err(Problem::new(
-            Outcome::Refused,
-            "the release is over 1 MB when compressed, which is too large for its record",
-            "split its manifests over several steps",
-        ));
-    };
-    Ok(json!({
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "type": "mfd/release.v1",
-        "metadata": {
-            "name": name_of(owner, &heading.time),
-            "labels": {OWNER_LABEL: slug(owner)},
-            "annotations": {ANNOTATION: heading.encode()},
-        },
-        "data": {"objects": BASE64_STANDARD.encode(packed)},
-    }))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn secret(format: u32) -> Value {
-        let version = json!({"commit": "abc1234", "image_version": null, "digest": null});
-        let heading =
-            json!({"format": format, "time": "20261225T100000", "version": version, "image": null});
-        json!({
-            "metadata": {
-                "name": "record",
-                "labels": {"mfd/good": "true"},
-                "annotations": {"mfd/release": heading.to_string()},
-            },
-            "data": {"objects": "H4sIAAAAAAACA4uuVsrOzEtRslJyzs9Ly0z3TSxQqo0FAB2JIEsWAAAA"},
-        })
-    }
-
-    #[test]
-    fn format_1_stays_readable_under_the_same_name() {
-        assert_eq!(
-            slug("deploy/shop/Prod.eu"),
-            "mfd-deploy-shop-prod-eu-3f734de3"
-        );
-        let record = read(&secret(1)).unwrap();
-        assert_eq!(
-            (record.is_good, record.manifests()[0].kind()),
-            (true, "ConfigMap")
-        );
-    }
-
-    #[test]
-    fn a_record_in_a_later_format_is_refused_by_name() {
-        let said = read(&secret(9)).unwrap_err().message;
-        assert!(
-            said.starts_with("secret/record is a release record in format 9"),
-            "{said}"
-        );
-    }
-
-    #[test]
-    fn a_release_that_does_not_fit_is_refused() {
-        let noise: String = std::iter::repeat_with(fastrand::alphanumeric)
-            .take(2 * MAX_BYTES)
-            .collect();
-        let heading = Heading {
-            time: Stamp::origin(),
-            version: None,
-            image: None,
-        };
-        let manifest = Arc::new(Manifest {
-            object: json!(noise),
-            place: None,
-        });
-        assert_eq!(
-            secret_of("a", &heading, &[manifest]).unwrap_err().outcome,
-            Outcome::Refused
-        );
-    }
 }

@@ -1,123 +1,192 @@
 //! Takes one namespace through the phases of its plan.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::api::all_or_faults;
 use super::namespace::Namespace;
-use crate::decide::release::{Action, Heading, Intent, Phase, Stage, Verb, expired_records};
-use crate::domain::{Cause, Outcome, Problem, some_of};
+use crate::config::Step;
+use crate::decide::release::{Action, Intent, Part, Phase, Plan, Stage, Verb, expired_records};
+use crate::domain::{Cause, ObjectKey, Problem, some_of};
 use crate::engine::appliers::abort::AbortFlag;
-use crate::engine::appliers::{ApplyFailure, MAX_CONCURRENT};
+use crate::engine::appliers::{Applied, ApplyFailure, MAX_CONCURRENT, Write};
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
 
 pub struct Rollout<'a> {
-    pub namespace: &'a Namespace<'a>,
+    pub namespace: &'a Namespace,
+    pub write: &'a Write,
+    pub step: &'a Step,
     pub targets: &'a Targets,
     pub log: &'a StepLog,
     pub abort: &'a AbortFlag,
-    /// For each phase that is waited for.
-    pub timeout: Duration,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// How to wait for each object that has been written.
+    written: HashMap<ObjectKey, Awaited>,
+    faults: Vec<Problem>,
+    /// Time has passed, in which a newer run may have begun.
+    has_waited: bool,
+}
+
+impl Progress {
+    fn check(&self) -> Result<(), Problem> {
+        all_or_faults(self.faults.iter().cloned().map(Err::<(), _>).collect()).map(drop)
+    }
 }
 
 impl Rollout<'_> {
-    /// Returns what is still to be waited for, and how many objects were written.
-    pub async fn run(&self, heading: Heading) -> Result<(Awaited, usize), ApplyFailure> {
-        let namespace = self.namespace;
-        let plan = namespace.plan(namespace.read_wanted().await?).await;
-        let mut awaited = Awaited::in_place_of(namespace.api.target);
-        let mut results = Vec::new();
+    /// A step that waits runs the post hooks later, once the release is serving.
+    pub async fn run(&self, plan: &Plan) -> Result<Applied, ApplyFailure> {
+        let mut progress = Progress::default();
+        let phases = plan
+            .phases
+            .iter()
+            .filter(|phase| phase.part != Part::PostHooks || !self.step.waits);
         // The record needs its namespace, and comes before all else.
-        let (first, rest) = plan.phases.split_at(
-            plan.phases
-                .partition_point(|phase| phase.stage == Stage::Namespaces),
-        );
-        if self.run_phases(first, &mut awaited, &mut results).await? {
-            self.store_record(heading).await?;
-            self.run_phases(rest, &mut awaited, &mut results).await?;
+        let (first, rest): (Vec<_>, Vec<_>) =
+            phases.partition(|phase| phase.stage == Stage::Namespaces);
+        self.run_phases(&first, &mut progress).await?;
+        self.store_record(plan).await?;
+        self.run_phases(&rest, &mut progress).await?;
+        progress.check()?;
+
+        let mut applied = Applied {
+            awaited: Awaited::in_place_of(&self.namespace.api.target),
+            written: 0,
+        };
+        for action in plan.actions().filter(|action| action.verb != Verb::Run) {
+            let Some(awaited) = progress.written.remove(&action.manifest.key()) else {
+                continue;
+            };
+            applied.written += 1;
+            if !action.manifest.is_hook() {
+                applied.awaited.merge(awaited);
+            }
         }
-        Ok((awaited, all_or_faults(results)?.len()))
+        Ok(applied)
     }
 
-    /// Returns whether the release may go on.
+    pub async fn run_post_hooks(&self, plan: &Plan) -> Result<(), ApplyFailure> {
+        let phases: Vec<&Phase> = plan
+            .phases
+            .iter()
+            .filter(|phase| phase.part == Part::PostHooks)
+            .collect();
+        self.run_phases(
+            &phases,
+            &mut Progress {
+                has_waited: true,
+                ..Progress::default()
+            },
+        )
+        .await
+    }
+
     async fn run_phases(
         &self,
-        phases: &[Phase],
-        awaited: &mut Awaited,
-        results: &mut Vec<Result<(), Problem>>,
-    ) -> Result<bool, ApplyFailure> {
-        let namespace = self.namespace;
+        phases: &[&Phase],
+        progress: &mut Progress,
+    ) -> Result<(), ApplyFailure> {
         for phase in phases {
-            let tasks: Vec<&Action> = phase
+            let tasks = phase
                 .actions
                 .iter()
-                .filter(|action| action.verb == Verb::Run)
-                .collect();
+                .filter(|action| action.verb == Verb::Run);
+            let tasks: Vec<String> = tasks.map(|task| task.manifest.label()).collect();
+            // No fence stands before a task, or before an object that is still to be created.
+            if std::mem::take(&mut progress.has_waited) || !tasks.is_empty() {
+                self.check_not_superseded().await?;
+            }
             if !tasks.is_empty() {
-                self.log.say(format!(
-                    "running {}",
-                    some_of(tasks.iter().map(|task| task.manifest.label()), 5)
-                ));
+                self.log.say(format!("running {}", some_of(&tasks, 5)));
             }
-            let actions = phase
-                .actions
+            self.write_phase(phase, progress).await;
+            if !progress.faults.iter().all(|fault| self.can_pass(fault)) {
+                progress.check()?;
+            }
+
+            let mut awaited = Awaited::default();
+            for written in phase
+                .awaits
                 .iter()
-                .filter(|action| action.verb != Verb::Leave);
-            let writes =
-                stream::iter(actions).map(async |action| (action, self.carry_out(action).await));
-            let mut of_phase = Awaited::default();
-            let mut may_go_on = true;
-            for (action, result) in writes.buffered(MAX_CONCURRENT).collect::<Vec<_>>().await {
-                match result {
-                    Ok(_) if action.verb == Verb::Run => {
-                        namespace.add_awaited(&mut of_phase, action, None)
-                    }
-                    Ok(stored) => {
-                        namespace.add_awaited(&mut of_phase, action, Some(&stored));
-                        namespace.add_awaited(awaited, action, Some(&stored));
-                        results.push(Ok(()));
-                    }
-                    Err(problem) => {
-                        may_go_on &= self.can_pass(&problem);
-                        results.push(Err(problem));
-                    }
+                .filter_map(|key| progress.written.get(key))
+            {
+                awaited.merge(written.clone());
+            }
+            if awaited.has_objects() {
+                if tasks.is_empty() && phase.stage != Stage::Definitions {
+                    self.log.say(format!(
+                        "waiting for {} before the rest",
+                        some_of(awaited.labels(), 5)
+                    ));
                 }
-            }
-            if !may_go_on {
-                return Ok(false);
-            }
-            if phase.stage.is_awaited() && of_phase.has_objects() {
-                self.wait_for(&of_phase).await?;
+                self.wait_for(&awaited).await?;
+                progress.has_waited = true;
             }
         }
-        Ok(true)
+        Ok(())
+    }
+
+    async fn write_phase(&self, phase: &Phase, progress: &mut Progress) {
+        for action in phase
+            .actions
+            .iter()
+            .filter(|action| action.verb == Verb::Delete)
+        {
+            self.log
+                .or_warn(self.namespace.remove_hook(&action.manifest, self.log).await);
+        }
+        let actions = phase.actions.iter().filter(|action| action.verb.writes());
+        let mut writes = stream::iter(actions)
+            .map(async |action| (action, self.carry_out(action).await))
+            .buffered(MAX_CONCURRENT);
+        while let Some((action, result)) = writes.next().await {
+            match result {
+                Ok(stored) => {
+                    progress.written.insert(
+                        action.manifest.key(),
+                        self.namespace.awaited(action, Some(&stored)),
+                    );
+                }
+                Err(problem) => progress.faults.push(problem),
+            }
+        }
     }
 
     async fn carry_out(&self, action: &Action) -> Result<Value, Problem> {
         self.abort.check()?;
-        match action.verb {
-            Verb::Run => {
-                self.namespace
-                    .recreate(action, self.timeout, self.abort)
-                    .await
+        if action.verb != Verb::Run {
+            match self.namespace.write(action).await {
+                Err(refusal) if action.verb == Verb::Replace && refusal.is_immutable() => {
+                    self.log.say(format!(
+                        "replacing {}: it cannot be changed, and {}",
+                        action.manifest.label(),
+                        action.reason
+                    ));
+                }
+                other => return other.map_err(|refusal| refusal.problem),
             }
-            _ => self.namespace.write(action).await,
         }
+        self.namespace
+            .recreate(action, self.step.timeout, self.abort)
+            .await
     }
 
-    /// One object that cannot go back, such as a claim that has grown, must not keep the bad
-    /// workloads in place.
+    /// One object that cannot go back must not keep the bad workloads in place.
     fn can_pass(&self, problem: &Problem) -> bool {
         self.namespace.planner.intent != Intent::Deploy
             && problem.cause == Some(Cause::ApplyRejected)
     }
 
     async fn wait_for(&self, awaited: &Awaited) -> Result<(), ApplyFailure> {
+        let target = &self.namespace.api.target;
         let waited = tokio::select! {
-            waited = self.targets.wait_for(self.namespace.api.target, awaited, self.timeout) => waited,
+            waited = self.targets.wait_for(target, awaited, self.step.timeout) => waited,
             aborted = self.abort.wait() => return Err(aborted.into()),
         };
         waited.map_err(|(failure, view)| ApplyFailure {
@@ -126,25 +195,27 @@ impl Rollout<'_> {
         })
     }
 
-    async fn store_record(&self, heading: Heading) -> Result<(), Problem> {
-        let (planner, store) = (&self.namespace.planner, self.namespace.records());
-        let secret = store.pack(heading, planner.wanted.clone()).await?;
-        let earlier = store.list().await?;
-        if let Some(newer) = earlier
-            .first()
-            .filter(|newest| newest.heading.time > planner.fence.time)
-        {
-            return Err(Problem::caused(
-                Outcome::Superseded,
-                Cause::Replaced,
-                format!(
-                    "a newer run ({}) has already begun to apply its release",
-                    newer.heading.time
-                ),
-            ));
+    async fn check_not_superseded(&self) -> Result<(), Problem> {
+        if let Some(superseded) = (self.write.look_for_newer_mark)().await {
+            return Err(superseded);
         }
-        store.create(&secret).await?;
-        for old in expired_records(&earlier) {
+        self.namespace
+            .records()
+            .check_is_newest(&self.write.time)
+            .await
+    }
+
+    async fn store_record(&self, plan: &Plan) -> Result<(), Problem> {
+        let (planner, store) = (&self.namespace.planner, self.namespace.records());
+        store.check_is_newest(&self.write.time).await?;
+        // What was there before the first release is no release.
+        if matches!(planner.intent, Intent::Undo { base: None, .. }) {
+            return Ok(());
+        }
+        store
+            .create(&self.write.desired, planner, planner.previous_states(plan))
+            .await?;
+        for old in expired_records(&planner.records) {
             self.log.or_warn(store.delete(&old.heading.time).await);
         }
         Ok(())

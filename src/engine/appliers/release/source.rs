@@ -15,7 +15,7 @@ use crate::config::{Step, limits};
 use crate::domain::{Cause, Desired, Outcome, Problem, Secret, some_of};
 use crate::engine::appliers::{Inputs, Setup};
 use crate::engine::step_log::StepLog;
-use crate::render::manifests::{Ejson, Hook, Manifest};
+use crate::render::manifests::{Ejson, Manifest, check_images, name_generated, set_image};
 
 pub struct Source {
     step: Rc<Step>,
@@ -36,7 +36,7 @@ impl Source {
 
     pub async fn render(
         &self,
-        api: Api<'_>,
+        api: &Api,
         desired: &Desired,
     ) -> Result<Vec<Arc<Manifest>>, Problem> {
         let step = &self.step;
@@ -55,15 +55,16 @@ impl Source {
                 .map_err(|problem| problem.at(step.place.as_ref()))?;
         }
         let left_out: Vec<String> = manifests
-            .extract_if(.., |manifest| manifest.hook() == Some(Hook::Never))
+            .extract_if(.., |manifest| manifest.is_left_out())
             .map(|hook| hook.label())
             .collect();
         if !left_out.is_empty() {
             self.log.warn(format!(
-                "Helm's hooks for tests, rollbacks and uninstalls are left out: {}",
+                "hooks for tests, rollbacks, failures and uninstalls are left out: {}",
                 some_of(left_out, 5)
             ));
         }
+        name_generated(&mut manifests);
         if let Some(settings) = &step.app {
             let app = AppSource {
                 settings,
@@ -83,10 +84,18 @@ impl Source {
                     .at(step.place.as_ref()),
             );
         }
+        if let Some(image) = &desired.image {
+            let warnings = set_image(&mut manifests, image)
+                .map_err(|problem| problem.at(step.place.as_ref()))?;
+            for warning in warnings {
+                self.log.warn(warning);
+            }
+        }
+        manifests.iter_mut().try_for_each(check_images)?;
         Ok(manifests.into_iter().map(Arc::new).collect())
     }
 
-    fn variables(&self, api: Api<'_>, desired: &Desired) -> BTreeMap<String, String> {
+    fn variables(&self, api: &Api, desired: &Desired) -> BTreeMap<String, String> {
         let mut variables: BTreeMap<String, String> = match &desired.version {
             Some(version) => self.step.variables.with_version(version).into(),
             None => self.step.variables.clone().into(),
@@ -105,7 +114,7 @@ impl Source {
         variables
     }
 
-    async fn private_key(&self, api: Api<'_>, file: &Ejson) -> Result<Secret, Problem> {
+    async fn private_key(&self, api: &Api, file: &Ejson) -> Result<Secret, Problem> {
         let mut key = env("EJSON_PRIVATE_KEY");
         if key.is_none() {
             let path = format!(

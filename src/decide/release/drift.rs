@@ -1,0 +1,101 @@
+//! Whether a live object is still what its release applied. It takes no write access to tell.
+
+use serde_json::Value;
+
+use super::managers::own_fields;
+use super::{LiveObject, Planner, Verb, fields, items};
+use crate::domain::Fences;
+use crate::render::manifests::Manifest;
+
+impl Planner {
+    pub(super) fn compare(
+        &self,
+        manifest: &Manifest,
+        live: Option<&LiveObject>,
+    ) -> (Verb, &'static str) {
+        let time = &self.fence.time;
+        let is_good = self
+            .records
+            .iter()
+            .any(|record| record.heading.time == *time && record.is_good);
+        // A Job that has done its work may be removed, and a rollback runs none.
+        if manifest.is_hook() || (manifest.is("Job") && is_good) {
+            return (Verb::Leave, "it has had its turn");
+        }
+        let Some(live) = live.filter(|live| !live.is_being_deleted()) else {
+            return (Verb::Create, "it does not exist");
+        };
+        match self.written(live) {
+            Some(written) if written < time => {
+                return (Verb::Update, "the release was never applied to it");
+            }
+            Some(written) if written > time => {
+                return (Verb::Update, "a later release has been applied to it");
+            }
+            None if !is_good => return (Verb::Adopt, "the release was never applied to it"),
+            _ => {}
+        }
+        let mut wanted = manifest.object.clone();
+        self.leave_to_controllers(manifest, live, &mut wanted);
+        if let Some(wanted) = wanted.as_object_mut() {
+            wanted.retain(|key, _| !["apiVersion", "status"].contains(&key.as_str()));
+        }
+        wanted["metadata"]["namespace"] = Value::Null;
+        if let Some(annotations) = wanted["metadata"]["annotations"].as_object_mut() {
+            annotations.retain(|key, _| !Fences::is_annotation(key));
+        }
+        // All of mfd's owners apply as one manager.
+        let owned = if live.fences.was_last_written_by(&self.fence.owner) {
+            own_fields(&live.value)
+        } else {
+            Value::Null
+        };
+        if differs(&wanted, &live.value, &owned) {
+            (Verb::Update, "it has been changed since")
+        } else {
+            (Verb::Leave, "it is as the release has it")
+        }
+    }
+}
+
+/// Whoever changes or removes a field takes it from mfd. So one that is still mfd's is as it was
+/// applied, even where the server or a webhook has respelt it.
+fn differs(wanted: &Value, live: &Value, owned: &Value) -> bool {
+    let is_owned_whole = owned.as_object().is_some_and(|below| below.is_empty());
+    match wanted {
+        Value::Null => false,
+        // Not so a map: one that has lost its last entry looks the same.
+        _ if is_owned_whole && !wanted.is_object() => false,
+        Value::Object(_) => fields(wanted)
+            .any(|(key, value)| differs(value, &live[key], &owned[format!("f:{key}")])),
+        Value::Array(list) if list.iter().all(|item| !item.is_object()) => list
+            .iter()
+            .any(|item| items(live).all(|found| found != item)),
+        Value::Array(list) => list.iter().any(|item| {
+            let owned = owned_item(item, owned);
+            let is_same_item =
+                |found: &&Value| item["name"].is_null() || found["name"] == item["name"];
+            items(live)
+                .filter(is_same_item)
+                .all(|found| differs(item, found, owned))
+        }),
+        // The server leaves out what is empty.
+        _ if live.is_null() => owned.is_null() && !(wanted == "" || wanted == false || wanted == 0),
+        _ => wanted != live,
+    }
+}
+
+/// An item of a list is known by its key fields, as in `k:{"name":"app"}`.
+fn owned_item<'a>(item: &Value, owned: &'a Value) -> &'a Value {
+    let is_its_key = |key: &str| {
+        let key: Option<Value> = key
+            .strip_prefix("k:")
+            .and_then(|json| serde_json::from_str(json).ok());
+        key.is_some_and(|key| {
+            fields(&key).all(|(field, value)| item[field].is_null() || item[field] == *value)
+        })
+    };
+    fields(owned)
+        .find(|(key, _)| is_its_key(key))
+        .map_or(&Value::Null, |(_, below)| below)
+}

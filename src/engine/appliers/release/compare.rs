@@ -1,0 +1,142 @@
+//! For `wait`, `status` and `restart`: a record alone proves nothing, so its objects are looked at.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::time::{Instant, sleep};
+
+use super::ReleaseApplier;
+use super::namespace::Namespace;
+use crate::adapters::kubernetes::ResolvedTarget;
+use crate::decide::machine::Failure;
+use crate::domain::{Cause, Desired, Outcome, Problem, some_of};
+use crate::engine::targets::Awaited;
+use crate::render::manifests::Manifest;
+
+const POLL: Duration = Duration::from_secs(2);
+
+impl ReleaseApplier {
+    /// Those that name no workloads of their own.
+    fn release_targets(&self) -> impl Iterator<Item = &ResolvedTarget> {
+        self.targets
+            .all
+            .iter()
+            .filter(|target| target.resources.is_empty())
+    }
+
+    pub async fn recorded_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<Awaited, Problem> {
+        if !target.resources.is_empty() {
+            return Ok(Awaited::default());
+        }
+        self.open_to_compare(target, desired)
+            .await?
+            .recorded()
+            .await
+    }
+
+    pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
+        for target in self.release_targets() {
+            let mut namespace = self.open_to_compare(target, desired).await?;
+            namespace.read_autoscalers(&self.log).await?;
+            if let Some(drift) = namespace.drift().await? {
+                return Ok(Some(drift));
+            }
+        }
+        Ok(None)
+    }
+
+    /// A run that has not certified its release may still be applying it.
+    pub async fn wait_until_applied(
+        &self,
+        desired: &Desired,
+        timeout: Duration,
+    ) -> Result<(), Failure> {
+        let give_up = Instant::now() + timeout;
+        let waits = self
+            .release_targets()
+            .map(|target| self.wait_in(target, desired, give_up));
+        try_join_all(waits).await.map(drop)
+    }
+
+    async fn wait_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+        give_up: Instant,
+    ) -> Result<(), Failure> {
+        loop {
+            let mut namespace = self.open_to_compare(target, desired).await?;
+            namespace.read_autoscalers(&self.log).await?;
+            let Some(drift) = namespace.drift().await? else {
+                // What was seen to be ready may have been the release before this one.
+                let left = give_up.saturating_duration_since(Instant::now());
+                let awaited = namespace.recorded().await?;
+                return self
+                    .targets
+                    .wait_for(target, &awaited, left)
+                    .await
+                    .map_err(|(failure, _)| failure);
+            };
+            let planner = &namespace.planner;
+            let may_be_under_way = planner
+                .records
+                .first()
+                .is_some_and(|newest| newest.heading.time == planner.fence.time && !newest.is_good);
+            if !may_be_under_way || Instant::now() + POLL > give_up {
+                let outcome = if may_be_under_way {
+                    Outcome::TimedOut
+                } else {
+                    Outcome::Failed
+                };
+                let help = Some("deploy the commit again, with --force".to_owned());
+                return Err(Failure {
+                    help,
+                    ..Failure::new(outcome, Some(Cause::NeverArrived), drift)
+                });
+            }
+            sleep(POLL).await;
+        }
+    }
+}
+
+impl Namespace {
+    /// What the release keeps running, and the Jobs that it has itself started.
+    async fn recorded(&self) -> Result<Awaited, Problem> {
+        let planner = &self.planner;
+        let is_passing = |manifest: &&Arc<Manifest>| manifest.is_hook() || manifest.is("Job");
+        let live = self
+            .read_all(planner.wanted.iter().filter(is_passing))
+            .await?;
+        let mut awaited = Awaited::in_place_of(&self.api.target);
+        for manifest in &planner.wanted {
+            let found = live.get(&manifest.key()).cloned().flatten();
+            let is_its_own =
+                found.is_some_and(|found| planner.written(&found) == Some(&planner.fence.time));
+            if !is_passing(&manifest) || (is_its_own && !manifest.is_deleted_after(true)) {
+                awaited.merge(self.awaited(&planner.plan_write(manifest, None), None));
+            }
+        }
+        Ok(awaited)
+    }
+
+    async fn drift(&self) -> Result<Option<String>, Problem> {
+        let plan = self.plan(self.read_all(&self.planner.wanted).await?).await;
+        let writes = plan.actions().filter(|action| action.verb.writes());
+        let differences: Vec<String> = writes
+            .map(|action| format!("{} ({})", action.manifest.label(), action.reason))
+            .collect();
+        if differences.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "{} differs from the release: {}",
+            self.api.target.place(),
+            some_of(differences, 5)
+        )))
+    }
+}

@@ -1,0 +1,192 @@
+//! A server-side dry run of a whole plan.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::api::{JSON, Refusal, all_or_faults};
+use super::namespace::Namespace;
+use crate::decide::release::{Action, Part, Plan, Verb, may_heal, pod_template};
+use crate::domain::Problem;
+use crate::engine::appliers::MAX_CONCURRENT;
+use crate::render::manifests::Manifest;
+use crate::report::diff;
+
+#[derive(Default)]
+pub struct DryRun {
+    pub diff: Vec<String>,
+    pub starts_pods: bool,
+}
+
+impl Namespace {
+    /// The release makes the namespace that it goes to.
+    pub fn is_new(&self, plan: &Plan) -> bool {
+        plan.actions().any(|action| {
+            action.verb == Verb::Create
+                && action.manifest.is("Namespace")
+                && action.manifest.name() == self.api.target.namespace
+        })
+    }
+
+    /// All faults are reported together. `patience` is for a webhook that is down.
+    pub async fn dry_run(&self, plan: &Plan, patience: Duration) -> Result<DryRun, Problem> {
+        let is_new = self.is_new(plan);
+        let mut seen = HashSet::new();
+        let mut writes = Vec::new();
+        for phase in &plan.phases {
+            let actions = phase.actions.iter().filter(|action| action.verb.writes());
+            writes.extend(
+                actions
+                    .filter(|action| seen.insert(action.manifest.key()))
+                    .map(|action| (phase.part, action)),
+            );
+        }
+        let tries = stream::iter(&writes).map(|(_, action)| self.try_out(action, is_new));
+        let answers: Vec<_> = tries.buffered(MAX_CONCURRENT).collect().await;
+        let mut changed = Vec::new();
+        for ((part, action), answer) in writes.iter().zip(&answers) {
+            if answer
+                .as_ref()
+                .is_ok_and(|after| !diff_lines(*part, action, after.as_ref()).is_empty())
+            {
+                changed.push(&*action.manifest);
+            }
+        }
+
+        let mut patient = self.clone();
+        patient.api.retry_timeout = patience;
+        let mut dry_run = DryRun::default();
+        let mut faults = Vec::new();
+        for ((part, action), answer) in writes.into_iter().zip(answers) {
+            let answer = match answer {
+                Err(refusal)
+                    if self.waits_for_the_release(&action.manifest, &refusal, &changed) =>
+                {
+                    Ok(None)
+                }
+                Err(refusal) if refusal.is_webhook_down() => patient.try_out(action, is_new).await,
+                other => other,
+            };
+            match answer {
+                Ok(after) => {
+                    dry_run
+                        .diff
+                        .extend(diff_lines(part, action, after.as_ref()));
+                    dry_run.starts_pods |= starts_pods(action, after.as_ref());
+                }
+                Err(refusal) => faults.push(Err::<(), _>(refusal.problem)),
+            }
+        }
+        all_or_faults(faults)?;
+        for action in plan
+            .cleanup
+            .iter()
+            .filter(|action| action.verb == Verb::Delete)
+        {
+            dry_run.diff.push(format!("- {}", action.manifest.label()));
+        }
+        Ok(dry_run)
+    }
+
+    /// `None` for an object that cannot be tried until its definition or its namespace exists.
+    async fn try_out(
+        &self,
+        action: &Action,
+        is_new_namespace: bool,
+    ) -> Result<Option<Value>, Refusal> {
+        let manifest = &action.manifest;
+        let kind = self.kind(manifest)?;
+        if !kind.is_served || (is_new_namespace && kind.resource.namespaced) {
+            return Ok(None);
+        }
+        if action.verb != Verb::Run {
+            match self.write(action).await {
+                Err(refusal) if action.verb == Verb::Replace && refusal.is_immutable() => {}
+                other => return other.map(Some),
+            }
+        }
+        // It will be deleted and made again, so it is tried as a new one, beside the last.
+        let mut object = manifest.object.clone();
+        object["metadata"]["name"] = Value::Null;
+        object["metadata"]["generateName"] = json!(format!("{:.50}x", manifest.name()));
+        let path = kind.resource.path(&self.api.target.namespace);
+        match self.api.write(Method::POST, &path, JSON, &object).await {
+            Ok(mut stored) => {
+                for key in ["name", "generateName", "uid"] {
+                    stored["metadata"][key] = action
+                        .live
+                        .as_ref()
+                        .map_or(Value::Null, |live| live.value["metadata"][key].clone());
+                }
+                Ok(Some(stored))
+            }
+            Err(error) => Err(self.api.refusal(manifest, error)),
+        }
+    }
+
+    /// The old cluster may refuse what the release's other objects will allow.
+    fn waits_for_the_release(
+        &self,
+        refused: &Manifest,
+        refusal: &Refusal,
+        changed: &[&Manifest],
+    ) -> bool {
+        let Some(error) = &refusal.error else {
+            return false;
+        };
+        let heals = |other: &Manifest| {
+            may_heal(
+                refused,
+                &error.to_string(),
+                error.is_malformed() || error.is(422),
+                other,
+            )
+        };
+        // The release may be what mends its own webhook.
+        if error.is_webhook_down() {
+            return self
+                .planner
+                .wanted
+                .iter()
+                .any(|other| !other.object["webhooks"].is_null() && heals(other));
+        }
+        if error.is_transient() || error.is_role_denial() || error.is(401) || error.is_immutable() {
+            return false;
+        }
+        changed.iter().any(|other| heals(other))
+    }
+}
+
+fn starts_pods(action: &Action, after: Option<&Value>) -> bool {
+    let (Some(live), Some(after)) = (&action.live, after) else {
+        return pod_template(&action.manifest.object).is_some() && !action.manifest.is_hook();
+    };
+    // What becomes of a custom resource's spec is its controller's affair.
+    let is_custom = !action.manifest.is(action.manifest.kind());
+    !action.manifest.is_hook()
+        && (pod_template(&live.value) != pod_template(after)
+            || (is_custom && live.value["spec"] != after["spec"]))
+}
+
+fn diff_lines(part: Part, action: &Action, after: Option<&Value>) -> Vec<String> {
+    let label = action.manifest.label();
+    if action.verb == Verb::Run {
+        let when = match part {
+            Part::Setup | Part::PreHooks => "first",
+            Part::Release => "with the release",
+            Part::PostHooks => "last",
+        };
+        return vec![format!("> {label} runs {when}")];
+    }
+    let before = action.live.as_ref().map(|live| &live.value);
+    match after {
+        Some(after) => diff::lines(&label, before, after, action.manifest.is("Secret")),
+        None => vec![format!(
+            "{} {label} (checked only once what it needs exists)",
+            if before.is_some() { '~' } else { '+' }
+        )],
+    }
+}
