@@ -10,6 +10,8 @@ use crate::domain::{Claim, Commit, Group, Image, Mark, Record, Stamp, Version};
 #[serde(rename_all = "kebab-case")]
 pub enum MarkState {
     Verified,
+    /// It passed, but its version ran no pod.
+    Applied,
     NotWaitedFor,
     /// Its run may still be waiting.
     InProgress,
@@ -20,12 +22,13 @@ pub enum MarkState {
 
 impl MarkState {
     pub fn is_good(self) -> bool {
-        matches!(self, Self::Verified | Self::NotWaitedFor)
+        matches!(self, Self::Verified | Self::Applied | Self::NotWaitedFor)
     }
 
     pub fn describe(self) -> &'static str {
         match self {
             Self::Verified => "verified",
+            Self::Applied => "applied",
             Self::NotWaitedFor => "not waited for",
             Self::InProgress => "in progress",
             Self::Unverified => "unverified",
@@ -123,7 +126,12 @@ impl History {
         self.marks
             .iter()
             .filter(|mark| mark.version == *version)
-            .min_by_key(|mark| !self.has(Record::Verified, mark))
+            .min_by_key(|mark| {
+                (
+                    !self.has(Record::Verified, mark),
+                    !self.has(Record::Applied, mark),
+                )
+            })
     }
 
     /// By the claims that have been read.
@@ -155,6 +163,8 @@ impl History {
             MarkState::RolledBack
         } else if self.has(Record::Verified, mark) {
             MarkState::Verified
+        } else if self.has(Record::Applied, mark) {
+            MarkState::Applied
         } else if self.has(Record::Ended, mark) || claim_unread {
             MarkState::Unverified
         } else {
@@ -173,15 +183,19 @@ impl History {
             .any(|(stamp, until)| *stamp == mark.stamp && now < *until)
     }
 
-    /// Newest first, of any version but `other_than`.
+    /// Of any version but `other_than`: newest first, but those that ran no pod last.
     pub fn good_marks<'a>(
         &'a self,
         other_than: Option<&Version>,
         now: Timestamp,
     ) -> impl Iterator<Item = &'a Mark> {
-        self.marks.iter().filter(move |mark| {
+        let good = self.marks.iter().filter(move |mark| {
             Some(&mark.version) != other_than && self.standing(mark, now).is_good()
-        })
+        });
+        let is_idle = move |mark: &&Mark| self.standing(mark, now) == MarkState::Applied;
+        good.clone()
+            .filter(move |mark| !is_idle(mark))
+            .chain(good.filter(is_idle))
     }
 
     pub fn last_good(&self, other_than: Option<&Version>, now: Timestamp) -> Option<&Mark> {
@@ -190,8 +204,11 @@ impl History {
 
     /// The newest mark, if it is a rollback whose run meant to wait and has left no verdict.
     pub fn unfinished_rollback(&self) -> Option<&Mark> {
-        let is_open =
-            |mark: &&Mark| !self.has(Record::Verified, mark) && !self.has(Record::Ended, mark);
+        let is_open = |mark: &&Mark| {
+            ![Record::Verified, Record::Applied, Record::Ended]
+                .iter()
+                .any(|record| self.has(*record, mark))
+        };
         self.newest().filter(is_open).filter(|mark| {
             self.claim_of(mark)
                 .is_some_and(|claim| claim.rollback && claim.waits_until.is_some())

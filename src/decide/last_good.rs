@@ -27,20 +27,19 @@ pub struct LastGood {
 /// with whether it is labelled as good.
 pub fn of_records(history: &History, records: &[(Heading, bool)]) -> Option<LastGood> {
     // A run that is cut off between the two writes leaves only one of them.
-    let is_verified = |heading: &Heading| {
-        history
-            .records
-            .contains(&(Record::Verified, heading.time.clone()))
-    };
+    let has = |record, heading: &Heading| history.records.contains(&(record, heading.time.clone()));
     let is_rolled_back = |heading: &Heading| {
         heading
             .version
             .as_ref()
             .is_some_and(|version| history.is_rolled_back(version))
     };
-    let (heading, _) = records.iter().find(|(heading, is_good)| {
-        (*is_good || is_verified(heading)) && !is_rolled_back(heading)
-    })?;
+    let good = records.iter().filter(|(heading, is_good)| {
+        let has_passed =
+            *is_good || has(Record::Verified, heading) || has(Record::Applied, heading);
+        has_passed && !is_rolled_back(heading)
+    });
+    let (heading, _) = good.min_by_key(|(heading, _)| has(Record::Applied, heading))?;
     let desired = Desired {
         version: heading.version.clone(),
         image: heading.image.clone(),
@@ -116,7 +115,10 @@ impl Candidates<'_> {
         // A second run of a version that has been verified must not be able to undo the first.
         if let Some(good) = history.last_good(None, now)
             && Some(&good.version) == ours
-            && history.standing(good, now) == MarkState::Verified
+            && matches!(
+                history.standing(good, now),
+                MarkState::Verified | MarkState::Applied
+            )
         {
             return None;
         }

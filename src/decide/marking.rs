@@ -6,7 +6,8 @@ use jiff::Timestamp;
 
 use super::history::History;
 use super::machine::Ending;
-use crate::domain::{Desired, Outcome, Version};
+use super::verdict::runs;
+use crate::domain::{Desired, Outcome, Record, Snapshot, TargetView, Version, VersionLabels};
 
 /// What a run may take beyond the waits that it knows of.
 const CLAIM_SLACK: Duration = Duration::from_secs(120);
@@ -60,5 +61,31 @@ pub fn has_given_up(ending: &Ending, is_rollback: bool, is_first_mark: bool) -> 
         // A rollback with no verdict stays open, for `mfd rollback --previous` to finish.
         Outcome::Unknown | Outcome::Cancelled | Outcome::MarkFailed => !is_rollback,
         outcome => outcome.is_failure(),
+    }
+}
+
+/// What a mark that has passed is recorded as. A version that ran no pod has proved nothing.
+pub fn record_of_success(views: &[TargetView], desired: &Desired, labels: VersionLabels) -> Record {
+    let workloads = || {
+        views
+            .iter()
+            .flat_map(|view| &view.workloads)
+            .filter(|workload| workload.template.is_some())
+    };
+    let runs_it = |template: &Snapshot| runs(template, desired, labels) == Some(true);
+    let mut own: Vec<_> = workloads()
+        .filter(|workload| workload.template.as_ref().is_some_and(runs_it))
+        .collect();
+    if own.is_empty() {
+        own = workloads().collect();
+    }
+    // A Job that has passed has run.
+    let has_run = own
+        .iter()
+        .any(|workload| workload.ready > 0 || workload.name.starts_with("job/"));
+    if own.is_empty() || has_run {
+        Record::Verified
+    } else {
+        Record::Applied
     }
 }

@@ -34,17 +34,20 @@ pub enum Record {
     Claim,
     /// This mark was seen serving.
     Verified,
+    /// This mark was waited for and passed, but its version ran no pod.
+    Applied,
     /// This mark's run gave up, and left the version in place.
     Ended,
 }
 
 impl Record {
-    pub const ALL: [Self; 3] = [Self::Claim, Self::Verified, Self::Ended];
+    pub const ALL: [Self; 4] = [Self::Claim, Self::Verified, Self::Applied, Self::Ended];
 
     fn folder(self) -> &'static str {
         match self {
             Self::Claim => "after",
             Self::Verified => "verified",
+            Self::Applied => "applied",
             Self::Ended => "ended",
         }
     }
@@ -122,6 +125,24 @@ impl Group {
 
     pub fn records_prefix(&self) -> String {
         format!("refs/mfd/{self}/")
+    }
+
+    /// Where a remote that takes only heads and tags has a record. Every listing of the marks
+    /// finds it there.
+    pub fn as_tag(&self, record_ref: &str) -> Option<String> {
+        Some(format!(
+            "{}.mfd/{}",
+            self.tags_prefix(),
+            record_ref.strip_prefix(&self.records_prefix())?
+        ))
+    }
+
+    /// The inverse of [`Self::as_tag`].
+    pub fn as_record(&self, tag_ref: &str) -> Option<String> {
+        let rest = tag_ref
+            .strip_prefix(&self.tags_prefix())?
+            .strip_prefix(".mfd/")?;
+        Some(format!("{}{rest}", self.records_prefix()))
     }
 
     pub fn record_ref(&self, record: Record, stamp: &Stamp) -> String {

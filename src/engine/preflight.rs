@@ -16,7 +16,7 @@ use crate::config::Step;
 use crate::decide::guards::check_moving_tag;
 use crate::decide::history::History;
 use crate::decide::last_good::{self, Candidates, LastGood};
-use crate::domain::{Cause, Commit, Desired, Mark, Outcome, Problem};
+use crate::domain::{Cause, Commit, Desired, Mark, Operation, Outcome, Problem};
 
 /// The parts that carry one step out. None of them knows the others' workings.
 pub struct PreparedStep {
@@ -46,7 +46,9 @@ impl PreparedStep {
         step: &Step,
         desired: Desired,
     ) -> Result<Self, Problem> {
-        let targets = Targets::resolve(&session.clusters, step, request.operation).await?;
+        let goes_back = request.operation == Operation::Rollback || session.resumes;
+        let targets =
+            Targets::resolve(&session.clusters, step, request.operation, goes_back).await?;
         Ok(Self::with_targets(session, request, step, desired, targets))
     }
 

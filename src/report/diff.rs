@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use crate::decide::release::CHANGE_MARK;
 use crate::domain::{Fences, clip};
 
 const MAX_LINES: usize = 60;
@@ -51,6 +52,7 @@ pub fn lines(label: &str, before: Option<&Value>, after: &Value, is_secret: bool
 fn compare(path: &str, old: &Value, new: &Value, changed: &mut impl FnMut(&str, &Value, &Value)) {
     match (old, new) {
         _ if old == new || NOISE.contains(&path) => {}
+        _ if path.strip_prefix("metadata.annotations.") == Some(CHANGE_MARK) => {}
         _ if path
             .strip_prefix("metadata.annotations.")
             .is_some_and(Fences::is_annotation) => {}

@@ -24,6 +24,7 @@ mod promote;
 mod push_groups;
 mod registry;
 mod release_verdicts;
+mod releases;
 mod restart;
 mod rollback;
 mod run;

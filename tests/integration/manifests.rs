@@ -6,6 +6,9 @@ use serde_json::{Value, json};
 
 use crate::support::Project;
 use crate::support::lab::{HELD, Space, kubeconfig_as, with};
+use crate::support::release::{
+    config, drop_file, object, project_for, put, records, settings_project, templated,
+};
 
 const EJSON: &str = include_str!("../fixtures/secrets.ejson");
 const API_KEY: &str = "sk-live-0123456789";
@@ -14,47 +17,10 @@ fn private_key() -> String {
     (0..32).map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn project_for(space: &Space, defaults: &str) -> Project {
-    let pipeline = space
-        .pipeline(&format!("manifests: [k8s/], {defaults}"))
-        .replace("apply: image", "apply: manifests");
-    Project::with(&pipeline.replace(", workloads: [deployment/web]", ""))
-}
-
-fn put(project: &Project, name: &str, object: &Value) {
-    project.write(&format!("k8s/{name}.yaml.j2"), format!("{object:#}"));
-}
-
-fn drop_file(project: &Project, name: &str) {
-    std::fs::remove_file(project.folder.join(format!("k8s/{name}.yaml.j2"))).unwrap();
-}
-
-fn object(kind: &str, name: &str, field: &str, value: Value) -> Value {
-    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, field: value})
-}
-
-fn config(name: &str, colour: &str) -> Value {
-    object("ConfigMap", name, "data", json!({"colour": colour}))
-}
-
-fn templated(space: &Space, kind: &str, name: &str) -> Value {
-    with(
-        space.workload(kind, name, ""),
-        &[("APP/image", json!("{{ image }}"))],
-    )
-}
-
 fn migration(script: &str) -> Value {
     let container = json!({"name": "app", "image": "{{ image }}", "command": ["sh", "-c", script], "envFrom": [{"secretRef": {"name": "payments", "optional": true}}]});
     json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate", "annotations": {"mfd/pre-deploy": "true"}},
            "spec": {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}}})
-}
-
-fn records(space: &Space) -> usize {
-    space.get("secrets -l mfd/release-of")["items"]
-        .as_array()
-        .unwrap()
-        .len()
 }
 
 #[test]
@@ -235,10 +201,10 @@ fn a_failing_migration_stops_the_release_and_a_bad_release_rolls_back_whole() {
     assert_eq!(
         (
             space.has("cm/added"),
-            space.has("cm/adopted"),
+            &space.get("cm/adopted")["data"]["colour"],
             project.marks("prod").pop()
         ),
-        (false, true, Some(good))
+        (false, &json!("old"), Some(good))
     );
     assert!(
         space.get("job/migrate").to_string().contains(&bad),
@@ -250,7 +216,7 @@ fn a_failing_migration_stops_the_release_and_a_bad_release_rolls_back_whole() {
 #[ignore = "needs the lab"]
 fn only_what_this_step_dropped_is_pruned_and_a_dry_run_shows_it_first() {
     let space = Space::new();
-    let project = project_for(&space, "");
+    let project = settings_project(&space, "");
     ["settings", "dropped", "taken-over"]
         .into_iter()
         .for_each(|name| put(&project, name, &config(name, "green")));
@@ -446,7 +412,7 @@ fn a_new_namespace_comes_first_and_ten_records_and_the_last_good_are_kept() {
     let fresh = Space {
         name: format!("{}-new", space.name),
     };
-    let project = project_for(&fresh, "mark: false");
+    let project = settings_project(&fresh, "mark: false");
     project.commit();
     put(
         &project,
@@ -528,7 +494,7 @@ fn the_post_step_restores_a_release_with_the_example_role() {
 #[ignore = "needs the lab"]
 fn a_release_can_change_only_its_config_drop_a_key_or_an_autoscaler_and_change_its_strategy() {
     let space = Space::new();
-    let project = project_for(&space, "auto_rollback: true");
+    let project = settings_project(&space, "auto_rollback: true");
     let (image, scaler) = (
         space.image("fixed", "healthy"),
         json!({"kind": "Deployment", "name": "web", "apiVersion": "apps/v1"}),
@@ -599,7 +565,14 @@ fn a_release_can_change_only_its_config_drop_a_key_or_an_autoscaler_and_change_i
     );
     deploy().ends(0, "deployed").says("2/2 ready");
 
-    put(&project, "web", &web(&[("APP/image", json!("In/Valid"))]));
+    put(
+        &project,
+        "web",
+        &web(&[(
+            "APP/image",
+            json!(format!("{}:missing", space.repository())),
+        )]),
+    );
     put(
         &project,
         "settings",
@@ -656,9 +629,8 @@ fn services_keep_their_releases_apart_and_helms_hooks_run_only_at_their_time() {
         [space.has("cm/billing"), space.has("job/drop-all")],
         [true, false]
     );
-    release("shop", &[hook("seed", "post-install")])
-        .ends(2, "invalid")
-        .says("--no-hooks");
+    release("shop", &[hook("seed", "post-install")]).ends(0, "deployed");
+    assert!(!space.has("job/seed"));
 }
 
 #[test]

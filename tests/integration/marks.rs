@@ -130,12 +130,37 @@ fn the_mark_of_a_run_that_died_after_its_claim_is_made_by_the_next() {
 }
 
 #[test]
-fn a_remote_that_refuses_claims_gets_plain_marks_and_one_warning() {
+fn a_remote_that_takes_only_heads_and_tags_keeps_claims_and_holds_as_tags() {
+    let project = Project::with(TWO_STEPS);
+    let first = project.commit();
+    project.refuse("refs/mfd/*");
+    project
+        .mfd("deploy")
+        .run()
+        .ends(0, "marked")
+        .never_says("warning");
+    project
+        .mfd("hold -l shop/prod --reason freeze")
+        .run()
+        .exits(0);
+    let second = project.commit();
+    project
+        .mfd("deploy")
+        .run()
+        .ends(1, "refused/on-hold")
+        .says("freeze");
+    project.mfd("unhold -l shop/prod").run().exits(0);
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(project.marks("shop/prod"), [first, second]);
+}
+
+#[test]
+fn a_remote_that_takes_only_the_marks_gets_them_and_one_warning() {
     let project = Project::with(TWO_STEPS);
     let commit = project.commit();
-    project.refuse("refs/mfd/*");
+    project.refuse("*mfd/*");
     let run = project.mfd("deploy").run().ends(0, "marked");
-    assert_eq!(run.log.matches("refuses refs/mfd/").count(), 1);
+    assert_eq!(run.log.matches("takes no ref but the marks").count(), 1);
     assert_eq!(
         [project.marks("shop/staging"), project.marks("shop/prod")],
         [[commit.clone()], [commit]]

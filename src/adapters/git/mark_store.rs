@@ -8,6 +8,7 @@ use std::rc::Rc;
 use backon::Retryable;
 use jiff::Timestamp;
 
+use super::group_refs::{GroupRefs, WRITE_RETRIES};
 use super::{Entry, Fault, Remote};
 use crate::adapters::http::retries;
 use crate::adapters::runner::Console;
@@ -19,13 +20,13 @@ use crate::domain::{
 
 /// Each lost round is another run's mark, so this bounds how many runs can race.
 const MAX_ROUNDS: usize = 100;
-const WRITE_RETRIES: usize = 4;
 
 pub struct MarkStore {
     pub remote: Rc<dyn Remote>,
     pub group: Group,
     console: Console,
-    /// The remote refuses `refs/mfd/`.
+    refs: GroupRefs,
+    /// The remote takes no ref but the marks themselves.
     is_plain: Cell<bool>,
     /// Claims never change, so each is read once.
     claims: RefCell<BTreeMap<Stamp, Option<Claim>>>,
@@ -48,6 +49,7 @@ impl MarkStore {
 
     pub fn new(remote: Rc<dyn Remote>, group: Group, console: Console) -> Self {
         Self {
+            refs: GroupRefs::new(remote.clone(), group.clone()),
             remote,
             group,
             console,
@@ -63,7 +65,7 @@ impl MarkStore {
 
     async fn listing(&self, prefixes: &[String]) -> Result<History, Problem> {
         let refs =
-            self.remote.list(prefixes).await.map_err(|fault| {
+            self.refs.list(prefixes).await.map_err(|fault| {
                 fault.problem(format!("list the marks on {}", self.remote.name()))
             })?;
         Ok(History::read(&self.group, &refs))
@@ -130,31 +132,22 @@ impl MarkStore {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Problem> {
-        self.remote
+        self.refs
             .read(name)
             .await
             .map_err(|fault| fault.problem(format!("read {name} on {}", self.remote.name())))
     }
 
-    /// Creates a ref unless it exists, and returns what it holds. A failure is believed only after reading back.
-    async fn put(&self, name: &str, entry: &Entry) -> Result<Entry, Fault> {
-        let attempt = || async {
-            let Err(fault) = self.remote.create(name, entry).await else {
-                return Ok(entry.clone());
-            };
-            match self.remote.read(name).await {
-                Ok(Some(found)) => Ok(found),
-                _ => Err(fault),
-            }
-        };
-        attempt
-            .retry(retries(WRITE_RETRIES))
-            .when(Fault::is_unclear)
+    pub async fn delete(&self, name: &str) -> Result<(), Problem> {
+        self.refs
+            .delete(name)
             .await
+            .map_err(|fault| fault.problem(format!("delete {name} on {}", self.remote.name())))
     }
 
     async fn put_tag(&self, mark: &Mark) -> Result<bool, Fault> {
         let found = self
+            .refs
             .put(
                 &mark.ref_name(),
                 &Entry {
@@ -237,6 +230,7 @@ impl MarkStore {
         };
         (request.announce)(&claim_ref, mark)?;
         let refusal = match self
+            .refs
             .put(
                 &claim_ref,
                 &Entry {
@@ -256,19 +250,20 @@ impl MarkStore {
             if now_newest.as_ref() != history.newest()
                 && self.read(&mark.ref_name()).await?.is_none()
             {
-                drop(self.remote.delete(&claim_ref).await);
+                drop(self.refs.delete(&claim_ref).await);
                 return Ok(false);
             }
         }
         let is_made = self.put_tag(mark).await;
         match (&is_made, refusal) {
             // Left in place, the claim would have the next run make the mark that was just refused.
-            (Err(Fault::Refused { .. }), None) => drop(self.remote.delete(&claim_ref).await),
+            (Err(Fault::Refused { .. }), None) => drop(self.refs.delete(&claim_ref).await),
             (Ok(true), Some(refusal)) => {
                 self.is_plain.set(true);
-                let remote = self.remote.name();
                 self.console.warn(format!(
-                    "{remote} refuses refs/mfd/, so its marks are plain tags: runs that race are not kept in order\n{refusal}"
+                    "{} takes no ref but the marks, so runs that race are not kept in order, and a \
+                     mark that failed cannot be told from one that passed\n{refusal}",
+                    self.remote.name()
                 ));
             }
             _ => {}
@@ -330,7 +325,7 @@ impl MarkStore {
             commit: mark.version.commit.clone(),
             note: None,
         };
-        match self.put(name, &entry).await {
+        match self.refs.put(name, &entry).await {
             Ok(_) => Ok(()),
             Err(fault) => Err(self.push_problem(fault, name)),
         }
@@ -377,6 +372,7 @@ impl MarkStore {
     pub async fn put_hold(&self, commit: &Commit, hold: &Hold) -> Result<Option<Hold>, Problem> {
         let name = self.group.hold_ref();
         let found = self
+            .refs
             .put(
                 &name,
                 &Entry {
@@ -389,15 +385,6 @@ impl MarkStore {
             &found.map_err(|fault| self.push_problem(fault, &name))?,
             &name,
         )
-    }
-
-    pub async fn delete(&self, name: &str) -> Result<(), Problem> {
-        let delete = || self.remote.delete(name);
-        delete
-            .retry(retries(WRITE_RETRIES))
-            .when(Fault::is_unclear)
-            .await
-            .map_err(|fault| fault.problem(format!("delete {name} on {}", self.remote.name())))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod checkout;
 mod child;
+mod group_refs;
 mod listing;
 mod mark_store;
 mod program;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::managers::is_set_by_hand;
+use super::managers::{is_scaled_by_controller, is_set_by_hand};
 use super::stored_data::spare_data;
 use super::{Action, Intent, LiveObject, PROTECTED_NAMESPACES, Planner, Verb, fields};
 use crate::domain::Fences;
@@ -16,6 +16,7 @@ impl Planner {
     pub fn body(&self, action: &Action) -> Value {
         let manifest = &action.manifest;
         let mut object = manifest.object.clone();
+        self.mark_settings(manifest, action.live.as_deref(), &mut object);
         let Some(live) = &action.live else {
             let fences = Fences {
                 creator: Some(self.fence.clone()),
@@ -55,7 +56,7 @@ impl Planner {
             && object["spec"]["replicas"].is_null();
         if !replicas.is_null()
             && object["spec"].is_object()
-            && (is_left_open || self.is_autoscaled(manifest))
+            && (is_left_open || self.is_autoscaled(manifest, live))
         {
             object["spec"]["replicas"] = replicas.clone();
         }
@@ -99,10 +100,14 @@ impl Planner {
         }
     }
 
-    pub(super) fn is_autoscaled(&self, workload: &Manifest) -> bool {
+    pub(super) fn is_autoscaled(&self, workload: &Manifest, found: &LiveObject) -> bool {
+        if self.autoscalers.is_none() && is_scaled_by_controller(&found.value) {
+            return true;
+        }
         let live = self
             .autoscalers
             .iter()
+            .flatten()
             .filter(|scaler| self.autoscaler_stays(scaler));
         let own = self.wanted.iter().filter(|manifest| {
             ["HorizontalPodAutoscaler", "ScaledObject"].contains(&manifest.kind())

@@ -41,6 +41,22 @@ pub(super) fn own_fields(live: &Value) -> Value {
     own
 }
 
+/// What is mfd's, or will be once it has taken the object over.
+pub(super) fn stated_fields(live: &Value) -> Value {
+    let mut stated = own_fields(live);
+    for entry in entries(live).filter(|entry| is_deploy_tool(entry)) {
+        unite(&mut stated, &entry["fieldsV1"]);
+    }
+    stated
+}
+
+/// Whether a controller, and no person, has last set the replica count.
+pub(super) fn is_scaled_by_controller(live: &Value) -> bool {
+    items(&live["metadata"]["managedFields"]).any(|entry| {
+        entry["subresource"] == "scale" && !text(&entry["manager"]).starts_with("kubectl")
+    })
+}
+
 /// Since mfd takes their fields at each write, one that has any has written after mfd.
 pub(super) fn has_other_deploy_tool(live: &Value) -> bool {
     entries(live)

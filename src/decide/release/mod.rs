@@ -13,6 +13,7 @@ mod plan;
 mod record;
 mod removal;
 mod restore;
+mod settings;
 mod stored_data;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ pub use order::{Part, Stage};
 pub use plan::{Action, Intent, Phase, Plan, Planner, Rules, Verb};
 pub use record::{Heading, KEPT_RECORDS, Record, expired_records, outline, record_of};
 use serde_json::Value;
+pub use settings::CHANGE_MARK;
 
 /// Nothing in them is ever deleted.
 pub const PROTECTED_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::dependencies::pod_template;
@@ -97,10 +98,12 @@ pub struct Planner {
     pub wanted: Vec<Arc<Manifest>>,
     /// This owner's, newest first.
     pub records: Vec<Record>,
-    /// The HorizontalPodAutoscalers of the namespace.
-    pub autoscalers: Vec<LiveObject>,
+    /// The HorizontalPodAutoscalers of the namespace. `None` if the role may not list them.
+    pub autoscalers: Option<Vec<LiveObject>>,
     /// Nothing of the release has been there before. See [`Self::finds_no_release`].
     pub is_install: bool,
+    /// See [`Self::find_changes`].
+    pub changes: BTreeMap<String, String>,
 }
 
 impl Planner {

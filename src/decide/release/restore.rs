@@ -123,7 +123,7 @@ impl Planner {
         );
         fences.creator.clone_from(&live.fences.creator);
         fences.write_to(&mut object["metadata"]["annotations"]);
-        if self.is_autoscaled(state) {
+        if self.is_autoscaled(state, live) {
             object["spec"]["replicas"] = now["spec"]["replicas"].clone();
         }
         if state.is("PersistentVolumeClaim") {

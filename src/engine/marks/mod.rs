@@ -263,12 +263,12 @@ impl Marker {
         }
     }
 
-    /// Records the mark as verified, and prunes old ones.
-    pub async fn finalize(&self, own: &Mark) {
+    /// Records that the mark has passed, and prunes old ones.
+    pub async fn finalize(&self, own: &Mark, record: Record) {
         let Some(store) = self.writable_store() else {
             return;
         };
-        let verify = store.record(Record::Verified, own);
+        let verify = store.record(record, own);
         if self.step.waits
             && !self
                 .try_to(store, "record the mark as verified", verify)

@@ -10,7 +10,7 @@ use super::driver::Driver;
 use crate::adapters::kubernetes::evidence;
 use crate::adapters::runner::clock;
 use crate::decide::machine::{Direction, Effect, Ending, Event, Failure, Notification};
-use crate::decide::marking::{claim_deadline, extended_deadline};
+use crate::decide::marking::{claim_deadline, extended_deadline, record_of_success};
 use crate::domain::{Evidence, Mark, Problem, TargetView, Verdict};
 use crate::engine::appliers::ApplyFailure;
 use crate::engine::checks::CheckStage;
@@ -158,6 +158,11 @@ impl Driver<'_> {
             .step
             .timeout
             .saturating_sub(self.reporter.elapsed());
+        let record = record_of_success(
+            &self.reporter.state.views,
+            &desired,
+            self.parts.step.criteria.version_labels,
+        );
         let finalizing = async move {
             if marker.step.waits {
                 if let Some(superseded) = marker.superseded(own.as_ref()).await {
@@ -174,7 +179,7 @@ impl Driver<'_> {
             // Last, so that a rollback which is cut off before this is taken up again, and not
             // followed by a second one.
             if let Some(own) = &own {
-                marker.finalize(own).await;
+                marker.finalize(own, record).await;
             }
             Ok(())
         };

@@ -46,10 +46,12 @@ impl Targets {
         }
     }
 
+    /// A run that `goes_back` does without the targets that it cannot reach.
     pub async fn resolve(
         clusters: &Clusters,
         step: &Step,
         operation: Operation,
+        goes_back: bool,
     ) -> Result<Self, Problem> {
         let mut targets = Self::none(step);
         if !step.waits && !step.applies() && operation != Operation::Inspect {
@@ -61,7 +63,7 @@ impl Targets {
                 ResolvedTarget::resolve(clusters, target, timeout, operation.is_read_only()).await;
             resolved.map_err(|problem| problem.at(target.place.as_ref()))
         });
-        if operation != Operation::Rollback || step.targets.len() == 1 {
+        if !goes_back || step.targets.len() == 1 {
             targets.all = try_join_all(resolving).await?;
             return Ok(targets);
         }

@@ -1,6 +1,7 @@
 //! The objects that an app is made of.
 
 mod budget;
+mod login;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use self::budget::MANAGED_BY;
 pub use self::budget::{gives_way, is_taken_over};
+pub use self::login::{is_pull_secret, take_present_logins};
 use crate::config::Variables;
 use crate::config::app::{
     AppSettings, Command, Healthcheck, Process, PullSecret, Volume, env_value, unavailable_percent,

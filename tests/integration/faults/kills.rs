@@ -41,7 +41,8 @@ impl Trap {
 fn kind_of(write: &str) -> &'static str {
     let kinds = [
         ("/after/", "claim"),
-        ("/verified/", "verified"),
+        // These workloads run no pod.
+        ("/applied/", "verified"),
         ("refs/heads/live", "follow"),
         ("POST /api/v1", "record"),
         ("/secrets/", "label"),
@@ -271,7 +272,7 @@ fn a_release_is_finished_and_pruned_by_a_rerun() {
     let kinds = kill_at_each_write(&shop, 3, || next_commit(&shop, "deploy"), rerun);
     assert_eq!(
         kinds,
-        "record config task task workload verified label config"
+        "record config task task workload label config verified"
     );
     assert!(shop.rolled_back().is_empty());
 }
@@ -302,7 +303,7 @@ fn a_rerun_restores_the_good_release_wherever_a_rollback_was_cut_off() {
     let kinds = kill_at_each_write(&shop, 6, || next_commit(&shop, "deploy"), rerun);
     assert_eq!(
         kinds,
-        "claim mark record config workload tag verified label"
+        "claim mark record config workload tag label verified"
     );
 }
 

@@ -23,6 +23,8 @@ pub enum Fault {
     Throttle(u64),
     /// What a role with no such verb is told.
     Denial,
+    /// What the API server says while an admission webhook has no pods.
+    WebhookDown,
     /// A load balancer's page.
     Page(u16),
     /// A watch that opens, and then says that its version is too old.
@@ -203,6 +205,10 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
                 &format!("retry-after: {seconds}\r\n"),
                 "Too many requests".to_owned(),
             );
+        }
+        Some(Fault::WebhookDown) => {
+            let message = r#"Internal error occurred: failed calling webhook "policy.example.com""#;
+            return answer(500, "", status(500, message).to_string());
         }
         Some(Fault::Denial) => {
             return answer(

@@ -7,6 +7,7 @@ mod process;
 mod project;
 pub mod proxy;
 pub mod registry;
+pub mod release;
 pub mod server;
 pub mod signalfx;
 pub mod slack;

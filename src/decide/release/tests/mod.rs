@@ -3,6 +3,7 @@
 mod histories;
 mod order;
 mod ownership;
+mod settings;
 mod writes;
 
 use std::sync::Arc;
@@ -86,8 +87,9 @@ fn planner(intent: Intent, wanted: &[Arc<Manifest>], records: Vec<Record>) -> Pl
         },
         wanted: wanted.to_vec(),
         records,
-        autoscalers: Vec::new(),
+        autoscalers: Some(Vec::new()),
         is_install: false,
+        changes: Default::default(),
     }
 }
 

@@ -75,9 +75,7 @@ fn a_workload_keeps_its_count_unless_the_manifest_alone_decides_it() {
     ] {
         let web = |replicas| with("Deployment/web", "spec.replicas", json!(replicas));
         let mut planner = planner(Intent::Deploy, &[web(stated)], Vec::new());
-        planner
-            .autoscalers
-            .extend(scaler.map(|scaler| (*read(scaler)).clone()));
+        planner.autoscalers = Some(Vec::from_iter(scaler.map(|scaler| (*read(scaler)).clone())));
         assert_eq!(
             body(&planner, ours(&web(Some(7))))["spec"]["replicas"],
             sent
@@ -207,5 +205,17 @@ fn a_comparison_tells_what_was_never_applied_changed_or_deleted() {
     ] {
         let planner = planner(Intent::Compare, &[wanted], vec![record(5, is_good, &[])]);
         assert_eq!(verbs(&planner, object.clone()), verb, "{object:?}");
+    }
+}
+
+#[test]
+fn an_autoscaler_that_cannot_be_listed_is_known_by_its_writes() {
+    let web = |replicas| with("Deployment/web", "spec.replicas", json!(replicas));
+    let mut planner = planner(Intent::Deploy, &[web(2)], Vec::new());
+    planner.autoscalers = None;
+    for (manager, sent) in [("kube-controller-manager", 7), ("kubectl", 2)] {
+        let managers = json!([{"manager": manager, "subresource": "scale"}]);
+        let found = set(ours(&web(7)), "metadata.managedFields", managers);
+        assert_eq!(body(&planner, found)["spec"]["replicas"], sent);
     }
 }

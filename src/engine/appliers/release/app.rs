@@ -14,7 +14,7 @@ use crate::config::{SourceFile, Variables, yaml};
 use crate::domain::{Desired, Image, Problem};
 use crate::engine::appliers::inputs::{ImageCache, Inputs};
 use crate::engine::step_log::StepLog;
-use crate::render::app::{App, gives_way};
+use crate::render::app::{App, gives_way, is_pull_secret, take_present_logins};
 use crate::render::manifests::Manifest;
 
 /// After the working folder: where tsuru and the buildpacks put an app.
@@ -217,5 +217,23 @@ pub async fn leave_budgets_alone(
     let live = live["items"].as_array().into_iter().flatten();
     let others: Vec<&Value> = live.chain(listed.iter().map(|own| &own.object)).collect();
     manifests.retain(|manifest| !gives_way(manifest, &others));
+    Ok(())
+}
+
+/// For a release from a record.
+pub async fn keep_present_login(api: &Api, manifests: &mut [Arc<Manifest>]) -> Result<(), Problem> {
+    for secret in manifests
+        .iter_mut()
+        .filter(|manifest| is_pull_secret(manifest))
+    {
+        let path = format!(
+            "/api/v1/namespaces/{}/secrets/{}",
+            api.target.namespace,
+            secret.name()
+        );
+        if let Some(live) = api.get(&path, &secret.label()).await? {
+            take_present_logins(Arc::make_mut(secret), &live);
+        }
+    }
     Ok(())
 }

@@ -42,7 +42,7 @@ impl ReleaseApplier {
     pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
         for target in self.release_targets() {
             let mut namespace = self.open_to_compare(target, desired).await?;
-            namespace.read_autoscalers(&self.log).await?;
+            namespace.read_autoscalers().await?;
             if let Some(drift) = namespace.drift().await? {
                 return Ok(Some(drift));
             }
@@ -71,7 +71,7 @@ impl ReleaseApplier {
     ) -> Result<(), Failure> {
         loop {
             let mut namespace = self.open_to_compare(target, desired).await?;
-            namespace.read_autoscalers(&self.log).await?;
+            namespace.read_autoscalers().await?;
             let Some(drift) = namespace.drift().await? else {
                 // What was seen to be ready may have been the release before this one.
                 let left = give_up.saturating_duration_since(Instant::now());

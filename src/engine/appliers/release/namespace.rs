@@ -147,7 +147,7 @@ impl Namespace {
 
     /// A role may do without them. An outage must not pass for that, since it would scale a busy
     /// workload down.
-    pub async fn read_autoscalers(&mut self, log: &StepLog) -> Result<(), Problem> {
+    pub async fn read_autoscalers(&mut self) -> Result<(), Problem> {
         let has_count = |manifest: &Arc<Manifest>| {
             !manifest.object["spec"]["replicas"].is_null() || manifest.is("Deployment")
         };
@@ -163,9 +163,8 @@ impl Namespace {
             Err(error) if error.is_transient() => {
                 return Err(self.api.problem(&error, "read the autoscalers"));
             }
-            Err(error) => {
-                let doing = "read the autoscalers, whose replica counts may be reset";
-                log.or_warn::<()>(Err(self.api.problem(&error, doing)));
+            Err(_) => {
+                Arc::make_mut(&mut self.planner).autoscalers = None;
                 return Ok(());
             }
         };
@@ -177,6 +176,7 @@ impl Namespace {
             );
             planner
                 .autoscalers
+                .get_or_insert_default()
                 .push(LiveObject::read(scaler.clone(), &label)?);
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Gives the planner its records and its wanted objects, for each thing that a run may do.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -79,13 +80,14 @@ impl ReleaseApplier {
         };
         let planner = self.planner(&store, intent, time, wanted, listing);
         let mut namespace = self.checked(store, planner, desired).await?;
-        namespace.read_autoscalers(&self.log).await?;
+        namespace.read_autoscalers().await?;
         let planner = &namespace.planner;
         let live = namespace
             .read_all(planner.wanted.iter().chain(&planner.to_restore()))
             .await?;
-        let is_install = planner.finds_no_release(&live);
-        Arc::make_mut(&mut namespace.planner).is_install = is_install;
+        let planner = Arc::make_mut(&mut namespace.planner);
+        planner.is_install = planner.finds_no_release(&live);
+        planner.changes = planner.find_changes(&live);
         Ok((namespace, live))
     }
 
@@ -152,8 +154,9 @@ impl ReleaseApplier {
             rules,
             wanted,
             records: listing.records,
-            autoscalers: Vec::new(),
+            autoscalers: Some(Vec::new()),
             is_install: false,
+            changes: BTreeMap::new(),
         }
     }
 
@@ -165,6 +168,9 @@ impl ReleaseApplier {
     ) -> Result<Namespace, Problem> {
         if self.step.apply == Apply::App {
             app::leave_budgets_alone(&store.api, &mut planner.wanted).await?;
+            if planner.intent != Intent::Deploy {
+                app::keep_present_login(&store.api, &mut planner.wanted).await?;
+            }
         }
         let image = desired
             .image

@@ -60,14 +60,20 @@ pub fn pack(
     heading.parts = data.len() - 1;
 
     let (name, slug) = (name_of(owner, &heading.time), Fence::slug(owner));
-    let secrets = data.into_iter().enumerate().map(|(number, data)| {
-let metadata = match number {
-0 => json!({"name": name, "labels": {OWNER_LABEL: slug}, "annotations": {ANNOTATION: heading.encode()}}),
-_ => json!({"name": format!("{name}-{number}"), "labels": {PART_LABEL: slug}}),
-};
-json!({"apiVersion": "v1", "kind": "Secret", "type": "mfd/release.v1", "metadata": metadata, "data": data})
-});
-    Ok(secrets.collect())
+    let mut secrets = Vec::new();
+    for (number, data) in data.into_iter().enumerate() {
+        let mut secret = json!({"apiVersion": "v1", "kind": "Secret", "data": data});
+        secret["type"] = json!("mfd/release.v1");
+        if number == 0 {
+            secret["metadata"] = json!({"name": name, "labels": {OWNER_LABEL: slug}});
+            secret["metadata"]["annotations"] = json!({ANNOTATION: heading.encode()});
+        } else {
+            secret["metadata"] = json!({"name": format!("{name}-{number}")});
+            secret["metadata"]["labels"] = json!({PART_LABEL: slug});
+        }
+        secrets.push(secret);
+    }
+    Ok(secrets)
 }
 
 pub fn read_heading(secret: &Value) -> Result<Heading, Problem> {
