@@ -46,7 +46,7 @@ rules:
     resources: [replicasets, controllerrevisions]
     verbs: [list, watch]
   - apiGroups: [""]
-    resources: [pods, events]
+    resources: [pods, events, persistentvolumeclaims]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods/log]

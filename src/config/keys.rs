@@ -125,6 +125,9 @@ pub struct StepKeys {
     /// crd.
     #[schemars(extend("x-flag" = true))]
     pub prune_also: Option<Located<Words>>,
+    /// Other namespaces in which the release may have objects that are not waited for, such as
+    /// Roles.
+    pub namespaces: Option<Located<Words>>,
     /// Allow manifests in default, kube-system and kube-public.
     #[schemars(extend("x-flag" = true))]
     pub allow_protected_namespace: Option<bool>,

@@ -3,7 +3,7 @@
 use super::Variables;
 use super::keys::StepKeys;
 use super::yaml::{self, Node};
-use crate::domain::{Problem, WorkloadRef};
+use crate::domain::{Problem, Target, WorkloadRef};
 
 #[derive(Debug, Clone, Default)]
 pub struct ManifestSettings {
@@ -14,6 +14,8 @@ pub struct ManifestSettings {
     /// The kinds that hold data, and may be pruned all the same.
     pub prune_also: Vec<String>,
     pub allow_protected_namespace: bool,
+    /// Beside the target's.
+    pub namespaces: Vec<String>,
 }
 
 impl ManifestSettings {
@@ -42,7 +44,20 @@ impl ManifestSettings {
                 });
             }
         }
+        let mut namespaces = Vec::new();
+        if let Some(names) = &keys.namespaces {
+            for name in &names.value.0 {
+                if !Target::is_object_name(name) {
+                    return Err(names.node.problem(
+                        format!("`{name}` is not a namespace"),
+                        "use lower-case letters, digits and `-`",
+                    ));
+                }
+                namespaces.push(name.clone());
+            }
+        }
         Ok(Self {
+            namespaces,
             paths,
             prune: keys.prune.unwrap_or(true),
             prune_also,

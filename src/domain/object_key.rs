@@ -1,7 +1,9 @@
-/// Names an object in its namespace, whatever its API version.
+/// Names an object of a release, whatever its API version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectKey {
     pub group: String,
     pub kind: String,
     pub name: String,
+    /// `None` for the target's own.
+    pub namespace: Option<String>,
 }

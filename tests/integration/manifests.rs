@@ -424,10 +424,7 @@ fn a_new_namespace_comes_first_and_ten_records_and_the_last_good_are_kept() {
     put(
         &project,
         "web",
-        &with(
-            templated(&fresh, "Deployment", "web"),
-            &[("/spec/replicas", json!(0))],
-        ),
+        &with(fresh.web("1"), &[("/spec/replicas", json!(0))]),
     );
     (0..11).for_each(|_| {
         _ = project

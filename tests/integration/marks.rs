@@ -138,7 +138,7 @@ fn a_remote_that_takes_only_heads_and_tags_keeps_claims_and_holds_as_tags() {
         .mfd("deploy")
         .run()
         .ends(0, "marked")
-        .never_says("warning");
+        .never_says("warning:");
     project
         .mfd("hold -l shop/prod --reason freeze")
         .run()

@@ -195,7 +195,10 @@ pub fn may_heal(refused: &Manifest, message: &str, is_malformed: bool, changed: 
         _ if changed.key() == refused.key() => false,
         "ValidatingAdmissionPolicy" | "ValidatingAdmissionPolicyBinding" => names(changed.name()),
         _ if is_malformed => false,
-        "Namespace" => reason.contains("violates PodSecurity"),
+        "Namespace" => {
+            reason.contains("violates PodSecurity")
+                || refused.other_namespace() == Some(changed.name())
+        }
         "LimitRange" => {
             reason.contains(" per Container")
                 || reason.contains(" per Pod")

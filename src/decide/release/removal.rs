@@ -177,7 +177,9 @@ impl Planner {
             items(&value["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
         Some(if live.fences.has_owner_beside(&self.fence.owner) {
             "another step deploys it too"
-        } else if PROTECTED_NAMESPACES.contains(&rules.namespace.as_str()) {
+        } else if PROTECTED_NAMESPACES
+            .contains(&manifest.other_namespace().unwrap_or(&rules.namespace))
+        {
             "the namespace is protected"
         } else if manifest.is("Namespace") && manifest.name() == rules.namespace {
             "it holds the release"

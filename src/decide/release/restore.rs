@@ -39,7 +39,9 @@ impl Planner {
             let key = action.manifest.key();
             let is_the_good_ones = held.contains(&key) && self.written(live).is_some();
             if !is_from_a_failure && !is_the_good_ones && seen.insert(key) {
-                states.push(Arc::new(state_of(&live.value)));
+                let mut state = state_of(&live.value);
+                state.set_other_namespace(action.manifest.other_namespace());
+                states.push(Arc::new(state));
             }
         }
         let carried = failed

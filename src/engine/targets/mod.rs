@@ -17,6 +17,7 @@ use crate::decide::verdict::WatchSpec;
 use crate::domain::{
     Cause, Commit, Criteria, Desired, Limit, Operation, Outcome, Problem, TargetView, Verdict,
 };
+use crate::engine::step_log::StepLog;
 
 /// Beyond `settle`, for the news that a pod has settled to arrive.
 const SETTLE_MARGIN: Duration = Duration::from_secs(3);
@@ -211,6 +212,7 @@ impl Targets {
         target: &ResolvedTarget,
         awaited: &Awaited,
         timeout: Duration,
+        log: &StepLog,
     ) -> Result<(), (Failure, Option<TargetView>)> {
         let criteria = Criteria {
             arrival_timeout: None,
@@ -223,6 +225,7 @@ impl Targets {
             self.spec(target, &Desired::default(), awaited, false, &criteria),
         );
         let mut deadline = Deadline::new(clock::now() + timeout);
+        let mut told = BTreeSet::new();
         loop {
             let view = tokio::select! {
                 (_, view) = watches.next() => view,
@@ -240,6 +243,11 @@ impl Targets {
             }
             if let Some(failure) = seen.failure() {
                 return Err((failure, Some(view)));
+            }
+            if let Some(cause) = view.cause
+                && told.insert(cause)
+            {
+                log.say(&view.message);
             }
             if seen.verdict == Verdict::Waiting && deadline.is_confirmed_by(seen.confirmed) {
                 return Err((seen.timed_out(Limit::Step(timeout)), Some(view)));

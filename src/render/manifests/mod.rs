@@ -21,6 +21,7 @@ use serde_json::Value;
 use crate::config::{SourceFile, limits};
 use crate::domain::{ObjectKey, Place, Problem};
 
+const OTHER_NAMESPACE: &str = "mfd/namespace";
 /// Bounds a template's work, so that a loop with no end is an error.
 const FUEL: u64 = 5_000_000;
 
@@ -67,16 +68,42 @@ impl Manifest {
         self.object["metadata"]["annotations"][key].as_str()
     }
 
+    /// Where it goes, if that is not the target's namespace.
+    pub fn other_namespace(&self) -> Option<&str> {
+        self.annotation(OTHER_NAMESPACE)
+    }
+
+    /// `metadata.namespace` cannot say this, since charts give one to cluster-scoped objects too.
+    pub fn set_other_namespace(&mut self, namespace: Option<&str>) {
+        match namespace {
+            Some(namespace) => {
+                self.object["metadata"]["annotations"][OTHER_NAMESPACE] = namespace.into()
+            }
+            None => {
+                if let Some(Value::Object(annotations)) =
+                    self.object.pointer_mut("/metadata/annotations")
+                {
+                    annotations.remove(OTHER_NAMESPACE);
+                }
+            }
+        }
+    }
+
     pub fn key(&self) -> ObjectKey {
         ObjectKey {
             group: self.api_group().to_owned(),
             kind: self.kind().to_owned(),
             name: self.name().to_owned(),
+            namespace: self.other_namespace().map(str::to_owned),
         }
     }
 
     pub fn label(&self) -> String {
-        format!("{}/{}", self.kind().to_lowercase(), self.name())
+        let label = format!("{}/{}", self.kind().to_lowercase(), self.name());
+        match self.other_namespace() {
+            Some(namespace) => format!("{label} in {namespace}"),
+            None => label,
+        }
     }
 
     pub fn problem(&self, message: impl std::fmt::Display, help: impl Into<String>) -> Problem {

@@ -131,7 +131,7 @@ fn a_record_in_format_1_rolls_back_and_prunes() {
 fn an_apps_rollback_keeps_the_present_registry_login() {
     let space = Space::new();
     let pipeline = space
-        .pipeline("port: 80, healthcheck: {}, instances: 0, processes: {worker: sleep}")
+        .pipeline("port: 80, healthcheck: {}, replicas: 0, processes: {worker: sleep}")
         .replace("apply: image", "apply: app");
     let project = Project::with(&pipeline.replace(", workloads: [deployment/web]", ""));
     let login = |password: &str| BASE64_STANDARD.encode(format!("ci:{password}"));
@@ -153,4 +153,40 @@ fn an_apps_rollback_keeps_the_present_registry_login() {
     let stored =
         String::from_utf8(BASE64_STANDARD.decode(stored.as_str().unwrap()).unwrap()).unwrap();
     assert!(stored.contains(&login("present-password")));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_object_goes_to_another_namespace_only_if_the_step_lists_it() {
+    let (space, other) = (Space::new(), Space::new());
+    let there = |object| with(object, &[("/metadata/namespace", json!(other.name))]);
+    let both = |colour| {
+        vec![
+            config("settings", "green"),
+            there(config("settings", colour)),
+        ]
+    };
+    deploy(&settings_project(&space, ""), &both("blue"))
+        .ends(2, "invalid")
+        .says("`namespaces`");
+
+    let project = settings_project(
+        &space,
+        &format!("auto_rollback: true, namespaces: [{}]", other.name),
+    );
+    deploy(&project, &[there(job("a", true))])
+        .ends(2, "invalid")
+        .says("a step of its own");
+    deploy(&project, &both("blue")).ends(0, "deployed");
+    deploy(&project, &[both("red"), vec![job("fails", false)]].concat())
+        .ends(1, "rolled-back/job-failed");
+    assert_eq!(
+        [colour(&space, "settings"), colour(&other, "settings")],
+        ["green", "blue"]
+    );
+    deploy(&project, &[config("settings", "green")]).ends(0, "deployed");
+    assert_eq!(
+        [space.has("cm/settings"), other.has("cm/settings")],
+        [true, false]
+    );
 }

@@ -78,7 +78,7 @@ impl ReleaseApplier {
                 let awaited = namespace.recorded().await?;
                 return self
                     .targets
-                    .wait_for(target, &awaited, left)
+                    .wait_for(target, &awaited, left, &self.log)
                     .await
                     .map_err(|(failure, _)| failure);
             };

@@ -77,10 +77,11 @@ impl Namespace {
                         .extend(diff_lines(part, action, after.as_ref()));
                     dry_run.starts_pods |= starts_pods(action, after.as_ref());
                 }
-                Err(refusal) => faults.push(Err::<(), _>(refusal.problem)),
+                Err(refusal) => faults.push(refusal.problem),
             }
         }
-        all_or_faults(faults)?;
+        faults.sort_by_key(|fault| fault.place.clone().map(|place| (place.file, place.line)));
+        all_or_faults(faults.into_iter().map(Err::<(), _>).collect())?;
         for action in plan
             .cleanup
             .iter()
@@ -112,7 +113,7 @@ impl Namespace {
         let mut object = manifest.object.clone();
         object["metadata"]["name"] = Value::Null;
         object["metadata"]["generateName"] = json!(format!("{:.50}x", manifest.name()));
-        let path = kind.resource.path(&self.api.target.namespace);
+        let path = kind.resource.path(self.namespace_of(manifest));
         match self.api.write(Method::POST, &path, JSON, &object).await {
             Ok(mut stored) => {
                 for key in ["name", "generateName", "uid"] {

@@ -9,7 +9,9 @@ use serde_json::Value;
 use super::api::{Api, all_or_faults};
 use super::records::RecordStore;
 use crate::adapters::runner::off_thread;
-use crate::decide::release::{Action, KindInfo, Kinds, Live, LiveObject, Plan, Planner, Verb};
+use crate::decide::release::{
+    Action, Intent, KindInfo, Kinds, Live, LiveObject, Plan, Planner, Verb,
+};
 use crate::decide::verdict::written::{snapshot_of_manifest, snapshot_of_write};
 use crate::domain::{Problem, VersionLabels};
 use crate::engine::appliers::MAX_CONCURRENT;
@@ -57,32 +59,62 @@ impl Namespace {
         Ok(())
     }
 
-    /// Each object must be there once, be of a kind that the cluster has or gets, and belong here.
-    pub async fn validate(&mut self) -> Result<(), Problem> {
-        let planner = self.planner.clone();
-        self.discover(&planner.wanted).await?;
-        self.discover(&planner.to_restore()).await?;
-        let namespace = &self.api.target.namespace;
+    /// Each object must be there once, be of a kind that the cluster has or gets, and belong to
+    /// the target's namespace or one of `others`.
+    pub async fn validate(&mut self, others: &[String]) -> Result<(), Problem> {
+        let mut wanted = self.planner.wanted.clone();
+        self.discover(&wanted).await?;
+        self.discover(&self.planner.to_restore()).await?;
         let mut places = HashMap::new();
-        for manifest in &planner.wanted {
-            if let Some(first) = places.insert(manifest.key(), &manifest.place) {
+        for manifest in &mut wanted {
+            self.kind(manifest)?;
+            if self.planner.intent == Intent::Deploy {
+                let other = self.other_namespace(manifest, others)?;
+                if manifest.other_namespace() != other {
+                    Arc::make_mut(manifest).set_other_namespace(other);
+                }
+            }
+            if let Some(first) = places.insert(manifest.key(), manifest.place.clone()) {
                 let first = first.as_ref().map(ToString::to_string).unwrap_or_default();
                 return Err(manifest.problem(
                     format!("it is also defined at {first}"),
                     "keep one of the two",
                 ));
             }
-            let other = manifest.object["metadata"]["namespace"]
-                .as_str()
-                .unwrap_or_default();
-            if self.kind(manifest)?.resource.namespaced && !other.is_empty() && other != namespace {
-                return Err(manifest.problem(
-                    format!("it is for namespace {other}, and the target is {namespace}"),
-                    "remove its `namespace`, or deploy it in a step of its own",
-                ));
-            }
         }
+        Arc::make_mut(&mut self.planner).wanted = wanted;
         Ok(())
+    }
+
+    fn other_namespace<'a>(
+        &self,
+        manifest: &Manifest,
+        allowed: &'a [String],
+    ) -> Result<Option<&'a str>, Problem> {
+        let (kind, own) = (self.kind(manifest)?, &self.api.target.namespace);
+        let stated = manifest.object["metadata"]["namespace"]
+            .as_str()
+            .unwrap_or_default();
+        if !kind.resource.namespaced || stated.is_empty() || stated == own {
+            return Ok(None);
+        }
+        let help = match allowed.iter().find(|name| *name == stated) {
+            _ if kind.is_awaited(manifest) || manifest.is_task() => {
+                "remove its `namespace`, or deploy it in a step of its own"
+            }
+            Some(name) => return Ok(Some(name)),
+            None => "remove its `namespace`, or list that one under `namespaces`",
+        };
+        Err(manifest.problem(
+            format!("it is for namespace {stated}, and the target is {own}"),
+            help,
+        ))
+    }
+
+    pub fn namespace_of<'a>(&'a self, manifest: &'a Manifest) -> &'a str {
+        manifest
+            .other_namespace()
+            .unwrap_or(&self.api.target.namespace)
     }
 
     pub fn kind(&self, manifest: &Manifest) -> Result<KindInfo, Problem> {
@@ -102,7 +134,7 @@ impl Namespace {
     pub fn path(&self, manifest: &Manifest) -> Result<String, Problem> {
         Ok(self
             .kind(manifest)?
-            .path(&self.api.target.namespace, manifest.name()))
+            .path(self.namespace_of(manifest), manifest.name()))
     }
 
     /// `None` also where the cluster does not know its kind.

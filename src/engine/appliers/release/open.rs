@@ -181,7 +181,7 @@ impl ReleaseApplier {
         self.source
             .conceal_secrets(&objects, vec![store.owner, store.api.target.key(""), image]);
         let mut namespace = Namespace::new(store.api, planner, self.step.criteria.version_labels);
-        namespace.validate().await?;
+        namespace.validate(&self.step.manifests.namespaces).await?;
         Ok(namespace)
     }
 }

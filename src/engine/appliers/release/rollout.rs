@@ -185,8 +185,11 @@ impl Rollout<'_> {
 
     async fn wait_for(&self, awaited: &Awaited) -> Result<(), ApplyFailure> {
         let target = &self.namespace.api.target;
+        let waiting = self
+            .targets
+            .wait_for(target, awaited, self.step.timeout, self.log);
         let waited = tokio::select! {
-            waited = self.targets.wait_for(target, awaited, self.step.timeout) => waited,
+            waited = waiting => waited,
             aborted = self.abort.wait() => return Err(aborted.into()),
         };
         waited.map_err(|(failure, view)| ApplyFailure {
