@@ -63,7 +63,8 @@ pub struct AlarmSpec {
     pub window: Duration,
     /// Present for an SLO.
     pub allowed_bad_percent: Option<f64>,
-    pub fails_on_no_data: bool,
+    /// With none, no data holds the step's certification up.
+    pub on_no_data: Option<OnNoData>,
     pub dry_run: bool,
     /// An alert with this label set to `true` is only reported.
     pub dry_run_label: Option<&'static str>,
@@ -88,7 +89,7 @@ impl AlarmSpec {
             bounds: Bounds::default(),
             window: WINDOW,
             allowed_bad_percent: None,
-            fails_on_no_data: false,
+            on_no_data: None,
             dry_run: false,
             dry_run_label: None,
             pool: String::new(),
@@ -96,6 +97,10 @@ impl AlarmSpec {
             check_interval: CHECK_INTERVAL,
             rollback_window: ROLLBACK_WINDOW,
         }
+    }
+
+    pub fn fails_on_no_data(&self) -> bool {
+        self.on_no_data == Some(OnNoData::Fail)
     }
 
     /// An alarm's `own` keys outrank those that it shares with others.
@@ -227,7 +232,7 @@ fn read_one(
             .any(|name| Variables::is_builtin(name) && !["service", "step"].contains(&name)),
         window: keys.window.as_ref().map_or(Ok(WINDOW), whole_span)?,
         allowed_bad_percent: value_of(&keys.allowed_bad_percent).map(|percent| percent.0),
-        fails_on_no_data: keys.on_no_data == Some(OnNoData::Fail),
+        on_no_data: keys.on_no_data,
         dry_run: keys.dry_run.unwrap_or(false),
         ..AlarmSpec::new(name, kind)
     };

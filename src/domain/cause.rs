@@ -51,6 +51,7 @@ causes! {
     ClusterUnreachable "cluster-unreachable" "Check the way to the API server, then wait again: the rollout may have finished."
     ApplyRejected "apply-rejected" "The API server refused the change: its message says why."
     Alarm "alarm" "The alarm was healthy before this deploy: compare its values before and after."
+    AlarmUnreadable "alarm-unreadable" "Mend the query or its server, or set on_no_data: warn."
     Operator "operator" "Somebody steered this deploy by hand."
     Cancelled "cancelled" "The run was cancelled before it had a verdict."
     OlderCommit "older-commit" "A newer commit is already marked. To go back on purpose, use mfd rollback."

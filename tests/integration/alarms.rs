@@ -127,7 +127,10 @@ fn an_error_rate_that_was_already_high_does_not() {
     let (shop, monitoring) = monitored(0.5);
     monitoring.until_it_alerts();
     let new = shop.release("healthy");
-    let blank = |name, query| and(errors(&monitoring), json!({"name": name, "query": query}));
+    let blank = |name, query| {
+        let keys = json!({"name": name, "query": query, "on_no_data": "warn"});
+        and(errors(&monitoring), keys)
+    };
     let alarms = [
         errors(&monitoring),
         alerts(&monitoring),
@@ -316,7 +319,7 @@ fn a_source_that_goes_down_warns_or_fails_and_a_dry_run_only_reports() {
     let (shop, splunk, signalfx) = (Shop::serving(), FakeSplunk::start(), FakeSignalFx::start());
     let new = shop.release(HELD);
     let alarms = [
-        logs(&splunk),
+        and(logs(&splunk), json!({"on_no_data": "warn"})),
         and(signal(&signalfx), json!({"dry_run": true})),
     ];
     let run = shop
@@ -369,4 +372,39 @@ fn a_token_does_not_follow_a_redirect_to_another_server() {
         .ends(2, "invalid")
         .says("signalfx answered 307")
         .says("give the URL of the server itself");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_source_that_is_away_for_some_readings_and_then_answers_lets_a_good_version_pass() {
+    let (shop, splunk) = (Shop::serving(), FakeSplunk::start());
+    let new = shop.release(HELD);
+    let run = shop
+        .deploy(&[logs(&splunk)], "--auto-rollback --auto-certify-delay 0")
+        .spawn()
+        .until_it_says("waiting up to");
+    splunk.change(|state| state.is_down = true);
+    let run = run.until_it_says("alarm logs has no data");
+    shop.space.release(&new);
+    let run = run.until_it_says("certifying");
+    splunk.change(|state| state.is_down = false);
+    run.finish().ends(0, "deployed");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_version_that_its_alarm_never_saw_is_neither_certified_nor_rolled_back() {
+    let shop = Shop::serving();
+    let nothing = json!({"status": "success", "data": {"resultType": "vector", "result": []}});
+    let server = Server::start(move |_| Response::json(200, nothing.clone()));
+    let alarm = json!({"name": "typo", "prometheus": server.url, "query": "q", "upper_bound": 1});
+    let new = shop.release("healthy");
+    shop.deploy(
+        &[alarm],
+        "--auto-rollback --auto-certify-delay 0 --timeout 90",
+    )
+    .run()
+    .ends(2, "unknown/alarm-unreadable")
+    .says("no data (the query matches nothing) after");
+    assert_eq!(shop.space.serving(), [new]);
 }

@@ -127,6 +127,15 @@ impl Failure {
         )
     }
 
+    /// The version serves, and no reading came that could certify it.
+    pub fn unreadable() -> Self {
+        Self::new(
+            Outcome::Unknown,
+            Some(Cause::AlarmUnreadable),
+            "the version is serving, but an alarm has no data to judge it by",
+        )
+    }
+
     pub fn cancelled() -> Self {
         Self::new(
             Outcome::Cancelled,

@@ -193,6 +193,7 @@ impl Machine {
                 self.fail(Failure::new(Outcome::Unknown, last.cause, &last.message))
             }
             (None, Some(_)) => self.fail(Failure::unconfirmed()),
+            (None, None) if self.failing_alarms.is_empty() => self.fail(Failure::unreadable()),
             (None, None) => self.fail(self.alarm_failure()),
         }
     }

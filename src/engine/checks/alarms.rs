@@ -24,6 +24,9 @@ use crate::engine::step_log::StepLog;
 /// come in time.
 const READINGS_PER_COUNTDOWN: u32 = 4;
 
+/// The longest pause while certification waits for an alarm's data.
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+
 /// An alarm's index, when it was asked, and the answer.
 type Polled = (usize, Moment, Result<Answer, Fault>);
 
@@ -34,8 +37,9 @@ pub struct Alarms {
     log: StepLog,
     state: AlarmState,
     sources: Vec<Rc<dyn Source>>,
-    /// When each alarm's latest reading began.
+    /// When each alarm's latest reading that was evidence began.
     read: Vec<Moment>,
+    is_confirming: bool,
     polls: FuturesUnordered<LocalBoxFuture<'static, Polled>>,
     /// What an earlier process had read.
     recovered: Option<Vec<AlarmView>>,
@@ -75,6 +79,7 @@ impl Check for Alarms {
     }
 
     fn start(&mut self, stage: CheckStage) {
+        self.is_confirming = stage == CheckStage::Confirming;
         match stage {
             CheckStage::RollingOut => {
                 self.state.is_serving = false;
@@ -98,7 +103,9 @@ impl Check for Alarms {
             return std::future::pending().await;
         };
         let update = self.state.record(index, &answer);
-        self.read[index] = began;
+        if !self.state.lacks_evidence(index) {
+            self.read[index] = began;
+        }
         self.poll(index, self.interval(index));
         for warning in &update.warnings {
             self.log.warn(warning);
@@ -140,6 +147,7 @@ impl Alarms {
             state: AlarmState::default(),
             sources: Vec::new(),
             read: Vec::new(),
+            is_confirming: false,
             polls: FuturesUnordered::new(),
             recovered: None,
         }))
@@ -150,6 +158,8 @@ impl Alarms {
         let hurried = (self.countdown / READINGS_PER_COUNTDOWN).max(Duration::from_secs(1));
         if self.state.is_raised(index) {
             usual.min(hurried)
+        } else if self.is_confirming && self.state.lacks_evidence(index) {
+            usual.min(RETRY_INTERVAL)
         } else {
             usual
         }

@@ -32,7 +32,7 @@ struct Entry {
     eligibility: Eligibility,
     before: Reading,
     after: Option<Reading>,
-    /// The fingerprints in the first answer.
+    /// The fingerprints from before the mark.
     old_alerts: Option<BTreeSet<String>>,
     is_failing: bool,
     healthy_polls: u32,
@@ -63,7 +63,8 @@ impl AlarmState {
             },
             before: Reading::no_data("not read"),
             after: None,
-            old_alerts: None,
+            // An alert in a later answer may be the new version's doing, so it is never old.
+            old_alerts: answer.is_err().then(BTreeSet::new),
             is_failing: false,
             healthy_polls: 0,
             is_raised: false,
@@ -156,6 +157,22 @@ impl AlarmState {
         self.entries[index].is_raised
     }
 
+    /// Whether the alarm's latest reading says too little for the step to be certified on it.
+    pub fn lacks_evidence(&self, index: usize) -> bool {
+        let entry = &self.entries[index];
+        if entry.spec.dry_run || entry.spec.on_no_data.is_some() {
+            return false;
+        }
+        match entry.eligibility {
+            Eligibility::AlreadyFailing => false,
+            // If it fails, nothing says whether it did before the mark.
+            Eligibility::Unproven => true,
+            Eligibility::Counts => {
+                entry.after.as_ref().unwrap_or(&entry.before).health == Health::NoData
+            }
+        }
+    }
+
     pub fn views(&self) -> Vec<AlarmView> {
         let view = |entry: &Entry| AlarmView {
             name: entry.spec.name.clone(),
@@ -181,7 +198,6 @@ impl Entry {
     fn refusal(&self, fault: Option<Fault>) -> Option<Problem> {
         let AlarmSpec {
             name,
-            fails_on_no_data,
             names_version,
             ..
         } = &self.spec;
@@ -201,15 +217,20 @@ impl Entry {
                 "give the URL of the server itself, without the API's path",
             ),
             None if *names_version => None,
-            _ => (*fails_on_no_data && self.before.health == Health::NoData).then(|| Problem {
-                help: "check the query and the way to its server, or set `on_no_data: warn`"
-                    .to_owned(),
-                ..Problem::caused(
-                    Outcome::Refused,
-                    Cause::Alarm,
-                    format!("alarm {name} has {}", self.before.text),
-                )
-            }),
+            _ => {
+                (self.spec.fails_on_no_data() && self.before.health == Health::NoData).then(|| {
+                    Problem {
+                        help:
+                            "check the query and the way to its server, or set `on_no_data: warn`"
+                                .to_owned(),
+                        ..Problem::caused(
+                            Outcome::Refused,
+                            Cause::Alarm,
+                            format!("alarm {name} has {}", self.before.text),
+                        )
+                    }
+                })
+            }
         }
     }
 
@@ -262,7 +283,7 @@ impl Entry {
             // Silence is no sign of recovery.
             Health::NoData => {
                 update.warnings.push(format!("alarm {name} has {text}"));
-                self.is_failing || self.spec.fails_on_no_data
+                self.is_failing || self.spec.fails_on_no_data()
             }
         };
         if reading.health == Health::Healthy && self.eligibility == Eligibility::Unproven {

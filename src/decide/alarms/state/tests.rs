@@ -1,6 +1,7 @@
 use super::super::Series;
 use super::*;
 use crate::config::Bounds;
+use crate::config::keys::OnNoData;
 
 type Asked = Result<Answer, Fault>;
 
@@ -16,7 +17,7 @@ fn spec(name: &str) -> AlarmSpec {
 
 fn strict() -> AlarmSpec {
     AlarmSpec {
-        fails_on_no_data: true,
+        on_no_data: Some(OnNoData::Fail),
         ..spec("a")
     }
 }
@@ -188,5 +189,63 @@ fn only_a_new_active_alert_counts_and_it_must_be_gone_twice() {
     assert_eq!(
         warnings,
         "alarm a does not count old: already firing\nalarm a does not count dry: labelled as a dry run"
+    );
+}
+
+/// `?` for each answer since the mark on which no step could be certified.
+fn gaps(spec: AlarmSpec, answers: impl IntoIterator<Item = Asked>) -> String {
+    let (mut state, mut answers) = (AlarmState::default(), answers.into_iter());
+    state
+        .admit(spec, answers.next().unwrap(), &mut Vec::new())
+        .unwrap();
+    let signs = answers.map(|answer| {
+        state.record(0, &answer);
+        if state.lacks_evidence(0) { '?' } else { '.' }
+    });
+    signs.collect()
+}
+
+#[test]
+fn only_a_reading_with_data_is_evidence_unless_the_gap_is_accepted() {
+    let lenient = AlarmSpec {
+        on_no_data: Some(OnNoData::Warn),
+        ..spec("a")
+    };
+    let dry = AlarmSpec {
+        dry_run: true,
+        ..spec("a")
+    };
+    for (spec, answers, expected) in [
+        (spec("a"), "0xx0-!0", "??.??."),
+        (spec("a"), "--0", "?."),
+        (spec("a"), "xx90", "??."),
+        (spec("a"), "9x-", ".."),
+        (lenient, "xx-9", "..."),
+        (dry, "0x-", ".."),
+    ] {
+        assert_eq!(
+            gaps(spec, answers.chars().map(answer)),
+            expected,
+            "{answers}"
+        );
+    }
+}
+
+#[test]
+fn an_alert_that_is_first_seen_after_the_mark_is_not_excused_as_old() {
+    let alert = Alert {
+        fingerprint: "1".into(),
+        name: "errors".into(),
+        is_active: true,
+        is_dry_run: false,
+    };
+    let answers = [
+        answer('x'),
+        Ok(Answer::Alerts(vec![alert])),
+        Ok(Answer::Alerts(Vec::new())),
+    ];
+    assert_eq!(
+        gaps(AlarmSpec::new("a", SourceKind::Alertmanager), answers),
+        "?."
     );
 }

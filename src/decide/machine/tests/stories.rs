@@ -193,6 +193,19 @@ fn only_alarms_that_were_read_after_the_certify_delay_can_certify() {
 }
 
 #[test]
+fn a_version_that_no_alarm_has_seen_ends_unknown_and_is_not_rolled_back() {
+    let mut sim = Sim::new(Rules {
+        has_checks: true,
+        ..rules()
+    });
+    sim.pass(10).see(Ready);
+    for _ in 0..3600 {
+        sim.pass(1).see(Ready);
+    }
+    assert_eq!(sim.state(), "unknown/alarm-unreadable");
+}
+
+#[test]
 fn an_alarm_that_an_operator_overrules_holds_certification_up_for_a_bounded_time() {
     let mut sim = certifying(true);
     assert_eq!(
