@@ -29,6 +29,8 @@ pub struct Dialect {
     pub aliases: &'static [(&'static str, &'static str, &'static [&'static str])],
     /// A struct's name, and keys that it takes with a notice and without effect.
     pub inert: &'static [(&'static str, &'static [&'static str])],
+    /// Those inert keys that read as a safeguard, each with its remedy. They may only be off.
+    pub safeguards: &'static [(&'static str, &'static str)],
     /// The remedy for a key that belongs elsewhere in the file.
     pub misplaced: fn(&str) -> Option<&'static str>,
 }
@@ -47,6 +49,11 @@ impl Dialect {
             .iter()
             .find(|(of, _, aliases)| *of == owner && aliases.contains(&written))
             .map_or(written, |(_, usual, _)| usual)
+    }
+
+    pub fn remedy_for_safeguard(&self, key: &str) -> Option<&'static str> {
+        let (_, remedy) = self.safeguards.iter().find(|(name, _)| *name == key)?;
+        Some(remedy)
     }
 
     fn is_inert(&self, owner: &str, key: &str) -> bool {
@@ -171,7 +178,11 @@ impl<'a> Cursor<'a> {
         for (written, entry) in entries {
             let key = dialect.key(owner, written);
             if dialect.is_inert(owner, key) {
-                if !entry.is_null() {
+                let is_off = entry.is_null() || matches!(entry.boolean(), Ok(false));
+                if !is_off && let Some(remedy) = dialect.remedy_for_safeguard(key) {
+                    let message = format!("mfd cannot obey PaaSTA's key `{key}`");
+                    reader.refuse(entry.problem(message, remedy));
+                } else if !entry.is_null() {
                     let message = format!("mfd does not act on PaaSTA's key `{key}`");
                     reader
                         .notices

@@ -38,8 +38,26 @@ pub const DEPLOY_YAML: Dialect = Dialect {
             ],
         ),
     ],
+    safeguards: &[
+        (
+            "confirmation_required",
+            "replace it with `trigger_next_step_manually: true` on the step before",
+        ),
+        (
+            "confirm_complete",
+            "replace it with `trigger_next_step_manually: true` on this step",
+        ),
+        ("abandon_above_breakage_pct", USE_AN_ALARM),
+        ("complete_below_breakage_pct", USE_AN_ALARM),
+        (
+            "deployment_steps",
+            "replace it with a step of the pipeline for each stage",
+        ),
+    ],
     misplaced,
 };
+
+const USE_AN_ALARM: &str = "replace it with one of the step's `alarms`";
 
 fn misplaced(name: &str) -> Option<&'static str> {
     let mut step_keys = keys_of::<StepKeys>().chain(keys_of::<PacingKeys>());
@@ -352,7 +370,7 @@ pub struct AlarmKeys {
     pub window: Option<Located<Duration>>,
     /// Makes it an SLO: the share of the window's points that may be out of bounds.
     pub allowed_bad_percent: Option<Located<Percent>>,
-    /// What an empty answer, NaN or an unreachable source does.
+    /// What an empty answer, NaN or an unreachable source does. Left out, the step ends unknown.
     pub on_no_data: Option<OnNoData>,
     /// Only report this alarm.
     pub dry_run: Option<bool>,

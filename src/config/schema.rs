@@ -98,8 +98,11 @@ pub fn json_schema() -> Value {
     }
     for (owner, keys) in DEPLOY_YAML.inert {
         for key in *keys {
-            properties_of(&mut schema, owner)[key] =
-                json!({"description": "A PaaSTA key that mfd does not act on."});
+            let mut property = json!({"description": "A PaaSTA key that mfd does not act on."});
+            if DEPLOY_YAML.remedy_for_safeguard(key).is_some() {
+                property["enum"] = json!([false, null]);
+            }
+            properties_of(&mut schema, owner)[key] = property;
         }
     }
 

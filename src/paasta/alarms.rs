@@ -16,6 +16,10 @@ const ROLLBACK_YAML: Dialect = Dialect {
         ("RollbackFile", &["enable_slo_rollback"]),
         ("SplunkCondition", &["label"]),
     ],
+    safeguards: &[(
+        "enable_slo_rollback",
+        "replace it with an alarm in deploy.yaml that has `allowed_bad_percent`",
+    )],
     misplaced: |_| None,
 };
 
@@ -183,7 +187,7 @@ mod tests {
         let file = "allowed_failing_queries: 1
 rollback_window_s: 120
 check_interval_s: 10
-enable_slo_rollback: true
+enable_slo_rollback: false
 conditions:
   prometheus: [{query: 'e{a}', upper_bound: 0.5, lower_bound: null}, {query: up}]
   signalfx: [{query: data('x').publish(), lower_bound: 1, dry_run: true}]

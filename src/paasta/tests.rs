@@ -43,7 +43,7 @@ pipeline:
   - step: command-x
     command: make
   - step: dev.all
-    deployment_steps: [{deploy_group: a, progress: 5}]
+    confirmation_required: false
 ";
     let file = DeployFile::parse("deploy.yaml", text.as_bytes()).unwrap();
     assert_eq!(file.notices.len(), 3);
@@ -98,4 +98,24 @@ fn paastas_system_files_are_merged_and_a_fault_has_its_line_and_no_value() {
         read(&["{\n\"a\": 1,\n}"]),
         Err("0.json:3: this is not a valid JSON object".into())
     );
+}
+
+#[test]
+fn a_safeguard_that_mfd_cannot_obey_is_refused_wherever_it_stands() {
+    for key in [
+        "confirmation_required: true",
+        "confirm_complete: true",
+        "abandon_above_breakage_pct: 0",
+        "complete_below_breakage_pct: 1",
+        "deployment_steps: [{deploy_group: a, progress: 5}]",
+    ] {
+        for text in [
+            format!("pipeline: [{{step: a, {key}}}]"),
+            format!("pipeline: [{{parallel: [{{step: a, {key}}}]}}]"),
+            format!("{{defaults: {{{key}}}, pipeline: [step: a]}}"),
+        ] {
+            let refusal = DeployFile::parse("deploy.yaml", text.as_bytes()).err();
+            assert!(format!("{refusal:?}").contains("cannot obey"), "{text}");
+        }
+    }
 }

@@ -51,13 +51,13 @@ fn a_procfile_app_answers_a_failing_health_check_rolls_it_back_and_a_removed_pro
     );
     project.write(
         "tsuru.yaml",
-        "hooks: {build: [make]}\nhealthcheck: {path: /health, interval_seconds: 1}",
+        "kubernetes: {groups: {}}\nhealthcheck: {path: /health, interval_seconds: 1}",
     );
     let good = space.release_of(&project, "crash");
     mfd("deploy")
         .ends(0, "deployed")
         .says("running job/shop-release")
-        .says("does not act on `hooks`");
+        .says("does not act on `kubernetes`");
     assert_eq!(
         answer_of_web(&space, &good, 8888),
         format!("hello $(PORT) {good:.7} on 8888")

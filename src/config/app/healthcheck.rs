@@ -14,6 +14,9 @@ use crate::domain::Problem;
 /// tsuru.yaml's keys that make no difference on Kubernetes, even to tsuru.
 const WITHOUT_EFFECT: [&str; 3] = ["status", "use_in_router", "router_body"];
 
+/// Its keys that make a check stricter than mfd's can be.
+const STRICTER: [&str; 2] = ["match", "command"];
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Healthcheck {
     path: String,
@@ -105,8 +108,14 @@ pub struct TsuruYaml {
 }
 
 impl TsuruYaml {
+    /// For a step that has a health check of its own.
+    pub fn check_hooks(source: &SourceFile) -> Result<(), Problem> {
+        refuse_hooks(&yaml::parse(&source.file, source.text.as_bytes())?)
+    }
+
     pub fn parse(source: &SourceFile) -> Result<Self, Problem> {
         let root = yaml::parse(&source.file, source.text.as_bytes())?;
+        refuse_hooks(&root)?;
         let mut ignored: Vec<Node> = root
             .entries()?
             .iter()
@@ -135,9 +144,29 @@ impl TsuruYaml {
             is_empty_mapping: check.entries()?.is_empty(),
         };
         reader.finish_with_first()?;
+        let healthcheck = Healthcheck::read(&written)?;
+        if let Some(key) = STRICTER.iter().find_map(|name| check.get(name)) {
+            return Err(key.problem(
+                format!("mfd cannot obey the health check's `{}`", key.name),
+                "remove it, or give the step a `healthcheck`: only the status of a GET counts",
+            ));
+        }
         Ok(Self {
-            healthcheck: Healthcheck::read(&written)?,
+            healthcheck,
             ignored,
         })
+    }
+}
+
+/// A hook often holds a migration, and the app must not start without it.
+fn refuse_hooks(root: &Node) -> Result<(), Problem> {
+    let is_command = |node: &Node| node.text().is_ok_and(|text| !text.is_empty());
+    match root.get("hooks") {
+        Some(hooks) if hooks.any(&is_command) => Err(hooks.problem(
+            "mfd cannot run the hooks of tsuru.yaml",
+            "move a migration to a `release` process, a build hook to the image's build, and a \
+             restart hook to the process's command",
+        )),
+        _ => Ok(()),
     }
 }

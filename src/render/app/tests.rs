@@ -215,8 +215,8 @@ fn tsuru_yaml_gives_its_health_check_and_what_mfd_leaves_undone() {
     let read =
         |text| TsuruYaml::parse(&source("tsuru.yaml", text)).map_err(|problem| problem.to_string());
     let file = read(
-        "hooks: {build: [make]}\nhealthcheck: {path: /up, method: get, status: 200, \
-         match: OK, allowed_failures: 0}",
+        "hooks: {build: []}\nhealthcheck: {path: /up, method: get, status: 200, \
+         force_restart: true, allowed_failures: 0}",
     )
     .unwrap();
     assert_eq!(
@@ -224,8 +224,18 @@ fn tsuru_yaml_gives_its_health_check_and_what_mfd_leaves_undone() {
             .iter()
             .map(|key| key.name.as_str())
             .collect::<Vec<_>>(),
-        ["hooks", "match"]
+        ["hooks", "force_restart"]
     );
+    for (text, refusal) in [
+        (
+            "hooks: {restart: {before: [migrate]}}",
+            "cannot run the hooks",
+        ),
+        ("hooks: {build: [make]}", "cannot run the hooks"),
+        ("healthcheck: {path: /, match: OK}", "cannot obey"),
+    ] {
+        assert!(read(text).err().unwrap().contains(refusal), "{text}");
+    }
     let probe = file.healthcheck.unwrap().probe(80);
     assert_eq!(
         (&probe["httpGet"]["path"], &probe["failureThreshold"]),

@@ -106,6 +106,12 @@ impl AppSource<'_> {
 
     async fn healthcheck(&self, reader: &ImageReader<'_>) -> Result<Option<Healthcheck>, Problem> {
         if let Some(check) = &self.settings.healthcheck {
+            // The image's layers are not downloaded for this alone.
+            let of_image = reader.cache.files.get().into_iter().flatten();
+            let mut files = self.inputs.app_files.iter().chain(of_image);
+            if let Some((_, source)) = files.find(|(name, _)| TSURU_YAML.contains(name)) {
+                TsuruYaml::check_hooks(source)?;
+            }
             return Ok(check.clone());
         }
         let Some(source) = self.file(TSURU_YAML, reader).await? else {
