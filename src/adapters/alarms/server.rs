@@ -64,7 +64,7 @@ impl Server {
                 )
             }
         };
-        if let (_, Some(password)) = split_credentials(&url) {
+        for password in split_credentials(&url).1 {
             console.mask(&password);
         }
         let credential = match login {

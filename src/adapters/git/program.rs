@@ -43,7 +43,7 @@ struct Scratch {
 
 impl GitProgram {
     pub fn new(url: &str, console: Console) -> Self {
-        if let (_, Some(secret)) = split_credentials(url) {
+        for secret in split_credentials(url).1 {
             console.mask(&secret);
         }
         Self {

@@ -1,16 +1,19 @@
 //! What every client shares: TLS, proxies, deadlines and retries.
 
+mod credentials;
+
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+pub use credentials::split_credentials;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::redirect::Policy;
 use url::{Host, Url};
 
 use crate::adapters::runner::env;
-use crate::domain::{Problem, Secret};
+use crate::domain::Problem;
 
 pub const DEADLINE: Duration = Duration::from_secs(20);
 const RETRY_SPAN: Duration = Duration::from_secs(45);
@@ -128,22 +131,6 @@ pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
         }
     }
     said
-}
-
-/// A URL that is safe to show, and the credential that it held.
-pub fn split_credentials(address: &str) -> (String, Option<Secret>) {
-    match Url::parse(address) {
-        Ok(mut url)
-            if url.scheme().starts_with("http")
-                && (url.password().is_some() || !url.username().is_empty()) =>
-        {
-            let secret = Secret::from(url.password().unwrap_or(url.username()));
-            let _ = url.set_password(None);
-            let _ = url.set_username("");
-            (url.to_string(), Some(secret))
-        }
-        _ => (address.to_owned(), None),
-    }
 }
 
 /// For one segment of a path, or one value of a query or a form.
