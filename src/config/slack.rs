@@ -21,7 +21,7 @@ pub struct SlackSettings {
     pub quiet_workloads: BTreeSet<String>,
     /// In place of the commits' authors.
     pub authors: Vec<String>,
-    /// Member IDs and e-mail addresses. Without a list, everyone in the channel.
+    /// Member IDs and e-mail addresses. Without a list, the version's authors.
     pub operators: Option<Vec<String>>,
     /// How long the gate after this step waits for `proceed`.
     pub approval_timeout: Option<Duration>,

@@ -1,6 +1,7 @@
 //! Every decision, as a function of what has been read. Time is an argument.
 
 pub mod alarms;
+pub mod authority;
 pub mod deadline;
 pub mod guards;
 pub mod history;

@@ -176,6 +176,48 @@ fn only_an_operators_bare_word_opens_a_gate() {
 }
 
 #[test]
+fn with_no_operators_only_the_authors_open_a_gate() {
+    for (flags, opener) in [("", AUTHOR), ("--author alice@example.com", ALICE)] {
+        let (project, slack) = (gated("shop", ""), FakeSlack::start());
+        let run = slack
+            .given_to(project.mfd(&format!("deploy {flags}")))
+            .spawn();
+        let gate = slack.showing("`proceed`");
+        slack.reply(&gate, BOB, "proceed");
+        slack.until_thread_says(&gate, &format!("<@{BOB}> is not an author"));
+        assert!(project.marks("prod").is_empty());
+        slack.reply(&gate, opener, "proceed");
+        run.finish().ends(0, "marked");
+    }
+}
+
+#[test]
+fn the_author_of_any_commit_behind_a_gate_opens_it() {
+    let (project, slack) = (gated("shop", ""), FakeSlack::start());
+    project.mfd("deploy --step prod").run().ends(0, "marked");
+    project.git("-c user.email=alice@example.com commit -q --allow-empty -m change");
+    project.commit();
+    let run = slack.given_to(project.mfd("deploy")).spawn();
+    slack.reply(&slack.showing("`proceed`"), ALICE, "proceed");
+    run.finish().ends(0, "marked");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_no_operators_anyone_rolls_back_and_only_an_author_does_more() {
+    let ((space, project, good), slack) = (rolling("timeout: 10m", HELD), FakeSlack::start());
+    let run = slack.given_to(project.mfd("deploy")).spawn();
+    let message = slack.showing("`rollback`");
+    slack.reply(&message, BOB, "rollback");
+    slack.showing("ending in");
+    slack.reply(&message, BOB, "forward");
+    slack.until_thread_says(&message, &format!("<@{BOB}> is not an author"));
+    slack.reply(&message, AUTHOR, "abandon");
+    run.finish().ends(1, "rolled-back/operator");
+    assert_eq!(space.serving(), [good]);
+}
+
+#[test]
 fn without_proceed_a_run_ends_paused() {
     let (project, slack) = (gated("shop", ""), FakeSlack::start());
     slack

@@ -41,6 +41,20 @@ pub async fn head_of_checkout() -> Option<Commit> {
     head_of(Path::new(".")).await
 }
 
+/// The author's e-mail address, if the checkout has the commit.
+pub async fn author_of(commit: &Commit) -> Option<String> {
+    let commit = commit.to_string();
+    in_checkout(&[
+        "log",
+        "-1",
+        "--no-show-signature",
+        "--format=%ae",
+        &commit,
+        "--",
+    ])
+    .await
+}
+
 pub(super) async fn in_checkout(args: &[&str]) -> Option<String> {
     ask(Path::new("."), args).await
 }

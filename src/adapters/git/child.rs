@@ -1,7 +1,7 @@
 //! One run of the git program: its deadlines, and what its failure means.
 
-use std::cell::Cell;
 use std::process::Stdio;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -10,6 +10,7 @@ use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep_until};
 
 use super::Fault;
+use crate::adapters::runner::lock;
 use crate::domain::clip;
 
 /// A git that prints nothing for this long hangs, whatever its deadline.
@@ -58,13 +59,13 @@ impl Drop for ProcessGroup {
 
 async fn drain(
     pipe: Option<impl AsyncRead + Unpin>,
-    last_output: &Cell<Instant>,
+    last_output: &Mutex<Instant>,
 ) -> std::io::Result<String> {
     let (Some(mut pipe), mut bytes) = (pipe, Vec::new()) else {
         return Ok(String::new());
     };
     while pipe.read_buf(&mut bytes).await? > 0 {
-        last_output.set(Instant::now());
+        *lock(last_output) = Instant::now();
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -87,7 +88,7 @@ pub(super) async fn run(
         help: "install git".to_owned(),
     })?);
     let began = Instant::now();
-    let last_output = Cell::new(Instant::now());
+    let last_output = Mutex::new(Instant::now());
     let finish = async {
         if let Some(mut stdin) = git.0.stdin.take() {
             stdin.write_all(input.as_bytes()).await?;
@@ -99,7 +100,7 @@ pub(super) async fn run(
         git.0.wait().await.map(|status| (status, stdout, stderr))
     };
     let hang = async {
-        let limit = || (began + deadline).min(last_output.get() + IDLE_TIMEOUT);
+        let limit = || (began + deadline).min(*lock(&last_output) + IDLE_TIMEOUT);
         while Instant::now() < limit() {
             sleep_until(limit()).await;
         }

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-pub use checkout::{OtherCheckout, head_of_checkout, url_of_remote};
+pub use checkout::{OtherCheckout, author_of, head_of_checkout, url_of_remote};
 pub use mark_store::{MarkRequest, MarkStore};
 pub use program::GitProgram;
 

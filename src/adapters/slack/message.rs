@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::thread::{Reader, ThreadEvent};
 use super::{Author, Slack};
 use crate::adapters::runner::clock;
+use crate::domain::Commit;
 use crate::report::slack::{Card, MAX_BYTES, Reach};
 
 const TOPIC: &str = "slack";
@@ -27,7 +28,19 @@ pub struct Topic {
     pub key: String,
     pub channel: String,
     pub takes_controls: bool,
+    pub is_gate: bool,
     pub operators: Option<Vec<String>>,
+    /// They stand in for `operators` where there are none.
+    pub owners: Owners,
+}
+
+/// The people whose version it is.
+#[derive(Debug, Clone)]
+pub struct Owners {
+    /// Its author is one, also where no earlier mark gives a list of commits.
+    pub commit: Option<Commit>,
+    /// Member IDs and e-mail addresses. Those of the commits going out may come later.
+    pub addresses: watch::Receiver<Vec<String>>,
 }
 
 /// An event for the thread, in mrkdwn that is already escaped.
@@ -103,7 +116,7 @@ impl Slack {
         let listen = async {
             if topic.takes_controls {
                 self.take_clicks();
-                Reader::new(&self, &address, topic.operators.as_deref(), &heard)
+                Reader::new(&self, &address, &topic, &heard)
                     .follow(&is_readable)
                     .await;
             }

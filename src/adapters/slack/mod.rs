@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use client::{Client, Fault};
-pub use message::{Message, Note, ThreadSender, Topic};
+pub use message::{Message, Note, Owners, ThreadSender, Topic};
 pub use people::Author;
 pub use thread::ThreadEvent;
 use tokio::task::JoinHandle;

@@ -9,8 +9,10 @@ use tokio::time::sleep;
 
 use super::Slack;
 use super::client::Fault;
-use super::message::Address;
+use super::message::{Address, Topic};
 use super::reply::{Identity, control_in, order_of};
+use crate::adapters::git::author_of;
+use crate::decide::authority::is_open_to_all;
 use crate::domain::{OperatorCommand, Sender};
 use crate::report::slack::mention;
 
@@ -28,7 +30,7 @@ pub enum ThreadEvent {
 pub(super) struct Reader<'a> {
     slack: &'a Slack,
     address: &'a Address,
-    operators: Option<&'a [String]>,
+    topic: &'a Topic,
     heard: &'a mpsc::UnboundedSender<ThreadEvent>,
     app: Option<Identity>,
     /// The `ts` of the newest message that has been dealt with.
@@ -41,13 +43,13 @@ impl<'a> Reader<'a> {
     pub fn new(
         slack: &'a Slack,
         address: &'a Address,
-        operators: Option<&'a [String]>,
+        topic: &'a Topic,
         heard: &'a mpsc::UnboundedSender<ThreadEvent>,
     ) -> Self {
         Self {
             slack,
             address,
-            operators,
+            topic,
             heard,
             app: None,
             newest: address.ts.clone(),
@@ -80,30 +82,55 @@ impl<'a> Reader<'a> {
             return Ok(false);
         }
         for message in self.new_messages().await? {
-            self.newest = message["ts"].as_str().unwrap_or(&self.newest).to_owned();
-            let Some((ask, member)) = control_in(&message, &app) else {
-                continue;
-            };
-            if allowed
-                .as_ref()
-                .is_none_or(|allowed| allowed.contains(&member))
-            {
-                drop(
-                    self.heard
-                        .send(ThreadEvent::Asked(ask, Sender::Slack(member))),
-                );
-            } else if self.turned_away.insert(member.clone()) {
-                self.slack.0.client.console.say(format!(
-                    "{member} in Slack asked for {ask}, and is not one of the operators"
-                ));
-                let text = format!(
-                    "Not done: {} is not one of the `operators`.",
-                    mention(&member)
-                );
-                self.slack.reply_later(self.address.clone(), text);
+            if let Some((ask, member)) = control_in(&message, &app) {
+                let may_ask = match &allowed {
+                    Some(allowed) => allowed.contains(&member),
+                    None => {
+                        is_open_to_all(ask, self.topic.is_gate) || self.is_owner(&member).await?
+                    }
+                };
+                if may_ask {
+                    drop(
+                        self.heard
+                            .send(ThreadEvent::Asked(ask, Sender::Slack(member))),
+                    );
+                } else {
+                    self.turn_away(ask, &member);
+                }
             }
+            self.newest = message["ts"].as_str().unwrap_or(&self.newest).to_owned();
         }
         Ok(true)
+    }
+
+    async fn is_owner(&self, member: &str) -> Result<bool, Fault> {
+        let owners = &self.topic.owners;
+        let mut addresses = owners.addresses.borrow().clone();
+        if let Some(commit) = &owners.commit {
+            addresses.extend(author_of(commit).await);
+        }
+        for address in &addresses {
+            let found = self.slack.member(address.trim_start_matches('@')).await?;
+            if found.as_deref() == Some(member) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn turn_away(&mut self, ask: OperatorCommand, member: &str) {
+        if !self.turned_away.insert(member.to_owned()) {
+            return;
+        }
+        let why = if self.topic.operators.is_some() {
+            "is not one of the `operators`"
+        } else {
+            "is not an author of this version, and no `operators` are set"
+        };
+        let console = &self.slack.0.client.console;
+        console.say(format!("{member} in Slack asked for {ask}, and {why}"));
+        let text = format!("Not done: {} {why}.", mention(member));
+        self.slack.reply_later(self.address.clone(), text);
     }
 
     async fn app(&mut self) -> Result<Identity, Fault> {
@@ -122,7 +149,7 @@ impl<'a> Reader<'a> {
     }
 
     async fn allowed(&self) -> Result<Option<HashSet<String>>, Fault> {
-        let Some(operators) = self.operators else {
+        let Some(operators) = &self.topic.operators else {
             return Ok(None);
         };
         let mut members = HashSet::new();

@@ -2,9 +2,10 @@
 //! mentioned.
 
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
 use super::{Observer, StepEvent, StepInfo, StepState, Thread};
-use crate::adapters::slack::{Author, Message, Note, Slack, Topic};
+use crate::adapters::slack::{Author, Message, Note, Owners, Slack, Topic};
 use crate::decide::machine::{Direction, Notification};
 use crate::domain::time::format_duration;
 use crate::domain::{
@@ -21,6 +22,8 @@ pub struct SlackObserver {
     /// Absent until the step has begun.
     message: Option<Message>,
     thread: Option<Thread>,
+    /// Those whom `author` names, and the authors of the commits going out.
+    owners: watch::Sender<Vec<String>>,
     webhook: UnboundedSender<Card>,
     subject: String,
     headline: String,
@@ -91,6 +94,7 @@ impl SlackObserver {
             run_url,
             message: None,
             thread: None,
+            owners: watch::Sender::new(step.slack.authors.clone()),
             webhook: slack.webhook(),
             subject,
             headline,
@@ -123,7 +127,12 @@ impl SlackObserver {
             key: step.name().to_owned(),
             channel: settings.channel.clone(),
             takes_controls,
+            is_gate: false,
             operators: settings.operators.clone(),
+            owners: Owners {
+                commit: self.info.desired.commit().cloned(),
+                addresses: self.owners.subscribe(),
+            },
         };
         let (message, replies) = self.slack.open(topic, first);
         if knows_authors {
@@ -145,6 +154,8 @@ impl SlackObserver {
     }
 
     fn learn_authors(&self, changes: &Changes) {
+        let emails = changes.commits.iter().map(|change| change.email.clone());
+        self.owners.send_modify(|owners| owners.extend(emails));
         let Some(message) = self
             .message
             .as_ref()

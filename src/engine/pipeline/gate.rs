@@ -3,11 +3,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::sync::watch;
+
 use crate::adapters::runner::clock;
-use crate::adapters::slack::{ThreadEvent, Topic};
+use crate::adapters::slack::{Owners, ThreadEvent, Topic};
 use crate::config::{Stage, Step};
 use crate::domain::time::format_duration;
-use crate::domain::{Control, OperatorCommand, Outcome, some_of};
+use crate::domain::{Changes, Control, OperatorCommand, Outcome, some_of};
 use crate::engine::observers::Thread;
 use crate::engine::operators::Operators;
 use crate::engine::request::RunRequest;
@@ -33,6 +35,8 @@ struct Gate<'a> {
     before: &'a Stage,
     /// The steps that `proceed` would start: those up to the next gate. There is at least one.
     behind: Vec<&'a Step>,
+    /// Those whom `author` names, and the authors of the commits that it would let through.
+    owners: watch::Sender<Vec<String>>,
 }
 
 /// At the gate in front of the stage with this index.
@@ -81,7 +85,7 @@ impl<'a> Gate<'a> {
                 .filter(|step| !step.is_skipped())
                 .collect()
         };
-        let behind = rest
+        let behind: Vec<&Step> = rest
             .split_inclusive(|stage| stage.gated)
             .map(running)
             .find(|steps: &Vec<_>| !steps.is_empty())?;
@@ -89,6 +93,7 @@ impl<'a> Gate<'a> {
             session,
             request,
             before: before.last().filter(|stage| stage.gated)?,
+            owners: watch::Sender::new(behind[0].slack.authors.clone()),
             behind,
         })
     }
@@ -107,8 +112,24 @@ impl<'a> Gate<'a> {
             key: format!("gate/{}", next.name()),
             channel: next.slack.channel.clone(),
             takes_controls: true,
+            is_gate: true,
             operators,
+            owners: Owners {
+                commit: self.request.desired_for(next).commit().cloned(),
+                addresses: self.owners.subscribe(),
+            },
         }
+    }
+
+    /// The commits that the first step behind the gate does not have yet.
+    async fn changes(&self) -> Option<Changes> {
+        let next = self.behind[0];
+        let store = self.request.store(self.session, next)?;
+        let history = store.tags().await.ok()?;
+        let base = &history.newest()?.version.commit;
+        let commit = self.request.desired_for(next).commit()?;
+        let (_, changes) = store.remote.compare(base, commit).await.ok()?;
+        Some(changes)
     }
 
     fn card(&self, state: &str) -> Card {
@@ -150,6 +171,14 @@ impl<'a> Gate<'a> {
 
     async fn wait(&self, timeout: Duration) -> Answer {
         let (session, next, deadline) = (self.session, self.behind[0], clock::now() + timeout);
+        if session.slack.is_on() && self.topic().operators.is_none() {
+            let changes = tokio::select! {
+                changes = self.changes() => changes.unwrap_or_default(),
+                () = session.signals.reach(1) => return Answer::Cancelled,
+            };
+            let emails = changes.commits.into_iter().map(|change| change.email);
+            self.owners.send_modify(|owners| owners.extend(emails));
+        }
         let first = Card {
             countdown: Some(("pausing", deadline)),
             offers: OFFERS.to_vec(),
