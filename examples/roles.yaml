@@ -86,6 +86,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch]
+  # To mask their values in the task's log.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
   # Only for stdin.
   - apiGroups: [""]
     resources: [pods/attach]

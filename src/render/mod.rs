@@ -3,4 +3,5 @@
 pub mod app;
 mod kubelet;
 pub mod manifests;
+pub mod secrets;
 pub mod task;

@@ -10,7 +10,7 @@ use crate::domain::Secret;
 const SHORTEST: usize = 4;
 
 /// The credentials that are known to this run, in every form that mfd could write them in.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Masks(BTreeSet<(std::cmp::Reverse<usize>, String)>);
 
 impl Masks {

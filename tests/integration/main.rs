@@ -15,6 +15,7 @@ mod guards;
 mod input;
 mod kinds;
 mod layers;
+mod leaks;
 mod manifests;
 mod marks;
 mod paasta;

@@ -11,9 +11,9 @@ use kube::client::{AuthError, Body, Connection, UpgradeConnectionError};
 use serde_json::Value;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::Access;
 use super::health::Health;
 use super::identity::Identity;
+use super::{Access, masked_client};
 use crate::adapters::http::explain;
 use crate::adapters::runner::{Console, lock};
 use crate::domain::time::format_duration;
@@ -264,11 +264,9 @@ impl Cluster {
             header::USER_AGENT,
             header::HeaderValue::from_static(crate::adapters::http::USER_AGENT),
         ));
-        let built = timeout(
-            2 * LATER_DEADLINE,
-            tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(ApiError::from)),
-        )
-        .await;
+        let console = self.console.clone();
+        let build = || masked_client::build(config, console).map_err(ApiError::from);
+        let built = timeout(2 * LATER_DEADLINE, tokio::task::spawn_blocking(build)).await;
         let client = built.ok().and_then(Result::ok).ok_or_else(|| {
             ApiError::Credentials("the credential plugin did not finish".to_owned())
         })??;

@@ -1,6 +1,6 @@
 //! Fetches the events and logs that explain a failing workload, within bounds of time and size.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::{ApiError, Call, Cluster};
+use super::{ApiError, Call, Cluster, PodSecrets};
 use crate::adapters::http::encode;
 use crate::decide::verdict::objects::Event;
 use crate::domain::{Evidence, LogExcerpt, LogSource, TargetView, Verdict, WorkloadView, clip};
-use crate::report::text::plain;
+use crate::report::advice::kubectl_in;
 
 const DEADLINE: Duration = Duration::from_secs(8);
 const MAX_WORKLOADS: usize = 5;
@@ -59,53 +59,23 @@ pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec
                 }
             }),
     );
-    let max_logs = if scope.pod_logs { MAX_LOGS } else { 0 };
-    let logs = join_all(failing.iter().map(|(index, workload)| {
+    let of_pods = join_all(failing.iter().map(|(index, workload)| {
         let (cluster, view) = &targets[*index];
-        let sources = workload
-            .findings
-            .iter()
-            .filter_map(|finding| finding.log.as_ref());
-        join_all(
-            sources
-                .take(max_logs)
-                .map(|source| bounded(log(cluster, &view.namespace, source))),
-        )
+        with_logs(cluster, view, workload, scope)
     }));
-    let (events, logs) = futures::join!(events, logs);
+    let (events, of_pods) = futures::join!(events, of_pods);
 
-    let assemble =
-        |index: usize, workload: &Arc<WorkloadView>, logs: Vec<Result<LogExcerpt, ApiError>>| {
-            let view = &targets[index].1;
-            let mut evidence = Evidence {
-                context: view.context.clone(),
-                namespace: view.namespace.clone(),
-                workload: workload.clone(),
-                ..Evidence::default()
-            };
-            match &events[index] {
-                Ok(events) => evidence.events = events_about(workload, events),
-                Err(error) => evidence
-                    .missing
-                    .push(missing("events", "list events", error)),
-            }
-            for log in logs {
-                match log {
-                    Ok(log) => evidence.logs.push(log),
-                    Err(error) => evidence
-                        .missing
-                        .push(missing("the log", "get pods/log", &error)),
-                }
-            }
-            evidence.missing.dedup();
-            evidence
-        };
-    let mut evidence: Vec<Evidence> = failing
-        .iter()
-        .copied()
-        .zip(logs)
-        .map(|((index, workload), logs)| assemble(index, workload, logs))
-        .collect();
+    let mut evidence = Vec::new();
+    for ((index, workload), (mut found, secrets)) in failing.iter().zip(of_pods) {
+        match &events[*index] {
+            Ok(_) if secrets.withheld.is_some() => {}
+            Ok(events) => found.events = events_about(workload, events, &secrets),
+            Err(error) => found
+                .missing
+                .insert(0, missing("events", "list events", error)),
+        }
+        evidence.push(found);
+    }
     if left_out > 0
         && let Some(last) = evidence.last_mut()
     {
@@ -115,6 +85,70 @@ pub async fn gather(targets: &[(Arc<Cluster>, TargetView)], scope: Scope) -> Vec
         ));
     }
     evidence
+}
+
+/// A workload's evidence without its events, and the masks that those need too.
+async fn with_logs(
+    cluster: &Cluster,
+    view: &TargetView,
+    workload: &Arc<WorkloadView>,
+    scope: Scope,
+) -> (Evidence, PodSecrets) {
+    let mut evidence = Evidence {
+        context: view.context.clone(),
+        namespace: view.namespace.clone(),
+        workload: workload.clone(),
+        ..Evidence::default()
+    };
+    let secrets = PodSecrets::of_pods(cluster, &view.namespace, telling_pods(workload)).await;
+    let max_logs = if scope.pod_logs { MAX_LOGS } else { 0 };
+    let sources = workload
+        .findings
+        .iter()
+        .filter_map(|finding| finding.log.as_ref())
+        .take(max_logs);
+    if let Some(why) = &secrets.withheld {
+        evidence
+            .missing
+            .push(format!("logs and events, since {why}"));
+        evidence
+            .missing
+            .extend(sources.map(|source| how_to_fetch(view, source)));
+        return (evidence, secrets);
+    }
+    let logs = sources.map(|source| bounded(log(cluster, &view.namespace, source, &secrets)));
+    for log in join_all(logs).await {
+        match log {
+            Ok(log) => evidence.logs.push(log),
+            Err(error) => evidence
+                .missing
+                .push(missing("the log", "get pods/log", &error)),
+        }
+    }
+    evidence.missing.dedup();
+    (evidence, secrets)
+}
+
+/// One pod stands for all those that share its fault.
+fn telling_pods(workload: &WorkloadView) -> BTreeSet<&str> {
+    let mut pods = BTreeSet::from_iter(workload.name.strip_prefix("pod/"));
+    for finding in &workload.findings {
+        pods.extend(finding.pods.first().map(String::as_str));
+        pods.extend(finding.log.as_ref().map(|log| log.pod.as_str()));
+    }
+    pods
+}
+
+fn how_to_fetch(view: &TargetView, source: &LogSource) -> String {
+    let LogSource {
+        pod,
+        container,
+        previous,
+    } = source;
+    let mut words = vec!["logs", pod, "-c", container];
+    words.extend(previous.then_some("--previous"));
+    let fetch = kubectl_in("read the log", &view.context, &view.namespace, &words);
+    format!("the log; run {}", fetch.command)
 }
 
 async fn bounded<T>(fetch: impl Future<Output = Result<T, ApiError>>) -> Result<T, ApiError> {
@@ -162,15 +196,12 @@ async fn warnings(
             None => break,
         }
     }
-    for event in &mut events {
-        event.message = cluster.console.hide(&event.message);
-    }
     Ok(events)
 }
 
 /// One line for each reason, with its latest message: the messages of one reason differ mostly in
 /// the pod's name.
-fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
+fn events_about(workload: &WorkloadView, events: &[Event], secrets: &PodSecrets) -> Vec<String> {
     let mut kinds = BTreeMap::<(&str, &str), (u32, &Event)>::new();
     for event in events
         .iter()
@@ -196,7 +227,7 @@ fn events_about(workload: &WorkloadView, events: &[Event]) -> Vec<String> {
             } else {
                 String::new()
             },
-            clip(event.message.trim(), EVENT_BYTES)
+            clip(secrets.hide(&event.message).trim(), EVENT_BYTES)
         )
     };
     kinds.iter().take(MAX_EVENTS).map(line).collect()
@@ -206,6 +237,7 @@ async fn log(
     cluster: &Cluster,
     namespace: &str,
     source: &LogSource,
+    secrets: &PodSecrets,
 ) -> Result<LogExcerpt, ApiError> {
     let fetch = async |previous: bool| {
         let LogSource { pod, container, .. } = source;
@@ -213,7 +245,7 @@ async fn log(
             "/api/v1/namespaces/{namespace}/pods/{pod}/log?container={container}\
              &previous={previous}&tailLines={LOG_LINES}&limitBytes={LOG_BYTES}"
         );
-        let text = cluster.console.hide(&plain(&String::from_utf8_lossy(
+        let text = cluster.console.hide(&secrets.hide(&String::from_utf8_lossy(
             &cluster.send(&Call::get(&path), DEADLINE).await?,
         )));
         // The kubelet says this with status 200.

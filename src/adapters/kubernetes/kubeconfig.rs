@@ -223,7 +223,18 @@ fn mask(user: &AuthInfo, console: &Console) {
     let provided = provided
         .filter(|(key, _)| key.ends_with("token") || key.ends_with("secret"))
         .map(|(_, value)| value.as_str());
-    for secret in own.chain(provided) {
+    // A plugin that fails may quote what it was given.
+    let variables = user
+        .exec
+        .iter()
+        .flat_map(|plugin| plugin.env.iter().flatten());
+    let given = variables.filter_map(|variable| {
+        let name = variable.get("name")?.to_uppercase();
+        let endings = ["TOKEN", "SECRET", "PASSWORD", "SECRET_ACCESS_KEY"];
+        let is_secret = endings.iter().any(|ending| name.ends_with(ending));
+        is_secret.then_some(variable.get("value")?.as_str())
+    });
+    for secret in own.chain(provided).chain(given) {
         console.mask(&Secret::from(secret));
     }
 }

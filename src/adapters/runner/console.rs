@@ -72,6 +72,10 @@ impl Console {
         lock(&self.0.masks).add(secret);
     }
 
+    pub fn masks(&self) -> Masks {
+        lock(&self.0.masks).clone()
+    }
+
     pub fn hide(&self, text: &str) -> String {
         lock(&self.0.masks).hide(text)
     }

@@ -59,6 +59,14 @@ impl Runner {
         std::env::vars_os().any(|(name, _)| name.as_encoded_bytes().starts_with(b"INPUT_"))
     }
 
+    /// In a workflow, only the event's word that the repository is private rules it out.
+    pub fn log_may_be_public() -> bool {
+        if env("GITHUB_ACTIONS").as_deref() != Some("true") {
+            return env("CI_PROJECT_VISIBILITY").as_deref() == Some("public");
+        }
+        event().is_none_or(|event| event["repository"]["private"] != true)
+    }
+
     /// A path as annotations need it: from the root of the repository.
     pub fn relative(path: &Path) -> String {
         let workspace = env("GITHUB_WORKSPACE").zip(std::path::absolute(path).ok());
@@ -93,8 +101,10 @@ impl Runner {
     }
 }
 
+fn event() -> Option<serde_json::Value> {
+    serde_json::from_slice(&std::fs::read(env("GITHUB_EVENT_PATH")?).ok()?).ok()
+}
+
 fn head_of_pull_request() -> Option<Commit> {
-    let event = std::fs::read(env("GITHUB_EVENT_PATH")?).ok()?;
-    let event: serde_json::Value = serde_json::from_slice(&event).ok()?;
-    Commit::parse(event["pull_request"]["head"]["sha"].as_str()?)
+    Commit::parse(event()?["pull_request"]["head"]["sha"].as_str()?)
 }

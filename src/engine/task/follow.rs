@@ -1,6 +1,7 @@
 //! Watches a task's pod, and its input, until one of them decides how the task ends.
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
@@ -8,7 +9,7 @@ use super::input::Undelivered;
 use super::pod::PodRef;
 use crate::adapters::kubernetes::attach::StdinWriter;
 use crate::adapters::kubernetes::log::Writer;
-use crate::adapters::kubernetes::{ApiError, PodUpdate, PodWatch};
+use crate::adapters::kubernetes::{ApiError, PodSecrets, PodUpdate, PodWatch};
 use crate::adapters::runner::{Console, clock};
 use crate::decide::deadline::{Deadline, Due};
 use crate::decide::verdict::Clock;
@@ -41,9 +42,17 @@ pub struct Followed {
     /// The task has had all the input that it would take.
     pub input_is_settled: bool,
     held_open: Option<StdinWriter>,
+    secrets: Arc<PodSecrets>,
 }
 
 impl Followed {
+    pub fn new(secrets: Arc<PodSecrets>) -> Self {
+        Self {
+            secrets,
+            ..Self::default()
+        }
+    }
+
     pub async fn follow(
         &mut self,
         console: &Console,
@@ -54,7 +63,10 @@ impl Followed {
         progress: &watch::Sender<Progress>,
     ) -> Ending {
         let finish = || progress.send_modify(|progress| progress.is_over = true);
-        let mut watched = pin!(watch_pod(console, pod_ref, uid, tracker, progress));
+        let secrets = self.secrets.clone();
+        let mut watched = pin!(watch_pod(
+            console, pod_ref, uid, &secrets, tracker, progress
+        ));
         let (ending, delivered) = tokio::select! {
             biased;
             delivered = &mut delivery => (None, delivered),
@@ -97,6 +109,7 @@ async fn watch_pod(
     console: &Console,
     pod_ref: &PodRef,
     uid: &str,
+    secrets: &PodSecrets,
     mut tracker: TaskTracker,
     progress: &watch::Sender<Progress>,
 ) -> Ending {
@@ -127,6 +140,7 @@ async fn watch_pod(
                 continue;
             }
         };
+        let is_withheld = secrets.withheld.is_some() && matches!(update, PodUpdate::Events(_));
         let notification = match update {
             PodUpdate::Pod(change, read_at) => {
                 (confirmed, blindness) = (read_at.unwrap_or(confirmed), None);
@@ -145,8 +159,10 @@ async fn watch_pod(
                 Vec::from_iter(blindness.replace(error).is_none().then_some(line))
             }
         };
-        for line in &notification {
-            console.say(line);
+        if !is_withheld {
+            for line in &notification {
+                console.say(secrets.hide(line));
+            }
         }
         progress.send_modify(|progress| progress.begun = tracker.begun().to_vec());
         if let Some(ending) = tracker.ending(confirmed) {

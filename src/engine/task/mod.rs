@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::adapters::kubernetes::evidence;
+use crate::adapters::kubernetes::{PodSecrets, evidence};
 use crate::adapters::runner::clock;
 use crate::decide::verdict::task::{Ending, TaskTracker};
 use crate::domain::{
@@ -76,8 +76,10 @@ impl Task {
                 "cannot write the journal, so the post step will not delete the pod: {error}"
             ));
         }
+        let spec = &self.pod.manifest["spec"];
+        let secrets = Arc::new(PodSecrets::of_spec(cluster, namespace, spec).await);
         let mut report = match self.create(session).await {
-            Ok(uid) => self.attend(session, &uid, input, began).await,
+            Ok(uid) => self.attend(session, &uid, input, &secrets, began).await,
             Err((ending, may_exist)) => {
                 let is_deleted = !may_exist || self.remove(session, None, false).await;
                 // With no timeline, the report says that nothing was changed.
@@ -117,6 +119,7 @@ impl Task {
         session: &Session,
         uid: &str,
         input: Option<Input>,
+        secrets: &Arc<PodSecrets>,
         began: Moment,
     ) -> StepReport {
         let (console, pod_ref, container) =
@@ -137,11 +140,11 @@ impl Task {
                 None => Ok(true),
             }
         });
-        let mut followed = Followed::default();
+        let mut followed = Followed::new(secrets.clone());
         let whole_life = async {
             let (ending, relayed) = tokio::join!(
                 followed.follow(console, pod_ref, uid, tracker, delivery.as_mut(), &progress),
-                output::relay(console, pod_ref, container, seen.clone()),
+                output::relay(console, pod_ref, container, secrets, seen.clone()),
             );
             let ending = match relayed.write_error {
                 Some(error) if ending.outcome == Outcome::Succeeded => Ending {

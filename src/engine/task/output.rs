@@ -1,11 +1,13 @@
 //! The task's log goes to standard output, and those of its init containers to standard error.
 
 use std::io::ErrorKind;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
 use super::follow::Progress;
 use super::pod::PodRef;
+use crate::adapters::kubernetes::PodSecrets;
 use crate::adapters::kubernetes::log::{Log, Writer};
 use crate::adapters::runner::Console;
 
@@ -23,6 +25,7 @@ pub async fn relay(
     console: &Console,
     pod_ref: &PodRef,
     task: &str,
+    secrets: &Arc<PodSecrets>,
     mut progress: watch::Receiver<Progress>,
 ) -> Relayed {
     let mut relayed = Relayed {
@@ -45,7 +48,18 @@ pub async fn relay(
         } else {
             Form::Bytes
         };
+        if let Some(why) = &secrets.withheld
+            && !matches!(form, Form::Bytes)
+        {
+            console.warn(format!(
+                "the log of container {container} is not shown, since {why}\n\
+                 grant the role `get` on secrets, or redirect the output to a file"
+            ));
+            relayed.is_whole &= container != task;
+            continue;
+        }
         let mut sink = OutputSink {
+            secrets: secrets.clone(),
             console: console.clone(),
             form,
             pending: Vec::new(),
@@ -95,6 +109,7 @@ enum Form {
 
 struct OutputSink {
     console: Console,
+    secrets: Arc<PodSecrets>,
     form: Form,
     pending: Vec<u8>,
     error: Option<std::io::Error>,
@@ -123,8 +138,10 @@ impl OutputSink {
             return;
         }
         let (console, form) = (self.console.clone(), self.form.clone());
+        let secrets = self.secrets.clone();
         let write = move || {
-            let text = || String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(&bytes));
+            let lines = bytes.strip_suffix(b"\n").unwrap_or(&bytes);
+            let text = || secrets.hide(&String::from_utf8_lossy(lines));
             match form {
                 Form::Bytes => return console.pass_through(&bytes),
                 Form::Text => console.data(text().trim_end_matches('\r')),
