@@ -158,21 +158,37 @@ impl OtherCheckout {
             .collect()
     }
 
+    /// git lists a link or a submodule, and not what is in it.
+    fn is_behind_a_change(&self, file: &Path, real: &Path) -> bool {
+        file.ancestors().any(|ancestor| {
+            let (Some(folder), Some(name)) = (ancestor.parent(), ancestor.file_name()) else {
+                return false;
+            };
+            let listed = real_path(folder).join(name);
+            listed != real && self.changes.contains_key(&listed)
+        })
+    }
+
     /// Where the commit's version of a file can be read. `None` if the commit has no such file.
     pub async fn locate(&self, file: &Path, scratch: &Path) -> Result<Option<PathBuf>, Problem> {
         let real = real_path(file);
-        let change = match self.changes.get(&real) {
-            // An untracked file may be generated, and is used as it is.
-            Some(Change::OnlyInCommit) if file.exists() => return Ok(Some(file.to_owned())),
-            None => return Ok(Some(file.to_owned())),
-            Some(change) => *change,
-        };
         let (name, commit) = (Runner::relative(file), self.commit.short());
         let refuse = |why: String| {
             Problem::invalid(
                 format!("the checkout is of {}, and {why}", self.head.short()),
                 format!("check {commit} out, as with `ref` of actions/checkout"),
             )
+        };
+        if self.is_behind_a_change(file, &real) {
+            return Err(refuse(format!(
+                "{name} is in a link or submodule that may differ in {commit}"
+            )));
+        }
+        let change = match self.changes.get(&real) {
+            // An untracked file may be generated, and is used as it is.
+            Some(Change::OnlyInCommit) if file.exists() => return Ok(Some(file.to_owned())),
+            None => return Ok(Some(file.to_owned())),
+            Some(change) => *change,
         };
         if change == Change::Unknown {
             return Err(refuse(format!(

@@ -68,6 +68,17 @@ fn differs(wanted: &Value, live: &Value, owned: &Value) -> bool {
         _ if is_owned_whole && !wanted.is_object() => false,
         Value::Object(_) => fields(wanted)
             .any(|(key, value)| differs(value, &live[key], &owned[format!("f:{key}")])),
+        // A list that has no keys is owned whole, and somebody else has written this one.
+        Value::Array(list)
+            if owned.is_null() && !list.is_empty() && list.len() != items(live).count() =>
+        {
+            true
+        }
+        Value::Array(list)
+            if owned.is_null() && !list.is_empty() && list.iter().all(Value::is_string) =>
+        {
+            wanted != live
+        }
         Value::Array(list) if list.iter().all(|item| !item.is_object()) => list
             .iter()
             .any(|item| items(live).all(|found| found != item)),

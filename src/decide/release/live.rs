@@ -42,3 +42,10 @@ impl LiveObject {
         }
     }
 }
+
+pub fn has_running_container(pod: &Value) -> bool {
+    let status = &pod["status"];
+    let mut containers =
+        items(&status["containerStatuses"]).chain(items(&status["initContainerStatuses"]));
+    containers.any(|container| container["state"]["running"].is_object())
+}

@@ -29,7 +29,10 @@ fn entries(live: &Value) -> impl Iterator<Item = &Value> {
 
 fn is_deploy_tool(entry: &Value) -> bool {
     let manager = text(&entry["manager"]);
-    DEPLOY_TOOLS.contains(&manager) || manager.starts_with("terraform-provider-")
+    // A Secret that was created by hand may have keys that no manifest knows.
+    let is_from_a_file = ["kubectl-create", "kubectl-replace"].contains(&manager)
+        && entry["fieldsV1"]["f:spec"].is_object();
+    DEPLOY_TOOLS.contains(&manager) || manager.starts_with("terraform-provider-") || is_from_a_file
 }
 
 /// What one manager owns, as a tree of `f:NAME` and `k:KEY`.
@@ -74,15 +77,26 @@ pub(super) fn is_set_by_hand(live: &Value, pointer: &str) -> bool {
 
 /// The next JSON patch that must come before `wanted` is applied, if any.
 pub fn adoption_patch(live: &Value, wanted: &Value) -> Option<Value> {
-    let (path, value) = match taken_over(live) {
-        Some(managers) => ("/metadata/managedFields", managers),
-        None => strategy(live, wanted)?,
-    };
+    let managers = || Some(("/metadata/managedFields", taken_over(live)?));
+    let (path, value) = selector(live, wanted)
+        .or_else(managers)
+        .or_else(|| strategy(live, wanted))?;
     let version = &live["metadata"]["resourceVersion"];
     Some(json!([
         {"op": "replace", "path": path, "value": value},
         {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
     ]))
+}
+
+/// Once a Service's selector is mfd's, the earlier tool's keys would pass for a controller's.
+fn selector(live: &Value, wanted: &Value) -> Option<(&'static str, Value)> {
+    let stated = &wanted["spec"]["selector"];
+    let has_more = fields(&live["spec"]["selector"]).any(|(key, _)| stated.get(key).is_none());
+    let is_in_the_way = wanted["kind"] == "Service"
+        && stated.is_object()
+        && has_more
+        && is_set_by_hand(live, "/f:spec/f:selector");
+    is_in_the_way.then(|| ("/spec/selector", stated.clone()))
 }
 
 /// The server fills `rollingUpdate` in, and then refuses any other type of strategy beside it.
@@ -99,7 +113,8 @@ fn strategy(live: &Value, wanted: &Value) -> Option<(&'static str, Value)> {
 
 /// `managedFields` with the deploy tools' fields as mfd's. `None` if there is nothing to take.
 fn taken_over(live: &Value) -> Option<Value> {
-    let mut own = json!({"manager": OWN_MANAGER, "operation": "Apply", "fieldsType": "FieldsV1", "fieldsV1": {}});
+    let mut own = json!({"manager": OWN_MANAGER, "operation": "Apply", "fieldsV1": {}});
+    own["fieldsType"] = json!("FieldsV1");
     let mut kept = Vec::new();
     let mut has_taken = false;
     for entry in items(&live["metadata"]["managedFields"]) {

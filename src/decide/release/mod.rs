@@ -20,7 +20,7 @@ mod tests;
 
 pub use dependencies::{may_heal, pod_template};
 pub use kinds::{KindInfo, Kinds};
-pub use live::{Live, LiveObject};
+pub use live::{Live, LiveObject, has_running_container};
 pub use managers::adoption_patch;
 pub use order::{Part, Stage};
 pub use plan::{Action, Intent, Phase, Plan, Planner, Rules, Verb};

@@ -206,7 +206,7 @@ impl Order<'_> {
                 let is_awaited = if action.verb == Verb::Run || earlier.stage == Stage::Definitions
                 {
                     position == index
-                } else if meets_webhooks {
+                } else if meets_webhooks && !ends_wave {
                     pod_template(&manifest.object).is_some()
                         && self.webhooks.are_served_by(manifest)
                 } else {

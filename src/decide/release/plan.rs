@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::dependencies::pod_template;
-use super::stored_data::holds_data;
+use super::stored_data::{deletes_claims, holds_data};
 use super::{Live, LiveObject, Part, Record, Stage, order};
 use crate::domain::{Fence, ObjectKey, Stamp};
 use crate::render::manifests::{Manifest, is_marked_keep, is_marked_replace};
@@ -209,8 +209,14 @@ impl Planner {
 
     fn may_replace(&self, manifest: &Manifest, live: &LiveObject) -> bool {
         let is_asked_for = is_marked_replace(&manifest.object) || is_marked_replace(&live.value);
-        if holds_data(manifest) || is_marked_keep(&manifest.object) || is_marked_keep(&live.value) {
-            return self.intent == Intent::Deploy && is_marked_replace(&manifest.object);
+        // To Argo CD, `Replace=true` deletes nothing, so only mfd's own mark may cost data.
+        if holds_data(manifest)
+            || deletes_claims(&live.value, "whenDeleted")
+            || is_marked_keep(&manifest.object)
+            || is_marked_keep(&live.value)
+        {
+            return self.intent == Intent::Deploy
+                && manifest.annotation("mfd/replace") == Some("true");
         }
         is_asked_for || manifest.is_hook()
     }

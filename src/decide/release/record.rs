@@ -101,11 +101,18 @@ pub fn record_of<'a>(
         .min_by_key(|record| prefers_good && !record.is_good)
 }
 
-/// Those that go when one more is stored. The last good one always stays.
+/// Those that go when one more is stored. The newest good record of each of the last versions
+/// stays too, so that neither failures nor re-runs push the way back out.
 pub fn expired_records(records: &[Record]) -> Vec<&Record> {
-    let last_good = records.iter().position(|record| record.is_good);
-    let old = records.iter().enumerate().skip(KEPT_RECORDS - 1);
-    old.filter(|(index, _)| Some(*index) != last_good)
-        .map(|(_, record)| record)
-        .collect()
+    let mut versions = Vec::new();
+    let mut expired = Vec::new();
+    for (index, record) in records.iter().enumerate() {
+        let version = &record.heading.version;
+        if record.is_good && versions.len() < KEPT_RECORDS - 1 && !versions.contains(&version) {
+            versions.push(version);
+        } else if index >= KEPT_RECORDS - 1 {
+            expired.push(record);
+        }
+    }
+    expired
 }

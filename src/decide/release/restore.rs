@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::managers::own_fields;
-use super::stored_data::spare_data;
+use super::stored_data::{deletes_claims, holds_data, spare_data};
 use super::{Action, Intent, LiveObject, Plan, Planner, Verb, fields};
 use crate::domain::Fences;
 use crate::render::manifests::Manifest;
@@ -89,6 +89,18 @@ impl Planner {
             manifest: state.clone(),
             live,
         }
+    }
+
+    /// Whether an object that cannot be changed may be deleted and made again. One that the failed
+    /// release has itself made again can go back only in the same way.
+    pub fn may_recreate(&self, action: &Action) -> bool {
+        let is_own_copy = |live: &Arc<LiveObject>| {
+            live.fences.created_by(&self.fence.owner).is_some()
+                && !holds_data(&action.manifest)
+                && !deletes_claims(&live.value, "whenDeleted")
+        };
+        action.verb == Verb::Replace
+            || (action.verb == Verb::Restore && action.live.as_ref().is_some_and(is_own_copy))
     }
 
     /// The whole object, to replace the live one with. It has its earlier managers again.

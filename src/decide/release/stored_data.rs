@@ -12,6 +12,19 @@ const DATA_KINDS: [&str; 4] = [
     "CustomResourceDefinition",
 ];
 
+const LIMITS: [&str; 10] = [
+    "enum",
+    "pattern",
+    "format",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "x-kubernetes-validations",
+];
+
 /// Deleting it destroys data.
 pub(super) fn holds_data(manifest: &Manifest) -> bool {
     DATA_KINDS.iter().any(|kind| manifest.is(kind))
@@ -89,6 +102,14 @@ fn widen_schema(schema: &mut Value, old: &Value) {
     const PRESERVES: &str = "x-kubernetes-preserve-unknown-fields";
     if old[PRESERVES] == true {
         schema[PRESERVES] = json!(true);
+    }
+    // These limit what may be written, and erase nothing that has been.
+    for key in LIMITS {
+        match (old.get(key), schema.as_object_mut()) {
+            (None, Some(schema)) => drop(schema.remove(key)),
+            (Some(limit), _) if key != "enum" => schema[key] = limit.clone(),
+            _ => {}
+        }
     }
     if let Some(values) = schema.get_mut("enum").and_then(Value::as_array_mut) {
         let missing: Vec<Value> = items(&old["enum"])

@@ -79,7 +79,11 @@ impl<'a> FileReader<'a> {
                 **file == root || has_ending(file, &ENDINGS) || is_foreign_template(file)
             }) {
                 // What was rendered from a template is used in its place.
-                if is_foreign_template(file) && files.contains(&file.with_extension("")) {
+                let rendered = file.with_extension("");
+                if is_foreign_template(file)
+                    && files.contains(&rendered)
+                    && self.locate(&rendered).await?.is_some()
+                {
                     continue;
                 }
                 let Some(path) = self.locate(file).await? else {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Manifest;
+use super::{Manifest, is_marked_keep};
 
 const HELM_HOOK: &str = "helm.sh/hook";
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
@@ -62,12 +62,34 @@ impl Manifest {
 
     /// A hook that is started anew each time, and must run to its end.
     pub fn is_task(&self) -> bool {
-        self.is_hook() && (self.is("Job") || self.is("Pod"))
+        if !self.is_hook() {
+            return false;
+        }
+        if self.is(self.kind()) {
+            return self.is("Job") || self.is("Pod");
+        }
+        // Any other custom resource may stand for a database, which must not be made again.
+        let runs_once = ["Job", "Run", "Workflow"]
+            .iter()
+            .any(|ending| self.kind().ends_with(ending));
+        let asks_for_it = self.object["metadata"]["generateName"].is_string()
+            || self.has_policy("before-hook-creation", "BeforeHookCreation");
+        (runs_once || asks_for_it) && !is_marked_keep(&self.object)
+    }
+
+    fn has_policy(&self, helm: &str, argo: &str) -> bool {
+        self.listed("helm.sh/hook-delete-policy").contains(&helm)
+            || self
+                .listed("argocd.argoproj.io/hook-delete-policy")
+                .contains(&argo)
     }
 
     /// Helm runs its hooks one at a time, and charts rely on it.
     pub fn runs_alone(&self) -> bool {
-        self.is_task() && !self.is_pre_deploy_task() && !self.listed(HELM_HOOK).is_empty()
+        (self.is("Job") || self.is("Pod"))
+            && self.is_task()
+            && !self.is_pre_deploy_task()
+            && !self.listed(HELM_HOOK).is_empty()
     }
 
     /// When a hook is applied in an install, or in an upgrade.
@@ -124,11 +146,7 @@ impl Manifest {
         } else {
             ("hook-failed", "HookFailed")
         };
-        self.is_hook()
-            && (self.listed("helm.sh/hook-delete-policy").contains(&helm)
-                || self
-                    .listed("argocd.argoproj.io/hook-delete-policy")
-                    .contains(&argo))
+        self.is_hook() && self.has_policy(helm, argo)
     }
 }
 
@@ -154,8 +172,5 @@ pub fn name_generated(manifests: &mut [Manifest]) {
             number.to_string()
         };
         metadata["name"] = format!("{prefix:.58}mfd{suffix}").into();
-        if let Some(metadata) = metadata.as_object_mut() {
-            metadata.remove("generateName");
-        }
     }
 }

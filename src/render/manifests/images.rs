@@ -81,8 +81,12 @@ fn check_named_elsewhere(
     others: &[String],
 ) -> Result<(), Problem> {
     let names_it = |manifest: &Manifest| {
-        let text = manifest.object.to_string();
-        text.contains(image.name()) && text.contains(image.reference())
+        let text = format!("{} {}", manifest.object["spec"], manifest.object["data"]);
+        let goes_on = |rest: &str| {
+            rest.starts_with(|c: char| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        };
+        let mut after_names = text.split(image.name()).skip(1);
+        after_names.any(|rest| !goes_on(rest)) && text.contains(image.reference())
     };
     if manifests.iter().any(names_it) {
         return Ok(());

@@ -312,13 +312,23 @@ fn a_rerun_restores_the_good_release_wherever_a_rollback_was_cut_off() {
 fn a_reruns_task_starts_only_when_that_of_the_killed_run_has_stopped() {
     let shop = Shop::with_manifests();
     let commit = shop.space.release_of(&shop.project, "healthy");
-    put(&shop.project, "migrate", &task(1, "sleep 999"));
+    put(
+        &shop.project,
+        "migrate",
+        &task(1, "until test -f /tmp/ready; do sleep 1; done"),
+    );
     let run = shop.mfd("deploy").spawn();
     shop.space.in_pod(&commit, "true");
     run.signal("KILL").finish();
     let earlier = shop.space.kubectl("get pods -o name");
 
     put(&shop.project, "migrate", &task(0, "true"));
-    shop.mfd("deploy").run().ends(0, "deployed");
+    shop.mfd("deploy --timeout 2")
+        .run()
+        .ends(1, "timed-out/needs-pod-deletion")
+        .says("job/migrate is still running");
+    let rerun = shop.mfd("deploy").spawn().until_it_says("still running");
+    shop.space.release(&commit);
+    rerun.finish().ends(0, "deployed");
     assert!(!shop.space.has(&earlier));
 }

@@ -11,8 +11,14 @@ fn a_first_release_and_a_later_one_give_back_what_they_took_over() {
     space.apply(&idle_web(&space, "theirs"));
     space.apply(&config("by-hand", "theirs"));
     let web = idle_web(&space, "latest");
+    let labels = json!({"app": "other"});
+    let changes = [
+        ("/spec/selector/matchLabels", labels.clone()),
+        ("/spec/template/metadata/labels", labels),
+    ];
+    let replaced = annotated(with(web.clone(), &changes), &[("mfd/replace", "true")]);
     let bad = [
-        web.clone(),
+        replaced,
         config("by-hand", "ours"),
         config("new", "red"),
         job("fails", false),

@@ -1,6 +1,6 @@
 use super::*;
-use crate::decide::release::record_of;
-use crate::domain::Release;
+use crate::decide::release::{expired_records, record_of};
+use crate::domain::{Release, Version};
 
 fn pruning(dropped: &Arc<Manifest>) -> Planner {
     planner(
@@ -157,4 +157,18 @@ fn a_target_that_missed_the_good_release_goes_back_to_its_own() {
         [base(3), base(2), base(0)],
         [Some(time(1)), Some(time(2)), None]
     );
+}
+
+#[test]
+fn re_runs_do_not_push_the_version_before_out_of_the_records() {
+    let mut records: Vec<Record> = (1..=12)
+        .rev()
+        .map(|minute| record(minute, true, &[]))
+        .collect();
+    records[11].heading.version = Some(Version::placeholder());
+    let expired: Vec<_> = expired_records(&records)
+        .iter()
+        .map(|record| record.heading.time.clone())
+        .collect();
+    assert_eq!(expired, [time(3), time(2)]);
 }

@@ -42,6 +42,24 @@ fn a_wanted_object_is_written_by_what_is_there() {
             Some(ours(&job)),
             "Run",
         ),
+        (
+            Intent::Deploy,
+            "PersistentVolumeClaim/a argo/sync-options=Replace=true",
+            Some(ours(&claim)),
+            "Update",
+        ),
+        (
+            Intent::Deploy,
+            "Database/a argo/hook=PreSync",
+            None,
+            "Create",
+        ),
+        (
+            Intent::Deploy,
+            "Database/a argo/hook=PreSync argo/hook-delete-policy=BeforeHookCreation",
+            None,
+            "Run",
+        ),
         (Intent::Restore, "Secret/a", None, "Create"),
         (undo(), "Job/a", Some(finished), "Leave"),
         (
@@ -105,6 +123,12 @@ fn a_selector_keeps_a_controllers_key_and_loses_one_that_was_stated() {
         json!({"app": "a", "hash": "abc"})
     );
     assert_eq!(selector_under("helm"), json!({"app": "a"}));
+    let helms = managed(
+        found.clone(),
+        &[("helm", json!({"f:spec": {"f:selector": {}}}))],
+    );
+    let first_write = adoption_patch(&helms, &body(&planner, helms.clone())).unwrap();
+    assert_eq!(first_write[0]["value"], json!({"app": "a"}));
 }
 
 #[test]
@@ -150,7 +174,7 @@ fn a_rollback_narrows_nothing_that_holds_data() {
     let definition = |versions| with("CustomResourceDefinition/a", "spec.versions", versions);
     let old = definition(json!([version("v1", json!({"size": {}, "gone": {}}))]));
     let new = definition(json!([
-        version("v1", json!({"size": {}, "backups": {}})),
+        version("v1", json!({"size": {"maximum": 1}, "backups": {}})),
         version("v2", json!({}))
     ]));
     let both = json!([
@@ -199,6 +223,16 @@ fn a_comparison_tells_what_was_never_applied_changed_or_deleted() {
         (settings("1"), true, None, "Create"),
         (settings("1"), false, found("0", 1, "mfd"), "Update"),
         (settings("1"), true, found("2", 6, "mfd"), "Update"),
+        (
+            with("Role/a", "verbs", json!(["get"])),
+            true,
+            Some(live(
+                &with("Role/a", "verbs", json!(["get", "delete"])),
+                &[("shop", 5)],
+                None,
+            )),
+            "Update",
+        ),
         // Its TTL has removed it.
         (manifest("Job/a"), true, None, "Leave"),
         (manifest("Job/a"), false, None, "Create"),

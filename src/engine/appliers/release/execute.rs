@@ -9,11 +9,14 @@ use tokio::time::{Instant, sleep};
 use super::api::{APPLY_PATCH, JSON, JSON_PATCH, Refusal, rejected};
 use super::namespace::Namespace;
 use crate::adapters::kubernetes::ApiError;
-use crate::decide::release::{Action, Verb, adoption_patch};
+use crate::decide::release::{Action, LiveObject, Verb, adoption_patch, has_running_container};
 use crate::domain::{Cause, Outcome, Problem};
 use crate::engine::appliers::MAX_CONFLICTS;
 use crate::engine::appliers::abort::AbortFlag;
+use crate::engine::step_log::StepLog;
+use crate::render::manifests::Manifest;
 
+const TASK_POLL: Duration = Duration::from_secs(1);
 const DELETION_POLL: Duration = Duration::from_millis(300);
 
 impl Namespace {
@@ -106,32 +109,89 @@ impl Namespace {
         Ok(stored)
     }
 
+    /// Whether a container of a task is at work. One that never started is in nobody's way.
+    async fn is_running(&self, task: &LiveObject) -> Result<bool, Problem> {
+        if task.is_finished() || task.is_being_deleted() {
+            return Ok(false);
+        }
+        if task.value["kind"] != "Job" {
+            return Ok(has_running_container(&task.value));
+        }
+        let uid = task.value["metadata"]["uid"].as_str().unwrap_or_default();
+        let path = format!(
+            "/api/v1/namespaces/{}/pods?labelSelector=batch.kubernetes.io/controller-uid%3D{uid}",
+            self.api.target.namespace
+        );
+        let pods = self
+            .api
+            .get(&path, "the pods of the last task")
+            .await?
+            .unwrap_or_default();
+        Ok(pods["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(has_running_container))
+    }
+
+    async fn create_as_it_was(&self, state: &Manifest) -> Result<Value, Problem> {
+        let mut object = state.object.clone();
+        for key in ["uid", "resourceVersion"] {
+            object["metadata"][key] = Value::Null;
+        }
+        let path = self.kind(state)?.resource.path(self.namespace_of(state));
+        let created = self.api.write(Method::POST, &path, JSON, &object).await;
+        created.map_err(|error| self.api.refusal(state, error).problem)
+    }
+
     /// Deletes the object, and creates it once it has gone.
     pub async fn recreate(
         &self,
         action: &Action,
         timeout: Duration,
         abort: &AbortFlag,
+        log: &StepLog,
     ) -> Result<Value, Problem> {
         let manifest = &action.manifest;
         let (path, label) = (self.path(manifest)?, manifest.label());
         let give_up = Instant::now() + timeout;
+        let mut has_told = false;
         while let Some(earlier) = self.read(manifest).await? {
             abort.check()?;
             self.planner
                 .fence
                 .check(self.planner.written(&earlier), &label)?;
+            // To stop a migration halfway could lose data.
+            let is_running = action.verb == Verb::Run && self.is_running(&earlier).await?;
             if Instant::now() > give_up {
-                return Err(Problem::caused(
-                    Outcome::TimedOut,
-                    Cause::NeedsPodDeletion,
-                    format!("the earlier {label} does not go away"),
-                ));
+                let state = if is_running {
+                    "is still running"
+                } else {
+                    "does not go away"
+                };
+                let help = format!("run again once it has ended, or delete {label} yourself");
+                let message = format!("the earlier {label} {state}");
+                return Err(Problem {
+                    help,
+                    ..Problem::caused(Outcome::TimedOut, Cause::NeedsPodDeletion, message)
+                });
+            }
+            if is_running {
+                if !std::mem::replace(&mut has_told, true) {
+                    log.say(format!(
+                        "waiting for the earlier {label}, which is still running"
+                    ));
+                }
+                sleep(TASK_POLL).await;
+                continue;
             }
             if earlier.is_being_deleted() || !self.api.delete(&path, &earlier.value, &label).await?
             {
                 sleep(DELETION_POLL).await;
             }
+        }
+        if action.verb == Verb::Restore {
+            return self.create_as_it_was(manifest).await;
         }
         self.write(&self.planner.plan_write(manifest, None))
             .await

@@ -18,6 +18,7 @@ mod source;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -31,10 +32,11 @@ use super::{Applied, Applier, ApplyFailure, Preview, Setup, Write};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
 use crate::decide::machine::{Direction, Failure};
-use crate::decide::release::Intent;
+use crate::decide::release::{Intent, Kinds};
 use crate::domain::{Cause, Desired, Group, Operation, Problem, Stamp, TargetView, VersionLabels};
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
+use crate::render::manifests::Manifest;
 
 pub struct ReleaseApplier {
     step: Rc<Step>,
@@ -48,6 +50,8 @@ pub struct ReleaseApplier {
     abort: AbortFlag,
     /// By target: the new release, for the hooks that come after its apply.
     deployed: RefCell<BTreeMap<String, Namespace>>,
+    /// Those that ask to be deleted if they fail, each with its target.
+    failed_hooks: RefCell<Vec<(String, Arc<Manifest>)>>,
 }
 
 #[async_trait(?Send)]
@@ -65,7 +69,8 @@ impl Applier for ReleaseApplier {
                 .insert(target.place(), namespace.clone());
         }
         let plan = namespace.plan(live).await;
-        let applied = self.rollout(&namespace, write).run(&plan).await?;
+        let applied = self.rollout(&namespace, write).run(&plan).await;
+        let applied = applied.inspect_err(|failed| self.note_failed_hooks(&namespace, failed))?;
         if write.undoes.is_some() {
             self.log.or_warn(namespace.remove_dropped(&self.log).await);
         }
@@ -86,7 +91,8 @@ impl Applier for ReleaseApplier {
             .iter()
             .filter(|manifest| manifest.is_hook());
         let plan = namespace.plan(namespace.read_all(hooks).await?).await;
-        self.rollout(&namespace, write).run_post_hooks(&plan).await
+        let ran = self.rollout(&namespace, write).run_post_hooks(&plan).await;
+        ran.inspect_err(|failed| self.note_failed_hooks(&namespace, failed))
     }
 
     async fn abort(&self) {
@@ -105,15 +111,11 @@ impl Applier for ReleaseApplier {
     }
 
     async fn clean_up_after_failure(&self) {
-        for namespace in self.deployed.take().into_values() {
-            for hook in namespace
-                .planner
-                .wanted
-                .iter()
-                .filter(|manifest| manifest.is_deleted_after(false))
-            {
+        let deployed = self.deployed.take();
+        for (place, hook) in self.failed_hooks.take() {
+            if let Some(namespace) = deployed.get(&place) {
                 self.log
-                    .or_warn(namespace.remove_hook(hook, &self.log).await);
+                    .or_warn(namespace.remove_hook(&hook, &self.log).await);
             }
         }
     }
@@ -176,6 +178,24 @@ impl ReleaseApplier {
             is_dry_run: setup.is_dry_run,
             abort: AbortFlag::default(),
             deployed: RefCell::default(),
+            failed_hooks: RefCell::default(),
+        }
+    }
+
+    fn note_failed_hooks(&self, namespace: &Namespace, failed: &ApplyFailure) {
+        let Some(view) = &failed.view else { return };
+        for hook in namespace
+            .planner
+            .wanted
+            .iter()
+            .filter(|hook| hook.is_deleted_after(false))
+        {
+            let name = format!("{}/{}", Kinds::guess(hook).singular, hook.name());
+            if view.awaited().any(|workload| workload.name == name) {
+                self.failed_hooks
+                    .borrow_mut()
+                    .push((namespace.api.target.place(), hook.clone()));
+            }
         }
     }
 

@@ -162,7 +162,9 @@ impl Rollout<'_> {
         self.abort.check()?;
         if action.verb != Verb::Run {
             match self.namespace.write(action).await {
-                Err(refusal) if action.verb == Verb::Replace && refusal.is_immutable() => {
+                Err(refusal)
+                    if self.namespace.planner.may_recreate(action) && refusal.is_immutable() =>
+                {
                     self.log.say(format!(
                         "replacing {}: it cannot be changed, and {}",
                         action.manifest.label(),
@@ -173,7 +175,7 @@ impl Rollout<'_> {
             }
         }
         self.namespace
-            .recreate(action, self.step.timeout, self.abort)
+            .recreate(action, self.step.timeout, self.abort, self.log)
             .await
     }
 
