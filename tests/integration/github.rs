@@ -136,7 +136,7 @@ fn a_missing_optional_permission_is_one_warning_that_names_it() {
 }
 
 #[test]
-fn a_ruleset_against_claims_leaves_plain_marks() {
+fn a_ruleset_against_claims_has_them_kept_as_tags() {
     let project = Project::with(PIPELINE);
     let (commit, github) = (project.commit(), project.github());
     github.refuse_refs("refs/mfd/");
@@ -144,7 +144,8 @@ fn a_ruleset_against_claims_leaves_plain_marks() {
         .action("action", &github, &commit)
         .run()
         .ends(0, "marked")
-        .says("refuses refs/mfd/");
+        .never_says("warning:");
+assert_eq!(project.refs("refs/tags/").iter().filter(|name| name.contains("prod.mfd/after/")).count(), 1);
     assert_eq!(project.marks("prod"), [commit]);
 }
 

@@ -140,7 +140,7 @@ fn a_remote_that_takes_only_heads_and_tags_keeps_claims_and_holds_as_tags() {
         .ends(0, "marked")
         .never_says("warning:");
     project
-        .mfd("hold -l shop/prod --reason freeze")
+        .mfd("hold -l prod --reason freeze")
         .run()
         .exits(0);
     let second = project.commit();
@@ -149,7 +149,7 @@ fn a_remote_that_takes_only_heads_and_tags_keeps_claims_and_holds_as_tags() {
         .run()
         .ends(1, "refused/on-hold")
         .says("freeze");
-    project.mfd("unhold -l shop/prod").run().exits(0);
+    project.mfd("unhold -l prod").run().exits(0);
     project.mfd("deploy").run().ends(0, "marked");
     assert_eq!(project.marks("shop/prod"), [first, second]);
 }

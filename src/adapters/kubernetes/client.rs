@@ -45,7 +45,8 @@ impl ApiError {
     }
 
     fn says(&self, wanted: u16, phrases: &[&str]) -> bool {
-        matches!(self, Self::Status { code, message } if *code == wanted && phrases.iter().any(|phrase| message.contains(phrase)))
+        let Self::Status { code, message } = self else { return false };
+*code == wanted && phrases.iter().any(|phrase| message.contains(phrase))
     }
 
     /// Server-side apply answers 500 to an object that does not fit its schema.
@@ -72,7 +73,10 @@ impl ApiError {
         )
     }
 
-    pub fn is_webhook_down(&self) -> bool {
+    /// It takes no new object, whatever that holds.
+pub fn is_about_the_namespace(&self) -> bool { self.says(403, &["because it is being terminated", "is forbidden: exceeded quota: "]) }
+
+pub fn is_webhook_down(&self) -> bool {
         self.says(500, &["failed calling webhook", "conversion webhook for"])
     }
 
@@ -121,7 +125,7 @@ impl ApiError {
 
     pub fn problem(&self, cluster: &Cluster, doing: impl fmt::Display) -> Problem {
         let message = format!("cannot {doing} in context {}: {self}", cluster.context);
-        if self.is_transient() || self.is_about_access() {
+        if self.is_transient() || (self.is_about_access() && !self.is_about_the_namespace()) {
             return Problem::caused(Outcome::Unknown, self.cause(), message);
         }
         Problem::invalid(message, "correct what the API server names")

@@ -41,7 +41,8 @@ impl Trap {
 fn kind_of(write: &str) -> &'static str {
     let kinds = [
         ("/after/", "claim"),
-        // These workloads run no pod.
+        ("/verified/", "verified"),
+// Its stand-in for a workload that runs no pod.
         ("/applied/", "verified"),
         ("refs/heads/live", "follow"),
         ("POST /api/v1", "record"),

@@ -117,7 +117,7 @@ impl Api {
         let may_quote_values = manifest.is("Secret")
             && !error.is_role_denial()
             && !error.is(404)
-            && !error.is_webhook_down();
+            && !error.is_webhook_down() && !error.is_about_the_namespace();
         if let ApiError::Status { message, .. } = &mut shown
             && may_quote_values
         {
