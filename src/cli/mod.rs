@@ -18,11 +18,13 @@ use self::commands::{Command, Phase};
 use crate::adapters::runner::Console;
 use crate::domain::Problem;
 
-/// Marks a commit for deployment, waits until Kubernetes really serves it, and rolls back if it does not.
+/// Marks a commit for deployment, waits until Kubernetes really serves it, and rolls back if it
+/// does not.
 #[derive(Debug, Parser)]
 #[command(name = "mfd", version, args_override_self = true, max_term_width = 120)]
 #[command(
-    after_help = "Exit codes: 0 deployed, marked or skipped; 1 not deployed; 2 invalid, or the cluster could not be seen; 3 paused at a gate. `run` exits with its task's code."
+    after_help = "Exit codes: 0 deployed, marked or skipped; 1 not deployed; 2 invalid, or the \
+        cluster could not be seen; 3 paused at a gate. `run` exits with its task's code."
 )]
 struct Cli {
     #[command(subcommand)]
@@ -88,7 +90,8 @@ pub fn main() -> ExitCode {
     code.map_or_else(|problem| fail_early(phase, problem), ExitCode::from)
 }
 
-/// `post-entrypoint` is a bare path, and no shell can stand in between: dash drops inputs with hyphens.
+/// `post-entrypoint` is a bare path, and no shell can stand in between: dash drops inputs with
+/// hyphens.
 fn phase_of(args: &[OsString]) -> Phase {
     let program = args
         .first()

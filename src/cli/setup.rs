@@ -61,7 +61,8 @@ pub struct Globals {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Credentials")]
 struct Credentials {
-    /// A kubeconfig's path, or its content, plain or in base64 [default: KUBECONFIG, then ~/.kube/config, then the pod's account]
+    /// A kubeconfig's path, or its content, plain or in base64 [default: KUBECONFIG, then
+    /// ~/.kube/config, then the pod's account]
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<Secret>,
     /// Send the job's OIDC token, for this audience, to clusters whose user has no credentials

@@ -121,7 +121,8 @@ impl History {
             .filter(|claim| claim.mark == mark.tag)
     }
 
-    /// The newest verified one, else the newest: the same commit may have been tried again with an image that failed.
+    /// The newest verified one, else the newest: the same commit may have been tried again with an
+    /// image that failed.
     pub fn best_mark_of(&self, version: &Version) -> Option<&Mark> {
         self.marks
             .iter()
@@ -139,7 +140,8 @@ impl History {
         self.claim_of(self.best_mark_of(version)?)?.image.as_ref()
     }
 
-    /// The time of the newest mark that was ever made. Its records outlive a tag that somebody has deleted.
+    /// The time of the newest mark that was ever made. Its records outlive a tag that somebody has
+    /// deleted.
     pub fn last_stamp(&self) -> Option<&Stamp> {
         let recorded = self
             .records
@@ -227,8 +229,9 @@ impl History {
             && !standings().any(MarkState::is_good)
     }
 
-    /// The refs that may go when `keep` marks are to stay. The two newest good versions always stay, so that
-    /// a rollback has somewhere to go, and so do rollback tags, which the guards read.
+    /// The refs that may go when `keep` marks are to stay. The two newest good versions always
+    /// stay, so that a rollback has somewhere to go, and so do rollback tags, which the guards
+    /// read.
     pub fn prunable(&self, group: &Group, keep: usize, now: Timestamp) -> Vec<String> {
         let good = self.last_good(None, now);
         let before_it = self.last_good(good.map(|mark| &mark.version), now);
@@ -242,7 +245,8 @@ impl History {
                 _ => mark.stamp == *stamp,
             }) || self.newest().is_none_or(|newest| *stamp >= newest.stamp)
         };
-        // Tags go first: a mark that outlived its claim would read as never waited for, and so as good.
+        // Tags go first: a mark that outlived its claim would read as never waited for, and so as
+        // good.
         let tags = old.iter().rev().map(|(_, mark)| mark.ref_name());
         let records = self.records.iter().filter(|record| !is_needed(record));
         let extensions = self

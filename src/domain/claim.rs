@@ -17,7 +17,8 @@ pub struct Claim {
     /// The time by which the run will have a verdict. Absent when it does not wait.
     pub waits_until: Option<Timestamp>,
     pub rollback: bool,
-    /// The exact image, where the run had one. A tag such as a build number cannot be worked out from the commit.
+    /// The exact image, where the run had one. A tag such as a build number cannot be worked out
+    /// from the commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
 }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Commit, Image, Stamp, Version};
 
-/// What a step deploys and waits for. With no version and no image it is the template found at the start.
+/// What a step deploys and waits for. With no version and no image it is the template found at the
+/// start.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Desired {
     pub version: Option<Version>,

@@ -74,7 +74,8 @@ impl Group {
         }
     }
 
-    /// Reads a ref as this group's tag of the given kind. The group's name is matched to the letter.
+    /// Reads a ref as this group's tag of the given kind. The group's name is matched to the
+    /// letter.
     pub fn read_tag(&self, ref_name: &str, commit: &Commit, kind: &str) -> Option<Mark> {
         let tag = ref_name.strip_prefix("refs/tags/")?;
         let middle = tag
@@ -219,17 +220,37 @@ mod tests {
             digest in proptest::option::of("sha256:[0-9a-f]{64}"),
             stamp in "[0-9]{8}T[0-9]{6}",
         ) {
-            let mark = group(&name).deploy_tag(&Version { commit: commit(), image_version, digest }, Stamp::parse(&stamp).unwrap());
-            prop_assert_eq!(group(&name).read_tag(&mark.ref_name(), &commit(), "deploy"), Some(mark));
+            let mark = group(&name).deploy_tag(
+                &Version { commit: commit(), image_version, digest },
+                Stamp::parse(&stamp).unwrap()
+            );
+            prop_assert_eq!(
+                group(&name).read_tag(&mark.ref_name(), &commit(), "deploy"),
+                Some(mark)
+            );
         }
 
         #[test]
-        fn no_group_reads_anothers_tag(name in "a[a1.-]{0,2}", more in "[a1.-]{1,2}|-20260101T000000(-deploy)?", build in proptest::option::of("[a1-]{1,3}")) {
+        fn no_group_reads_anothers_tag(
+            name in "a[a1.-]{0,2}",
+            more in "[a1.-]{1,2}|-20260101T000000(-deploy)?",
+            build in proptest::option::of("[a1-]{1,3}")
+        ) {
             let version = Version { commit: commit(), image_version: build, digest: None };
             let (short, long) = (group(&name), group(&format!("{name}{more}")));
             for (writer, reader) in [(&short, &long), (&long, &short)] {
-                prop_assert_eq!(reader.read_tag(&writer.deploy_tag(&version, Stamp::origin()).ref_name(), &commit(), "deploy"), None);
-                prop_assert_eq!(reader.read_record(&writer.record_ref(Record::Claim, &Stamp::origin())), None);
+                prop_assert_eq!(
+                    reader.read_tag(
+                        &writer.deploy_tag(&version, Stamp::origin()).ref_name(),
+                        &commit(),
+                        "deploy"
+                    ),
+                    None
+                );
+                prop_assert_eq!(
+                    reader.read_record(&writer.record_ref(Record::Claim, &Stamp::origin())),
+                    None
+                );
             }
         }
 

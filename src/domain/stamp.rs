@@ -36,8 +36,8 @@ impl Stamp {
         Self(time.strftime(FORMAT).to_string())
     }
 
-    /// `now`, or one second after `newest` if that is later: a slow clock must not make a mark that loses.
-    /// `None` when `newest` is in the future and is no real time.
+    /// `now`, or one second after `newest` if that is later: a slow clock must not make a mark that
+    /// loses. `None` when `newest` is in the future and is no real time.
     pub fn next(now: Timestamp, newest: Option<&Self>) -> Option<Self> {
         let stamp = Self::at(now);
         match newest {

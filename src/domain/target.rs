@@ -75,7 +75,8 @@ impl Resource {
         }
     }
 
-    /// A kind with rules of its own, in any of kubectl's spellings: `deploy`, `Deployment`, `deployments.v1.apps`.
+    /// A kind with rules of its own, in any of kubectl's spellings: `deploy`, `Deployment`,
+    /// `deployments.v1.apps`.
     pub fn known(spelling: &str) -> Option<Self> {
         let spelling = spelling.to_ascii_lowercase();
         let (name, qualifier) = spelling.split_once('.').unwrap_or((&spelling, ""));
@@ -182,7 +183,8 @@ pub enum Selection {
     },
 }
 
-/// A test of a custom resource: some value at a JSONPath equals or contains a text, or is there at all.
+/// A test of a custom resource: some value at a JSONPath equals or contains a text, or is there at
+/// all.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StatusRule {
     pub path: serde_json_path::JsonPath,
@@ -198,7 +200,8 @@ pub struct StatusRules {
     pub failed_when: Vec<StatusRule>,
 }
 
-/// Workloads in one namespace of one cluster. An absent context or namespace is the kubeconfig's own.
+/// Workloads in one namespace of one cluster. An absent context or namespace is the kubeconfig's
+/// own.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Target {
     pub context: Option<String>,

@@ -14,13 +14,15 @@ impl Commit {
         hex.then(|| Self(text.to_ascii_lowercase()))
     }
 
-    /// Also takes 4 to 6 digits, as PaaSTA does. Those are too few to match on, so a remote must complete them.
+    /// Also takes 4 to 6 digits, as PaaSTA does. Those are too few to match on, so a remote must
+    /// complete them.
     pub fn abbreviated(text: &str) -> Option<Self> {
         let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit());
         (is_hex && (4..=64).contains(&text.len())).then(|| Self(text.to_ascii_lowercase()))
     }
 
-    /// Every token of an image tag or a label that could be a commit. `git describe` puts a `g` before it.
+    /// Every token of an image tag or a label that could be a commit. `git describe` puts a `g`
+    /// before it.
     pub fn tokens(text: &str) -> impl Iterator<Item = Self> {
         text.split(|c: char| !c.is_ascii_alphanumeric())
             .filter_map(|token| {
@@ -43,7 +45,8 @@ impl Commit {
         matches!(self.0.len(), 40 | 64)
     }
 
-    /// Dates and build numbers are hex digits too. Seven digits are more likely a short commit, as one in 27 is.
+    /// Dates and build numbers are hex digits too. Seven digits are more likely a short commit, as
+    /// one in 27 is.
     pub fn could_be_a_number(&self) -> bool {
         !self.is_whole() && self.0.len() != 7 && self.is_all_digits()
     }

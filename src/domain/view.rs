@@ -113,7 +113,8 @@ pub struct WorkloadView {
     pub template: Option<Snapshot>,
 }
 
-/// One target as it was last judged. Its verdict, cause and message are those of its worst workload.
+/// One target as it was last judged. Its verdict, cause and message are those of its worst
+/// workload.
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct TargetView {
     pub context: String,

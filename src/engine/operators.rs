@@ -71,7 +71,10 @@ impl<'a> Operators<'a> {
             tokio::select! {
                 biased;
                 Some(typed) = typing => match typed {
-                    Ok(command) => return ThreadEvent::Asked(command, Sender::Terminal(self.login.clone())),
+                    Ok(command) => return ThreadEvent::Asked(
+                        command,
+                        Sender::Terminal(self.login.clone())
+                    ),
                     Err(is_attended) => self.at_terminal = is_attended,
                 },
                 Some(heard) = reply, if !self.thread_is_closed => match heard {

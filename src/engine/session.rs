@@ -42,7 +42,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// The remote for marks: the one given, else the workflow's repository, else the checkout's `origin`.
+    /// The remote for marks: the one given, else the workflow's repository, else the checkout's
+    /// `origin`.
     pub async fn remote(&self, given: Option<&str>) -> Result<Rc<dyn Remote>, Problem> {
         let url = match (given, &self.runner.repository) {
             (Some(given), _) if given.contains(['/', ':', '.']) => Some(given.to_owned()),
@@ -52,7 +53,8 @@ impl Session {
             }
             (None, _) => url_of_remote("origin").await,
         };
-        let help = "pass --git-url, run in a checkout that has an `origin`, or in a workflow set GITHUB_TOKEN";
+        let help = "pass --git-url, run in a checkout that has an `origin`, or in a workflow set \
+            GITHUB_TOKEN";
         let url = url
             .ok_or_else(|| Problem::invalid("there is no git remote to keep the marks on", help))?;
         Ok(

@@ -2,7 +2,8 @@ use std::collections::BTreeMap;
 
 use crate::domain::Commit;
 
-/// PaaSTA's `<cluster>.<instance>-<force bounce>-start` and `-stop` tags. Each holds for the commit that it is on.
+/// PaaSTA's `<cluster>.<instance>-<force bounce>-start` and `-stop` tags. Each holds for the commit
+/// that it is on.
 #[derive(Debug, Clone, Default)]
 pub struct Stops(BTreeMap<(String, Commit), (String, bool)>);
 

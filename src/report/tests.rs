@@ -385,7 +385,8 @@ proptest! {
 
 #[test]
 fn a_secrets_values_are_hidden_however_they_are_written_and_also_in_parts() {
-    let text = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata:\n  wrapped: |\n    c2stbGl2ZS0w\n    MTIzNDU2\n\
+    let text = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata:\n  wrapped: |\n    \
+        c2stbGl2ZS0w\n    MTIzNDU2\n\
                     stringData: {file: \"user=app\\npw=Tr0ub4dor3\", json: '{\"a\": [\"nested-token\"]}'}";
     let secret = SourceFile {
         file: "a.yaml".into(),

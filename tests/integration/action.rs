@@ -2,7 +2,8 @@
 
 use crate::support::Project;
 
-const PIPELINE: &str = "service: shop\ndefaults: {wait_for_deployment: false}\npipeline:\n  - step: staging\n  - step: 'pr-{pr}'\n  - step: prod\n";
+const PIPELINE: &str = "service: shop\ndefaults: {wait_for_deployment: false}\npipeline:\n  - \
+    step: staging\n  - step: 'pr-{pr}'\n  - step: prod\n";
 
 #[test]
 fn inputs_may_be_empty_padded_or_lists() {

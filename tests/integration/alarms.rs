@@ -1,4 +1,5 @@
-//! Alarms on a real cluster: with real Prometheus and Alertmanager, and with fakes of Splunk and SignalFx.
+//! Alarms on a real cluster: with real Prometheus and Alertmanager, and with fakes of Splunk and
+//! SignalFx.
 
 use serde_json::{Value, json};
 
@@ -55,22 +56,38 @@ fn and(mut alarm: Value, more: Value) -> Value {
 }
 
 fn errors(monitoring: &Monitoring) -> Value {
-    json!({"name": "errors", "prometheus": monitoring.prometheus(), "query": r#"error_ratio{job="{service}"}"#, "upper_bound": 0.1})
+    json!({
+        "name": "errors",
+        "prometheus": monitoring.prometheus(),
+        "query": r#"error_ratio{job="{service}"}"#,
+        "upper_bound": 0.1,
+    })
 }
 
 fn alerts(monitoring: &Monitoring) -> Value {
-    json!({"name": "alerts", "alertmanager": monitoring.alertmanager(), "filters": [r#"paasta_service="{service}""#, r#"job=~"shop|a\\.b""#]})
+    json!({
+        "name": "alerts",
+        "alertmanager": monitoring.alertmanager(),
+        "filters": [r#"paasta_service="{service}""#, r#"job=~"shop|a\\.b""#],
+    })
 }
 
 fn logs(splunk: &FakeSplunk) -> Value {
     json!({
-        "name": "logs", "splunk": splunk.server.url, "query": "index=shop ERROR", "upper_bound": 120,
+        "name": "logs", "splunk": splunk.server.url, "query": "index=shop ERROR",
+        "upper_bound": 120,
         "username_env": "SPLUNK_USER", "password_env": "SPLUNK_PASSWORD",
     })
 }
 
 fn signal(signalfx: &FakeSignalFx) -> Value {
-    json!({"name": "signal", "signalfx": signalfx.server.url, "query": "data('errors').publish()", "upper_bound": 1, "token_env": "SFX_TOKEN"})
+    json!({
+        "name": "signal",
+        "signalfx": signalfx.server.url,
+        "query": "data('errors').publish()",
+        "upper_bound": 1,
+        "token_env": "SFX_TOKEN",
+    })
 }
 
 fn monitored(ratio: f64) -> (Shop, Monitoring) {
@@ -365,7 +382,13 @@ fn a_token_does_not_follow_a_redirect_to_another_server() {
             },
         )
     });
-    let alarm = json!({"name": "signal", "signalfx": signalfx.url, "query": "q", "upper_bound": 1, "token_env": "SFX_TOKEN"});
+    let alarm = json!({
+        "name": "signal",
+        "signalfx": signalfx.url,
+        "query": "q",
+        "upper_bound": 1,
+        "token_env": "SFX_TOKEN",
+    });
     shop.release("healthy");
     shop.deploy(&[alarm], "")
         .run()

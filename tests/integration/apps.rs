@@ -8,7 +8,8 @@ use crate::support::lab::{IDLE, Space, kubeconfig_as};
 use crate::support::registry::{PASSWORD, Registry};
 use crate::support::{Project, output_of};
 
-const WEB: &str = "web: echo \"$GREETING on $PORT\" >/tmp/health; trap exit TERM; httpd -f -p $PORT -h /tmp & wait";
+const WEB: &str = "web: echo \"$GREETING on $PORT\" >/tmp/health; trap exit TERM; httpd -f -p \
+    $PORT -h /tmp & wait";
 
 fn project_for(space: &Space, defaults: &str) -> Project {
     let pipeline = space

@@ -2,8 +2,11 @@
 
 use crate::support::Project;
 
-const KUBECONFIG: &str = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: prod-eu, context: {cluster: c}}]\n";
-const PIPELINE: &str = "pipeline:\n  - {step: staging, wait_for_deployment: false}\n  - step: prod\n    targets:\n      - {context: prod-ue, workloads: deploy/web}\n";
+const KUBECONFIG: &str = "clusters: \
+    [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: \
+    [{name: prod-eu, context: {cluster: c}}]\n";
+const PIPELINE: &str = "pipeline:\n  - {step: staging, wait_for_deployment: false}\n  - step: \
+    prod\n    targets:\n      - {context: prod-ue, workloads: deploy/web}\n";
 
 #[track_caller]
 fn assert_refuses(project: &Project, line: &str, says: &[&str]) {

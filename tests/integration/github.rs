@@ -9,7 +9,8 @@ use crate::support::github::{Fault, TOKEN};
 use crate::support::lab::{HELD, Space};
 use crate::support::{Project, output_of, until};
 
-const PIPELINE: &str = "service: shop\nproduction_deploy_group: prod\npipeline:\n  - step: prod\n    wait_for_deployment: false\n    environment_url: https://shop.example\n";
+const PIPELINE: &str = "service: shop\nproduction_deploy_group: prod\npipeline:\n  - step: \
+    prod\n    wait_for_deployment: false\n    environment_url: https://shop.example\n";
 
 #[test]
 fn a_step_needs_no_git_and_leaves_a_mark_a_check_run_and_a_deployment() {
@@ -145,7 +146,14 @@ fn a_ruleset_against_claims_has_them_kept_as_tags() {
         .run()
         .ends(0, "marked")
         .never_says("warning:");
-assert_eq!(project.refs("refs/tags/").iter().filter(|name| name.contains("prod.mfd/after/")).count(), 1);
+    assert_eq!(
+        project
+            .refs("refs/tags/")
+            .iter()
+            .filter(|name| name.contains("prod.mfd/after/"))
+            .count(),
+        1
+    );
     assert_eq!(project.marks("prod"), [commit]);
 }
 
@@ -292,7 +300,10 @@ fn the_check_run_shows_progress_the_warning_and_the_diagnosis_while_the_step_wai
     let (space, project) = (Space::new(), Project::new());
     project.write(
         "deploy.yaml",
-        space.pipeline("auto_rollback: true, timeout: 10m, warn: 1, time_before_first_diagnosis: 1, diagnosis_interval: 2"),
+        space.pipeline(
+            "auto_rollback: true, timeout: 10m, warn: 1, time_before_first_diagnosis: \
+            1, diagnosis_interval: 2",
+        ),
     );
     project.on_remote(&format!(
         "tag deploy/shop/prod-20250101T000000-deploy {}",

@@ -8,11 +8,20 @@ use crate::waiting::{NEW, OLD, rolling_out, wait};
 
 fn define(space: &Space, group: &str, version: &str, kind: &str) {
     let plural = format!("{}s", kind.to_lowercase());
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}
+    });
     space.apply(&json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")},
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
-                 "versions": [{"name": version, "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}]},
+                 "versions": [{
+                     "name": version,
+                     "served": true,
+                     "storage": true,
+                     "schema": schema,
+                     "subresources": {"status": {}},
+                 }]},
     }));
     wait(space, &format!("crd/{plural}.{group}"))
         .run()
@@ -53,7 +62,11 @@ fn a_custom_resource_is_judged_by_its_conditions_or_by_rules_and_never_assumed_f
     set_status(
         &space,
         &name,
-        json!({"observedGeneration": 1, "revision": OLD, "conditions": [{"type": "Ready", "status": "True"}]}),
+        json!({
+            "observedGeneration": 1,
+            "revision": OLD,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        }),
     );
     run.finish().ends(0, "deployed").says("names no version");
 
@@ -82,7 +95,13 @@ fn an_argo_rollout_is_found_by_a_selector_and_follows_its_phase() {
         space.workload("Rollout", "web", NEW),
         &[("/apiVersion", json!("argoproj.io/v1alpha1"))],
     ));
-    let owner = json!([{"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "web", "uid": space.get("rollout/web")["metadata"]["uid"], "controller": true}]);
+    let owner = json!([{
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+        "name": "web",
+        "uid": space.get("rollout/web")["metadata"]["uid"],
+        "controller": true,
+    }]);
     let labels = json!({"app": "web", "rollouts-pod-template-hash": "h2"});
     space.apply(&with(
         space.workload("ReplicaSet", "web", NEW),
@@ -94,7 +113,13 @@ fn an_argo_rollout_is_found_by_a_selector_and_follows_its_phase() {
     set_status(
         &space,
         "rollout/web",
-        json!({"observedGeneration": "1", "phase": "Paused", "message": "CanaryPauseStep", "currentPodHash": "h2", "stableRS": "h1"}),
+        json!({
+            "observedGeneration": "1",
+            "phase": "Paused",
+            "message": "CanaryPauseStep",
+            "currentPodHash": "h2",
+            "stableRS": "h1",
+        }),
     );
 
     let run = wait(&space, "--selector team=shop")

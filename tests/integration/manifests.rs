@@ -18,9 +18,18 @@ fn private_key() -> String {
 }
 
 fn migration(script: &str) -> Value {
-    let container = json!({"name": "app", "image": "{{ image }}", "command": ["sh", "-c", script], "envFrom": [{"secretRef": {"name": "payments", "optional": true}}]});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate", "annotations": {"mfd/pre-deploy": "true"}},
-           "spec": {"backoffLimit": 0, "template": {"spec": {"restartPolicy": "Never", "containers": [container]}}}})
+    let container = json!({
+        "name": "app",
+        "image": "{{ image }}",
+        "command": ["sh", "-c", script],
+        "envFrom": [{"secretRef": {"name": "payments", "optional": true}}],
+    });
+    json!({"apiVersion": "batch/v1", "kind": "Job",
+    "metadata": {"name": "migrate", "annotations": {"mfd/pre-deploy": "true"}},
+       "spec": {
+           "backoffLimit": 0,
+           "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
+       }})
 }
 
 #[test]
@@ -31,12 +40,20 @@ fn a_whole_release_deploys_and_an_autoscaler_keeps_its_count() {
         project_for(&space, ""),
         format!("{}.example.com", space.name),
     );
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let schema = json!({
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}
+    });
     put(
         &project,
         "z-definition",
-        &json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("gadgets.{group}")},
-        "spec": {"group": group, "scope": "Namespaced", "names": {"kind": "Gadget", "plural": "gadgets"}, "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}]}}),
+        &json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("gadgets.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "Gadget", "plural": "gadgets"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        }}),
     );
     put(
         &project,
@@ -59,7 +76,11 @@ fn a_whole_release_deploys_and_an_autoscaler_keeps_its_count() {
         "migrate",
         &migration("strings /proc/1/environ | grep -q key=sk-live"),
     );
-    let check = json!({"restartPolicy": "Never", "serviceAccountName": "tasks", "containers": [{"name": "app", "image": "{{ image }}", "command": ["true"]}]});
+    let check = json!({
+        "restartPolicy": "Never",
+        "serviceAccountName": "tasks",
+        "containers": [{"name": "app", "image": "{{ image }}", "command": ["true"]}],
+    });
     put(
         &project,
         "check",
@@ -94,8 +115,13 @@ fn a_whole_release_deploys_and_an_autoscaler_keeps_its_count() {
     put(
         &project,
         "scaler",
-        &json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"},
-        "spec": {"minReplicas": 1, "maxReplicas": 3, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}}),
+        &json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler",
+            "metadata": {"name": "web"},
+        "spec": {
+            "minReplicas": 1,
+            "maxReplicas": 3,
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        }}),
     );
     project.write("k8s/secrets.ejson", EJSON);
     let first = space.release_of(&project, "healthy");

@@ -139,10 +139,7 @@ fn a_remote_that_takes_only_heads_and_tags_keeps_claims_and_holds_as_tags() {
         .run()
         .ends(0, "marked")
         .never_says("warning:");
-    project
-        .mfd("hold -l prod --reason freeze")
-        .run()
-        .exits(0);
+    project.mfd("hold -l prod --reason freeze").run().exits(0);
     let second = project.commit();
     project
         .mfd("deploy")

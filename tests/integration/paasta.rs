@@ -79,10 +79,31 @@ fn instances_become_targets_with_their_contexts_margins_and_paastas_defaults() {
     assert_eq!(
         step["targets"],
         json!([
-            {"context": "eu-prod", "namespace": "back-office", "workloads": ["deployment/shop--api-web--admin"], "bounce_margin_factor": 1.0},
-            {"context": "eu-prod", "namespace": "paasta-cassandraclusters", "selector": cassandra, "kinds": ["statefulset"], "bounce_margin_factor": 0.8},
-            {"context": "eu-prod", "namespace": "paastasvc-shop--api", "workloads": ["deployment/shop--api-elastic", "deployment/shop--api-main"], "bounce_margin_factor": 0.8},
-            {"context": "us", "namespace": "paastasvc-shop--api", "workloads": ["deployment/shop--api-main"], "bounce_margin_factor": 0.8},
+            {
+                "context": "eu-prod",
+                "namespace": "back-office",
+                "workloads": ["deployment/shop--api-web--admin"],
+                "bounce_margin_factor": 1.0,
+            },
+            {
+                "context": "eu-prod",
+                "namespace": "paasta-cassandraclusters",
+                "selector": cassandra,
+                "kinds": ["statefulset"],
+                "bounce_margin_factor": 0.8,
+            },
+            {
+                "context": "eu-prod",
+                "namespace": "paastasvc-shop--api",
+                "workloads": ["deployment/shop--api-elastic", "deployment/shop--api-main"],
+                "bounce_margin_factor": 0.8,
+            },
+            {
+                "context": "us",
+                "namespace": "paastasvc-shop--api",
+                "workloads": ["deployment/shop--api-main"],
+                "bounce_margin_factor": 0.8,
+            },
         ])
     );
     paasta(&project, "validate")
@@ -128,7 +149,8 @@ fn an_instance_is_stopped_exactly_when_paasta_says_so() {
 fn a_group_with_nothing_to_wait_for_is_marked_and_an_unused_one_is_warned_of() {
     let project = shop();
     let commit = project.commit();
-    let flags = "--wait-for-deployment --auto-rollback -t 5 -w 50 --auto-certify-delay 1 --auto-abandon-delay 1 --auto-rollback-delay 30 -vv \
+    let flags = "--wait-for-deployment --auto-rollback -t 5 -w 50 --auto-certify-delay 1 \
+        --auto-abandon-delay 1 --auto-rollback-delay 30 -vv \
                  --polling-interval 0.5 --diagnosis-interval 1.5 --time-before-first-diagnosis 2.5";
     paasta(
         &project,
@@ -317,7 +339,8 @@ fn marks_and_rollbacks_are_audited_and_measured_and_a_dead_statsd_is_a_warning()
     );
 }
 
-/// Stands in for PaaSTA's reconciler: puts the newest mark on each workload, with PaaSTA's names and labels.
+/// Stands in for PaaSTA's reconciler: puts the newest mark on each workload, with PaaSTA's names
+/// and labels.
 fn reconcile(
     project: &Project,
     workloads: &[(&Space, &str, &str)],
@@ -333,7 +356,12 @@ fn reconcile(
         {
             for (space, kind, instance) in workloads {
                 let name = format!("shop-{instance}");
-                let labels = json!({"app": name, "paasta.yelp.com/service": "shop", "paasta.yelp.com/instance": instance, "paasta.yelp.com/git_sha": commit});
+                let labels = json!({
+                    "app": name,
+                    "paasta.yelp.com/service": "shop",
+                    "paasta.yelp.com/instance": instance,
+                    "paasta.yelp.com/git_sha": commit,
+                });
                 let mut changes = vec![
                     ("APP/image", json!(format!("{repository}:{commit}"))),
                     ("/metadata/labels", labels.clone()),
@@ -392,7 +420,8 @@ fn paastas_command_line_marks_waits_across_two_contexts_and_rolls_back() {
     ));
     let mark = |commit: &str, certify: &str| {
         let line = format!(
-            "mark-for-deployment -s shop -l prod -c {commit} -d soa --wait-for-deployment --auto-rollback --fail-after 1 --audit-log audit.log {certify}"
+            "mark-for-deployment -s shop -l prod -c {commit} -d soa --wait-for-deployment \
+             --auto-rollback --fail-after 1 --audit-log audit.log {certify}"
         );
         let mfd = Mfd::new(&project.folder.join(".."), &line)
             .env("STATSD_ADDR", listener.local_addr().unwrap().to_string());
@@ -456,7 +485,8 @@ fn the_alarms_of_soa_configs_are_checked_before_the_mark() {
     let refusing = crate::support::server::Server::start(|_| {
         crate::support::server::Response::text(401, "who are you")
     });
-    let unreachable = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: [{name: stage, context: {cluster: c}}]\n";
+    let unreachable = "clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\ncontexts: \
+        [{name: stage, context: {cluster: c}}]\n";
     let mark = |flag: &str| {
         paasta(
             &project,

@@ -54,7 +54,8 @@ fn a_run_pauses_at_a_gate_and_goes_on_with_the_command_that_it_prints() {
 #[test]
 fn when_one_of_a_parallel_block_fails_the_others_finish_and_the_pipeline_stops() {
     let project = Project::with(
-        "defaults: {wait_for_deployment: false}\npipeline:\n  - parallel: [{step: eu}, {step: us}]\n  - step: last\n",
+        "defaults: {wait_for_deployment: false}\npipeline:\n  - parallel: [{step: eu}, \
+         {step: us}]\n  - step: last\n",
     );
     project.commit();
     project.refuse("refs/tags/paasta-eu-*");
@@ -67,8 +68,11 @@ fn when_one_of_a_parallel_block_fails_the_others_finish_and_the_pipeline_stops()
         ["mark-failed", "marked", "skipped"]
     );
 
-    project
-        .write("deploy.yaml", "defaults: {wait_for_deployment: false}\npipeline:\n  - {step: eu, ignore_failure: true}\n  - step: last\n");
+    project.write(
+        "deploy.yaml",
+        "defaults: {wait_for_deployment: false}\npipeline:\n  - \
+             {step: eu, ignore_failure: true}\n  - step: last\n",
+    );
     assert_eq!(
         project
             .mfd("deploy")
@@ -86,7 +90,12 @@ fn plan_gives_a_matrix_for_each_stage_that_has_something_to_run() {
     assert_eq!(plan["stages"][0]["manual_gate_after"], true);
     assert_eq!(
         plan["stages"][1]["matrix"],
-        json!({"include": [{"step": "prod.eu", "environment": "prod.eu"}, {"step": "prod.us", "environment": "prod.us"}]})
+        json!({
+            "include": [
+                {"step": "prod.eu", "environment": "prod.eu"},
+                {"step": "prod.us", "environment": "prod.us"},
+            ]
+        })
     );
     assert_eq!(plan["skipped"], json!(["itest", "dev"]));
 }
@@ -100,7 +109,11 @@ fn a_commit_goes_through_two_clusters_with_its_init_container_and_labels_and_not
         eu.release_of(&project, "healthy"),
     );
     let sidecar = us.image("1", "healthy");
-    let init = json!([{"name": "migrate", "image": format!("{}:{old}", eu.repository()), "command": ["true"]}]);
+    let init = json!([{
+        "name": "migrate",
+        "image": format!("{}:{old}", eu.repository()),
+        "command": ["true"],
+    }]);
     let mut web = with(
         eu.web(&old),
         &[
@@ -117,12 +130,17 @@ fn a_commit_goes_through_two_clusters_with_its_init_container_and_labels_and_not
         .push(json!({"name": "proxy", "image": sidecar}));
     [&eu, &us].iter().for_each(|space| space.serve(&web));
     let targets = format!(
-        "[{{context: eu, namespace: {}, workloads: deploy/web}}, {{context: us, namespace: {}, selector: team=shop}}]",
+        "[{{context: eu, namespace: {}, workloads: deploy/web}}, \
+         {{context: us, namespace: {}, selector: team=shop}}]",
         eu.name, us.name
     );
     project.write(
         "deploy.yaml",
-        format!("image: '{}:{{sha}}'\npipeline:\n  - {{step: prod, apply: image, settle: 1, targets: {targets}}}\n", eu.repository()),
+        format!(
+            "image: '{}:{{sha}}'\npipeline:\n  - \
+             {{step: prod, apply: image, settle: 1, targets: {targets}}}\n",
+            eu.repository()
+        ),
     );
     let mfd = |line: &str| {
         project.mfd(line).env(

@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::support::github::PERSONAL_TOKEN;
 use crate::support::{Project, output_of, until};
 
-const PIPELINE: &str = "allowed_push_groups: [absent, release team, deployers]\npipeline: [{step: prod, wait_for_deployment: false}]\n";
+const PIPELINE: &str = "allowed_push_groups: [absent, release team, deployers]\npipeline: \
+    [{step: prod, wait_for_deployment: false}]\n";
 const PASSWORD: &str = "reader-password";
 
 #[test]
@@ -54,11 +55,13 @@ impl Drop for Slapd {
     }
 }
 
-/// `open` is listed by a group, as OpenLDAP does it. `windows` and `left` have Active Directory's attributes.
+/// `open` is listed by a group, as OpenLDAP does it. `windows` and `left` have Active Directory's
+/// attributes.
 fn slapd(project: &Project) -> (Slapd, String) {
     let attribute = |number, name| {
         format!(
-            "attributetype ( 1.1.2.{number} NAME '{name}' EQUALITY caseIgnoreMatch SYNTAX 1.3.6.1.4.1.1466.115.121.1.15 )\n"
+            "attributetype ( 1.1.2.{number} NAME '{name}' EQUALITY caseIgnoreMatch SYNTAX \
+             1.3.6.1.4.1.1466.115.121.1.15 )\n"
         )
     };
     let schema = [
@@ -68,13 +71,19 @@ fn slapd(project: &Project) -> (Slapd, String) {
     ]
     .concat();
     let database = project.write("ldap/db/.keep", "");
-    let config = project.write("ldap/slapd.conf", format!(
-        "include /etc/ldap/schema/core.schema\n{schema}modulepath /usr/lib/ldap\nmoduleload back_mdb\ndatabase mdb\nsuffix o=acme\ndirectory {}\n\
-         rootdn cn=reader,o=acme\nrootpw {PASSWORD}\naccess to * by * none\n", database.parent().unwrap().display(),
-    ));
+    let config = project.write(
+        "ldap/slapd.conf",
+        format!(
+            "include /etc/ldap/schema/core.schema\n{schema}modulepath /usr/lib/ldap\nmoduleload \
+         back_mdb\ndatabase mdb\nsuffix o=acme\ndirectory {}\n\
+         rootdn cn=reader,o=acme\nrootpw {PASSWORD}\naccess to * by * none\n",
+            database.parent().unwrap().display(),
+        ),
+    );
     let entry = |name: &str, rest: &str| {
         format!(
-            "dn: cn={name},o=acme\ncn: {name}\nobjectClass: device\nobjectClass: extensibleObject\n{rest}\n\n"
+            "dn: cn={name},o=acme\ncn: {name}\nobjectClass: device\nobjectClass: \
+             extensibleObject\n{rest}\n\n"
         )
     };
     let entries = [
@@ -119,7 +128,8 @@ fn ldap_is_asked_by_flags_or_by_paastas_system_configuration() {
     project.commit();
     let (server, url) = slapd(&project);
     let flags = format!(
-        "deploy --ldap-url {url} --ldap-bind-dn cn=reader,o=acme --ldap-search-base o=acme --ldap-group-base o=acme"
+        "deploy --ldap-url {url} --ldap-bind-dn cn=reader,o=acme --ldap-search-base o=acme \
+         --ldap-group-base o=acme"
     );
     let deploy = |user, password| {
         project
@@ -144,7 +154,8 @@ fn ldap_is_asked_by_flags_or_by_paastas_system_configuration() {
 
     project.write("soa/shop/kubernetes-eu.yaml", "main: {deploy_group: prod}");
     let system = json!({
-        "default_push_groups": ["deployers"], "ldap_host": url, "ldap_search_base": "o=acme", "ldap_search_ou": "o=acme",
+        "default_push_groups": ["deployers"], "ldap_host": url, "ldap_search_base": "o=acme",
+        "ldap_search_ou": "o=acme",
         "ldap_reader_username": "cn=reader,o=acme", "ldap_reader_password": PASSWORD,
     });
     project.write("system/secrets/ldap.json", system.to_string());

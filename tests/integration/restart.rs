@@ -6,7 +6,12 @@ use crate::support::Project;
 use crate::support::lab::{IDLE, Space, with};
 
 fn settings(mode: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"MODE": mode}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": "settings"},
+        "data": {"MODE": mode},
+    })
 }
 
 fn pod_names(space: &Space, app: &str) -> String {

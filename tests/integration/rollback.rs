@@ -432,8 +432,7 @@ fn without_an_apply_a_rollback_moves_the_mark_and_waits_for_whatever_follows_it(
 
 #[test]
 #[ignore = "needs the lab"]
-fn images_that_name_no_commit_are_known_by_their_claims_and_a_rollback_by_hand_outlasts_a_refused_mark()
- {
+fn claims_tell_images_that_name_no_commit_and_a_rollback_by_hand_outlasts_a_refused_mark() {
     let (space, project, first) = serving("", &[]);
     let deploy = |tag: &str, behaviour: &str| {
         let commit = project.commit();

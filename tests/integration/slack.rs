@@ -10,7 +10,8 @@ const OUTAGE: &str = "Slack is not answering";
 
 fn marking(keys: &str) -> Project {
     let project = Project::with(&format!(
-        "service: shop\nslack_channels: [shop, releases]\npipeline: [{{step: prod, wait_for_deployment: false, {keys}}}]"
+        "service: shop\nslack_channels: [shop, releases]\npipeline: \
+         [{{step: prod, wait_for_deployment: false, {keys}}}]"
     ));
     project.commit();
     project
@@ -19,7 +20,8 @@ fn marking(keys: &str) -> Project {
 fn gated(service: &str, top: &str) -> Project {
     let staging = "{step: staging, trigger_next_step_manually: true, approval_timeout: 1h}";
     let project = Project::with(&format!(
-        "service: {service}\n{top}\ndefaults: {{wait_for_deployment: false}}\npipeline: [{staging}, {{step: prod}}]"
+        "service: {service}\n{top}\ndefaults: {{wait_for_deployment: false}}\npipeline: \
+         [{staging}, {{step: prod}}]"
     ));
     project.commit();
     project
@@ -66,7 +68,8 @@ fn a_step_has_one_message_that_ends_with_its_result_and_mentions_only_when_told_
 #[test]
 fn given_authors_are_mentioned_and_foreign_text_stays_text() {
     let (project, slack) = (marking("notify_after_mark: true"), FakeSlack::start());
-    let line = "deploy --author alice@example.com --author U00000BOB --author nobody@example.com --author <!channel>";
+    let line = "deploy --author alice@example.com --author U00000BOB --author nobody@example.com \
+        --author <!channel>";
     slack.given_to(project.mfd(line)).run().ends(0, "marked");
     let thread = slack.thread(&slack.messages("shop")[0]);
     assert!(

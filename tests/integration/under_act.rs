@@ -1,4 +1,5 @@
-//! The action in its real container, under act. scripts/test-action prepares the images and runs this.
+//! The action in its real container, under act. scripts/test-action prepares the images and runs
+//! this.
 
 use std::process::Command;
 
@@ -57,7 +58,8 @@ fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
         );
         let mut act = Command::new("act");
         act.args(
-            "push -P ubuntu-latest=mfd-runner:test --pull=false --network host --bind --no-cache-server --container-daemon-socket -"
+            "push -P ubuntu-latest=mfd-runner:test --pull=false --network host --bind \
+             --no-cache-server --container-daemon-socket -"
                 .split(' '),
         );
         act.args([

@@ -32,15 +32,24 @@ fn a_stuck_rollout_warns_once_is_diagnosed_and_times_out_with_the_command_that_w
     let space = rolling_out(HELD);
     space.in_pod(NEW, "true");
     // A busy kubelet's own events can be a minute late.
-    let pod = json!({"kind": "Pod", "namespace": space.name, "uid": space.get("pods")["items"][0]["metadata"]["uid"]});
+    let pod = json!({
+        "kind": "Pod",
+        "namespace": space.name,
+        "uid": space.get("pods")["items"][0]["metadata"]["uid"],
+    });
     for (name, time) in [
         ("earlier", "2020-01-01T00:00:00Z"),
         ("meanwhile", "2099-01-01T00:00:00Z"),
     ] {
-        space.apply(&json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": name}, "involvedObject": pod, "type": "Warning",
-                            "reason": "Noted", "message": format!("{name} in the pod"), "lastTimestamp": time}));
+        space.apply(
+            &json!({"apiVersion": "v1", "kind": "Event", "metadata": {"name": name},
+            "involvedObject": pod, "type": "Warning",
+                            "reason": "Noted", "message": format!("{name} in the pod"),
+                            "lastTimestamp": time}),
+        );
     }
-    let line = "deploy/web --timeout 8 --warn 50% --runbook https://wiki.example/stuck --time-before-first-diagnosis 1";
+    let line = "deploy/web --timeout 8 --warn 50% --runbook https://wiki.example/stuck \
+        --time-before-first-diagnosis 1";
     let run = wait(&space, line)
         .run()
         .ends(1, "timed-out/not-ready")

@@ -1,5 +1,5 @@
-//! One group's marks on a remote. Marking is a compare-and-swap built on refs that can only be created:
-//! whoever creates the claim named after the newest mark may make the next one.
+//! One group's marks on a remote. Marking is a compare-and-swap built on refs that can only be
+//! created: whoever creates the claim named after the newest mark may make the next one.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -81,7 +81,8 @@ impl MarkStore {
             .await
     }
 
-    /// Reads the claims of the newest `depth` marks: of all of them, or only where a mark's standing depends on it.
+    /// Reads the claims of the newest `depth` marks: of all of them, or only where a mark's
+    /// standing depends on it.
     pub async fn read_claims(
         &self,
         history: &mut History,
@@ -164,7 +165,8 @@ impl MarkStore {
     }
 
     fn mark_problem(&self, fault: Fault, name: &str) -> Problem {
-        let help = "the write may have arrived all the same: check the way to the remote, then run again, which completes it";
+        let help = "the write may have arrived all the same: check the way to the remote, then \
+            run again, which completes it";
         let is_unclear = fault.is_unclear();
         let problem = self.push_problem(fault, name);
         if is_unclear {
@@ -187,7 +189,8 @@ impl MarkStore {
             let history = self.history().await?;
             vet(&history).await?;
             let (newest, last) = (history.newest(), history.last_stamp());
-            // A listing is not one instant, so a record with no tag may also be of a mark that was made meanwhile.
+            // A listing is not one instant, so a record with no tag may also be of a mark that was
+            // made meanwhile.
             if last != newest.map(|mark| &mark.stamp) && self.tags().await?.newest() != newest {
                 continue;
             }
@@ -339,7 +342,8 @@ impl MarkStore {
             .map_err(|fault| self.push_problem(fault, &tag.tag))
     }
 
-    /// A slower run may move the ref after a newer one did, so each run checks its move against the marks.
+    /// A slower run may move the ref after a newer one did, so each run checks its move against the
+    /// marks.
     pub async fn move_follower(&self, name: &str, mark: &Mark) -> Result<(), Problem> {
         let mut commit = mark.version.commit.clone();
         for _ in 0..MAX_ROUNDS {

@@ -45,8 +45,10 @@ impl ApiError {
     }
 
     fn says(&self, wanted: u16, phrases: &[&str]) -> bool {
-        let Self::Status { code, message } = self else { return false };
-*code == wanted && phrases.iter().any(|phrase| message.contains(phrase))
+        let Self::Status { code, message } = self else {
+            return false;
+        };
+        *code == wanted && phrases.iter().any(|phrase| message.contains(phrase))
     }
 
     /// Server-side apply answers 500 to an object that does not fit its schema.
@@ -74,9 +76,17 @@ impl ApiError {
     }
 
     /// It takes no new object, whatever that holds.
-pub fn is_about_the_namespace(&self) -> bool { self.says(403, &["because it is being terminated", "is forbidden: exceeded quota: "]) }
+    pub fn is_about_the_namespace(&self) -> bool {
+        self.says(
+            403,
+            &[
+                "because it is being terminated",
+                "is forbidden: exceeded quota: ",
+            ],
+        )
+    }
 
-pub fn is_webhook_down(&self) -> bool {
+    pub fn is_webhook_down(&self) -> bool {
         self.says(500, &["failed calling webhook", "conversion webhook for"])
     }
 

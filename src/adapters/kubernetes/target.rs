@@ -24,7 +24,8 @@ pub struct ResolvedTarget {
 }
 
 impl ResolvedTarget {
-    /// A target that `is_only_watched` does not wait for a dead cluster to say whether it has Argo Rollouts: its feed finds out.
+    /// A target that `is_only_watched` does not wait for a dead cluster to say whether it has Argo
+    /// Rollouts: its feed finds out.
     pub async fn resolve(
         clusters: &Clusters,
         target: &Target,

@@ -1,4 +1,5 @@
-//! What the main step leaves for the post step, through GITHUB_STATE. Each write is on disk when it returns.
+//! What the main step leaves for the post step, through GITHUB_STATE. Each write is on disk when it
+//! returns.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;

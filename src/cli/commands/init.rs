@@ -22,7 +22,8 @@ pub struct Init {
     /// The kube context [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
-    /// The service, which is the last part of its image's name [default: that of the commonest image]
+    /// The service, which is the last part of its image's name [default: that of the commonest
+    /// image]
     #[arg(short, long, value_name = "NAME")]
     service: Option<String>,
     /// The file to write [default: deploy.yaml]
@@ -81,7 +82,8 @@ impl Init {
             })?;
 
         let pipeline = format!(
-            "service: {}\nimage: {}\ndefaults:\n  apply: image\n  auto_rollback: true\n  timeout: 10m\npipeline:\n  - step: {}\n    targets:\n      \
+            "service: {}\nimage: {}\ndefaults:\n  apply: image\n  auto_rollback: true\n  timeout: \
+             10m\npipeline:\n  - step: {}\n    targets:\n      \
              - context: {}\n        namespace: {}\n        workloads: [{}]\n",
             json!(named(image)),
             json!(template_of(image)),
@@ -105,9 +107,10 @@ impl Init {
             })?;
             session.console.say(format!("Wrote {}", path.display()));
         }
-        session
-            .console
-            .say("Next: add your image build to the workflow, store a kubeconfig as the secret KUBECONFIG, and try mfd deploy --dry-run");
+        session.console.say(
+            "Next: add your image build to the workflow, store a kubeconfig as the secret \
+                KUBECONFIG, and try mfd deploy --dry-run",
+        );
         Ok(Work::Answered(
             json!({"schema": 1, "files": [config, WORKFLOW_PATH]}),
         ))

@@ -24,7 +24,7 @@ use std::path::Path;
 use clap::Subcommand;
 pub use deliver::deliver_problem;
 
-use crate::domain::{Outcome, Problem};
+use crate::domain::{Cause, Outcome, Problem};
 use crate::engine::pipeline;
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
@@ -194,7 +194,10 @@ pub async fn run(
     };
     let work = tokio::select! {
         work = prepared => work,
-        () = session.signals.reach(1) => Err(Problem::caused(Outcome::Cancelled, crate::domain::Cause::Cancelled, "the run was cancelled").into()),
+        () = session.signals.reach(1) => {
+            let message = "the run was cancelled";
+            Err(Problem::caused(Outcome::Cancelled, Cause::Cancelled, message).into())
+        }
     };
     let (report, pause_ok) = match work {
         Ok(Work::Answered(answer)) => return deliver::answer(session, &answer, result_file, 0),

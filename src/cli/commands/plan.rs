@@ -45,11 +45,14 @@ impl PrintPlan {
                 .iter()
                 .map(|step| describe(step, &desired, &project.paasta))
                 .collect();
-            // GitHub fails a job whose matrix is empty, so a stage with nothing to run leaves only its gate.
+            // GitHub fails a job whose matrix is empty, so a stage with nothing to run leaves only
+            // its gate.
             match stages.last_mut() {
-                _ if !steps.is_empty() => {
-                    stages.push(json!({"matrix": {"include": jobs}, "steps": steps, "manual_gate_after": stage.gated}))
-                }
+                _ if !steps.is_empty() => stages.push(json!({
+                    "matrix": {"include": jobs},
+                    "steps": steps,
+                    "manual_gate_after": stage.gated,
+                })),
                 Some(last) if stage.gated => last["manual_gate_after"] = json!(true),
                 _ => {}
             }
@@ -61,16 +64,26 @@ impl PrintPlan {
             .collect();
         Ok(answer_in_json(
             session,
-            json!({"schema": 1, "service": plan.service, "commit": desired.commit(), "stages": stages, "skipped": skipped}),
+            json!({
+                "schema": 1,
+                "service": plan.service,
+                "commit": desired.commit(),
+                "stages": stages,
+                "skipped": skipped,
+            }),
         ))
     }
 }
 
 fn describe(step: &Step, desired: &Desired, paasta: &Paasta) -> Value {
     json!({
-        "step": step.name(), "tag_prefix": step.group.prefix, "mark": step.marks, "apply": step.apply, "wait_for_deployment": step.waits,
-        "image": step.desired(desired).ok().and_then(|desired| desired.image), "timeout": step.timeout.as_secs_f64(), "warn": step.warn_percent,
-        "auto_rollback": step.recovery.auto_rollback, "auto_certify_delay": step.recovery.certify_delay.as_secs_f64(),
-        "bounce_margin_factor": step.criteria.margin, "ignore_failure": step.ignore_failure, "targets": step.targets, "instances": paasta.instances(step),
+        "step": step.name(), "tag_prefix": step.group.prefix, "mark": step.marks,
+        "apply": step.apply, "wait_for_deployment": step.waits,
+        "image": step.desired(desired).ok().and_then(|desired| desired.image),
+        "timeout": step.timeout.as_secs_f64(), "warn": step.warn_percent,
+        "auto_rollback": step.recovery.auto_rollback,
+        "auto_certify_delay": step.recovery.certify_delay.as_secs_f64(),
+        "bounce_margin_factor": step.criteria.margin, "ignore_failure": step.ignore_failure,
+        "targets": step.targets, "instances": paasta.instances(step),
     })
 }

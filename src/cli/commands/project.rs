@@ -236,10 +236,10 @@ impl<'a> Project<'a> {
 
     /// `None` if the files are to be used as they are.
     async fn other_checkout(&self, request: &RunRequest) -> Option<OtherCheckout> {
-        let commit = request
-            .desired
-            .commit()
-            .filter(|_| request.plan.steps().any(Step::reads_files))?;
+        if !request.plan.steps().any(Step::reads_files) {
+            return None;
+        }
+        let commit = request.desired.commit()?;
         let checkout = OtherCheckout::find(&Path::new(".").join(&self.folder), commit).await?;
         // A pull request's workflow has the merge of its commit checked out.
         let runner = &self.session.runner;

@@ -19,7 +19,8 @@ pub struct Promote {
     /// Say what would be copied, but change nothing
     #[arg(long)]
     dry_run: bool,
-    /// The user for the source's registry; registry-username is the destination's [default: the Docker config's]
+    /// The user for the source's registry; registry-username is the destination's [default: the
+    /// Docker config's]
     #[arg(long, value_name = "NAME")]
     source_username: Option<String>,
     /// That user's password [default: MFD_SOURCE_PASSWORD]
@@ -66,7 +67,8 @@ impl Promote {
         console.data(&pinned);
         deliver::output(console, "digest", &promoted.digest);
         Ok(Work::Answered(json!({
-            "schema": 1, "source": source, "image": pinned, "digest": promoted.digest, "previous_digest": promoted.previous_digest,
+            "schema": 1, "source": source, "image": pinned, "digest": promoted.digest,
+            "previous_digest": promoted.previous_digest,
             "changed": promoted.changed, "dry_run": dry_run, "blobs": promoted.blobs,
         })))
     }

@@ -162,7 +162,8 @@ impl Rollback {
                     .is_some_and(|newest| newest.version == version)
             {
                 let message = format!(
-                    "{version} is already the marked version of {group}, so nothing is rolled back there"
+                    "{version} is already the marked version of {group}, so nothing is rolled \
+                     back there"
                 );
                 request.objections.push(Problem::new(
                     Outcome::Refused,
@@ -200,7 +201,8 @@ impl Rollback {
             store
                 .read_claims(&mut history, MarkStore::CLAIM_DEPTH, false)
                 .await?;
-            // Going one further back would pass over a version that has not been tried, or return to the bad one.
+            // Going one further back would pass over a version that has not been tried, or return
+            // to the bad one.
             if let Some(begun) = history.unfinished_rollback() {
                 return Ok(begun.version.clone());
             }
@@ -262,7 +264,8 @@ async fn with_legacy_marks(store: &MarkStore) -> Result<History, Problem> {
     Ok(history)
 }
 
-/// The tags supply whatever part of the version was left out. A build that was rolled back is the last choice.
+/// The tags supply whatever part of the version was left out. A build that was rolled back is the
+/// last choice.
 fn marked_as<'a>(history: &'a History, asked: &Version) -> Option<&'a Version> {
     let fits = |version: &&Version| {
         version.commit.agrees_with(&asked.commit)

@@ -18,7 +18,8 @@ use crate::report::Report;
 
 #[derive(Debug, Args)]
 pub struct RunTask {
-    /// The PodTemplate or the workload to take the pod from, such as podtemplate/build or deployment/web
+    /// The PodTemplate or the workload to take the pod from, such as podtemplate/build or
+    /// deployment/web
     #[arg(value_name = "KIND/NAME", conflicts_with = "template")]
     origin: Option<String>,
     /// The command and its arguments [default: the container's own]
@@ -30,7 +31,8 @@ pub struct RunTask {
     /// The image to run: alone, or in place of the template's
     #[arg(long, value_name = "REF")]
     image: Option<String>,
-    /// The container that runs the task [default: the one that runs the image's repository, else as kubectl]
+    /// The container that runs the task [default: the one that runs the image's repository, else as
+    /// kubectl]
     #[arg(long, value_name = "NAME")]
     container: Option<String>,
     /// The command as a script, for the image's sh -e
@@ -63,7 +65,14 @@ pub struct RunTask {
     #[arg(long, value_name = "DURATION")]
     fail_after: Option<String>,
     /// Put the last log lines of a failed task in the reports [default: only in a workflow]
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", ignore_case = true)]
+    #[arg(
+        long,
+        value_name = "BOOL",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true",
+        ignore_case = true
+    )]
     pod_logs: Option<bool>,
     /// The kube context [default: the current one]
     #[arg(long, value_name = "NAME")]

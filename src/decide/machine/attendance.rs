@@ -5,7 +5,8 @@ use super::{Machine, Phase};
 impl Machine {
     pub(super) fn on_attendance(&mut self, has_operator: bool) {
         self.rules.has_operator = has_operator;
-        // A countdown to a rollback runs on, since somebody may have snoozed it. This hold has no other purpose.
+        // A countdown to a rollback runs on, since somebody may have snoozed it. This hold has no
+        // other purpose.
         if !has_operator && self.phase == Phase::Holding {
             self.abandon();
         }
@@ -60,9 +61,10 @@ mod tests {
                 machine.handle(event, now);
             }
             assert_eq!(machine.countdown(), Some((Control::Abandon, now + long)));
-            assert!(
-                matches!(&machine.handle(last, now)[..], [Effect::Finish(ending)] if ending.outcome == Outcome::RolledBack)
-            );
+            assert!(matches!(
+                &machine.handle(last, now)[..],
+                [Effect::Finish(ending)] if ending.outcome == Outcome::RolledBack
+            ));
         }
     }
 }

@@ -7,8 +7,8 @@
 //!       evidence ─▶ (countdown) ─▶ mark ─▶ apply ─▶ wait ─▶ (hold) ─▶ end
 //! ```
 //!
-//! The driver carries out each [`Effect`] and answers with [`Event`]s. It calls [`Machine::handle`] with
-//! [`Event::Tick`] at [`Machine::next_deadline`], until it is given [`Effect::Finish`].
+//! The driver carries out each [`Effect`] and answers with [`Event`]s. It calls [`Machine::handle`]
+//! with [`Event::Tick`] at [`Machine::next_deadline`], until it is given [`Effect::Finish`].
 
 mod attendance;
 mod checkpoint;

@@ -194,7 +194,8 @@ pub enum Event {
     Cancelled,
 }
 
-/// `Mark`, `Apply`, `GatherEvidence` and `Finalize` each replace the one before, and are answered within a bound.
+/// `Mark`, `Apply`, `GatherEvidence` and `Finalize` each replace the one before, and are answered
+/// within a bound.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
     /// Also ends the watches of the direction before.

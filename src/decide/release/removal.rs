@@ -230,8 +230,11 @@ impl Planner {
                 annotations[key] = Value::Null;
             }
         }
-        Some(
-            json!({"metadata": {"resourceVersion": metadata["resourceVersion"], "annotations": annotations}}),
-        )
+        Some(json!({
+            "metadata": {
+                "resourceVersion": metadata["resourceVersion"],
+                "annotations": annotations,
+            }
+        }))
     }
 }

@@ -276,7 +276,8 @@ impl Marker {
         {
             return;
         }
-        // A rollback that is cut off here would look finished, and a second run would go further back.
+        // A rollback that is cut off here would look finished, and a second run would go further
+        // back.
         if let Some(keep) = self.step.keep_marks
             && self.operation != Operation::Rollback
         {

@@ -1,4 +1,5 @@
-//! A manual gate that waits for `proceed`, for as long as `approval_timeout` allows and somebody could say it.
+//! A manual gate that waits for `proceed`, for as long as `approval_timeout` allows and somebody
+//! could say it.
 
 use std::rc::Rc;
 use std::time::Duration;

@@ -99,7 +99,8 @@ fn rules(prepared: &PreparedStep, has_last_good: bool) -> Rules {
     let step = &prepared.step;
     let has_lost_all = prepared.targets.all.is_empty() && prepared.targets.unreachable.is_some();
     Rules {
-        // With no target in reach, a rollback's mark is still made, and the apply says what is wrong.
+        // With no target in reach, a rollback's mark is still made, and the apply says what is
+        // wrong.
         applies: prepared.applier.intent().is_some() || has_lost_all,
         waits: step.waits,
         targets: prepared.targets.all.len(),

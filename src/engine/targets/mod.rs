@@ -191,7 +191,8 @@ impl Targets {
         {
             let (index, view) = tokio::select! {
                 next = watches.next() => next,
-                () = clock::sleep_until(Some(settled)), if views.iter().all(Option::is_some) => break,
+                () = clock::sleep_until(Some(settled)),
+                if views.iter().all(Option::is_some) => break,
             };
             match view.verdict {
                 Verdict::Blind => {}

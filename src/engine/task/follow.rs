@@ -16,7 +16,8 @@ use crate::decide::verdict::Clock;
 use crate::decide::verdict::task::{Begun, Ending, TaskTracker};
 use crate::domain::{Cause, Moment, Outcome};
 
-/// For a task with only a part of its input. Zero would forget the pod without waiting for the node.
+/// For a task with only a part of its input. Zero would forget the pod without waiting for the
+/// node.
 pub const NO_GRACE: u32 = 1;
 
 /// What the input and the output need to know of the pod.
@@ -92,7 +93,8 @@ impl Followed {
             }
             Err(undelivered) => {
                 self.held_open = undelivered.connection;
-                // At once, and before its output is drained. A failure shows when the deletion is repeated.
+                // At once, and before its output is drained. A failure shows when the deletion is
+                // repeated.
                 drop(pod_ref.delete(Some(NO_GRACE)).await);
                 Ending {
                     exit_code: ending.and_then(|ending| ending.exit_code),

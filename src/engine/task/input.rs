@@ -1,7 +1,7 @@
 //! Sends a file, or mfd's own standard input, to the task.
 //!
-//! A broken connection looks to the task like the end of its input, and it may well exit 0 on half of it.
-//! So the input counts as delivered only when the container's runtime says so.
+//! A broken connection looks to the task like the end of its input, and it may well exit 0 on half
+//! of it. So the input counts as delivered only when the container's runtime says so.
 
 use std::io::{ErrorKind, Read};
 use std::path::Path;
@@ -21,7 +21,8 @@ use crate::domain::{Cause, Outcome, Problem};
 const CHUNK: usize = 32 << 10;
 /// Load balancers drop a connection that is idle for a minute or so.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
-/// How long the news of a container's end may lag behind the end of its input, or the other way round.
+/// How long the news of a container's end may lag behind the end of its input, or the other way
+/// round.
 const LAG: Duration = Duration::from_secs(20);
 
 pub struct Input(Box<dyn Read + Send>);
@@ -97,7 +98,8 @@ pub async fn deliver(
         async |wanted: &dyn Fn(&Progress) -> bool| drop(progress.clone().wait_for(wanted).await);
     let over = async || reach(&|seen| seen.is_over).await;
     reach(&|seen| seen.is_over || seen.begun.iter().any(|begun| begun.container == task)).await;
-    // A task that ends before the attach has not waited for its input, so it has not misread it either.
+    // A task that ends before the attach has not waited for its input, so it has not misread it
+    // either.
     let (mut stdin, receipt) = tokio::select! {
         biased;
         () = over() => return Ok(false),
@@ -106,14 +108,20 @@ pub async fn deliver(
     let (mut closing, mut is_all_sent) = (pin!(receipt.closing()), false);
     let sent = tokio::select! {
         closing = &mut closing => Ok(Some(closing)),
-        sent = send(input, &mut stdin, over()) => sent.map(|is_all| is_all_sent = is_all).map(|()| None),
-        () = async { over().await; sleep(LAG).await } => Ok(Some(AttachEnd::Broken("the connection is silent".to_owned()))),
+        sent = send(input, &mut stdin, over()) => {
+            sent.map(|is_all| is_all_sent = is_all).map(|()| None)
+        }
+        () = async { over().await; sleep(LAG).await } => {
+            Ok(Some(AttachEnd::Broken("the connection is silent".to_owned())))
+        }
     };
     let closing = match sent {
         Ok(Some(closing)) => closing,
         Ok(None) => tokio::select! {
             closing = closing => closing,
-            () = async { over().await; sleep(LAG).await } => AttachEnd::Broken("the connection is silent".to_owned()),
+            () = async { over().await; sleep(LAG).await } => {
+                AttachEnd::Broken("the connection is silent".to_owned())
+            }
         },
         Err(error) => {
             let ending = Ending::new(
@@ -150,8 +158,15 @@ pub async fn deliver(
 }
 
 fn unattached(cause: Cause, why: impl std::fmt::Display) -> Ending {
-    Ending::new(Outcome::Unknown, Some(cause), format!("cannot attach to the task: {why}"))
-        .help("The role needs get and create on pods/attach, and the way to Kubernetes (1.30 or later) must pass WebSockets.")
+    Ending::new(
+        Outcome::Unknown,
+        Some(cause),
+        format!("cannot attach to the task: {why}"),
+    )
+    .help(
+        "The role needs get and create on pods/attach, and the way to Kubernetes (1.30 or \
+            later) must pass WebSockets.",
+    )
 }
 
 /// The tries also span the time that it takes to learn that the container has ended.
@@ -169,7 +184,8 @@ async fn connect(pod_ref: &PodRef, task: &str) -> Result<(StdinWriter, AttachSta
     }
 }
 
-/// Returns whether all was sent. The input is also ended when the task is over, which makes the runtime give its receipt.
+/// Returns whether all was sent. The input is also ended when the task is over, which makes the
+/// runtime give its receipt.
 async fn send(
     input: Input,
     stdin: &mut StdinWriter,

@@ -105,7 +105,9 @@ impl Task {
     async fn create(&self, session: &Session) -> Result<String, (Ending, bool)> {
         let mut creation = pin!(self.pod_ref.create(&self.pod.manifest));
         tokio::select! {
-            created = &mut creation => created.map_err(|error| (self.pod_ref.refusal(&error).into(), error.is_transient())),
+            created = &mut creation => {
+                created.map_err(|error| (self.pod_ref.refusal(&error).into(), error.is_transient()))
+            }
             () = session.signals.reach(1) => {
                 // Or the deletion could overtake it.
                 drop(timeout(HURRIED, creation).await);
@@ -133,7 +135,8 @@ impl Task {
         }
         let ((progress, seen), has_input) = (watch::channel(Progress::default()), input.is_some());
         let tracker = TaskTracker::new(container, self.timeout, self.fail_after, clock::now());
-        // It outlives the deletion: dropped, it would end the input, and the task would go on with a part of it.
+        // It outlives the deletion: dropped, it would end the input, and the task would go on with
+        // a part of it.
         let mut delivery = pin!(async {
             match input {
                 Some(input) => input::deliver(input, pod_ref, container, seen.clone()).await,
@@ -234,7 +237,9 @@ impl Task {
         };
         let deleted = tokio::select! {
             deleted = pod_ref.delete(grace) => deleted.map_err(|error| error.to_string()),
-            () = async { leave().await; tokio::time::sleep(HURRIED).await } => Err("there was no time left".to_owned()),
+            () = async { leave().await; tokio::time::sleep(HURRIED).await } => {
+                Err("there was no time left".to_owned())
+            }
         };
         if let Err(why) = &deleted {
             console.warn(format!("cannot delete pod/{}: {why}", pod_ref.name));

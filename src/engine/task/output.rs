@@ -66,8 +66,10 @@ pub async fn relay(
             error: None,
         };
         let (writer, seen) = watch::channel(progress.borrow().writer(index));
+        let path = pod_ref.path();
         let read = tokio::select! {
-            read = Log::new(&pod_ref.cluster, &pod_ref.path(), &container).pass_on(seen, async |bytes| sink.write(bytes).await) => read,
+            read = Log::new(&pod_ref.cluster, &path, &container)
+                .pass_on(seen, async |bytes| sink.write(bytes).await) => read,
             never = mirror(&mut progress, index, &writer) => match never {},
         };
         sink.emit(sink.pending.len()).await;

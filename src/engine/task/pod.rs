@@ -32,7 +32,8 @@ impl PodRef {
         format!("{}/{}", self.collection(), self.name)
     }
 
-    /// A task must not start if it cannot be followed or stopped. The server authorises a call before it looks for the pod.
+    /// A task must not start if it cannot be followed or stopped. The server authorises a call
+    /// before it looks for the pod.
     pub async fn check_access(&self, has_input: bool) -> Result<(), Problem> {
         let needs = [
             (Method::GET, "", "read"),

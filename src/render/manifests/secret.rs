@@ -9,7 +9,8 @@ use crate::domain::Secret;
 use crate::render::secrets;
 
 impl Manifest {
-    /// Nobody owns the keys that `stringData` puts into `data`, so a later apply could not remove them.
+    /// Nobody owns the keys that `stringData` puts into `data`, so a later apply could not remove
+    /// them.
     pub(super) fn fold_string_data(&mut self) {
         let is_plain = |field: &str| {
             self.object[field]

@@ -309,7 +309,8 @@ fn a_dead_cluster_holds_up_neither_the_write_nor_the_failure_nor_the_rollback_of
     ));
     let mfd = |line: &str| shop.project.mfd(line).env("KUBECONFIG", &config);
 
-    // It has no image. The far cluster takes no write until the near one has its own, and dies once it has been written to.
+    // It has no image. The far cluster takes no write until the near one has its own, and dies once
+    // it has been written to.
     let bad = shop.project.commit();
     shop.proxy
         .spoil(|request, _| Some(Reset).filter(|_| request.verb == "write"));

@@ -42,7 +42,7 @@ fn kind_of(write: &str) -> &'static str {
     let kinds = [
         ("/after/", "claim"),
         ("/verified/", "verified"),
-// Its stand-in for a workload that runs no pod.
+        // Its stand-in for a workload that runs no pod.
         ("/applied/", "verified"),
         ("refs/heads/live", "follow"),
         ("POST /api/v1", "record"),
@@ -60,8 +60,8 @@ fn kind_of(write: &str) -> &'static str {
         .1
 }
 
-/// For N from `first` on: starts a run, kills it at its Nth write, and calls `recover`. Ends with the run that has fewer writes.
-/// Returns the kinds of the writes, in order.
+/// For N from `first` on: starts a run, kills it at its Nth write, and calls `recover`. Ends with
+/// the run that has fewer writes. Returns the kinds of the writes, in order.
 fn kill_at_each_write(
     shop: &Shop,
     first: usize,
@@ -187,7 +187,8 @@ fn the_post_step_undoes_a_deploy_unless_it_was_serving() {
     );
 }
 
-/// A re-run tries the bad commit again, or is refused once the rollback is applied. It never leaves that commit in place.
+/// A re-run tries the bad commit again, or is refused once the rollback is applied. It never leaves
+/// that commit in place.
 fn rerun_of_bad(shop: &Shop, bad: &str, cause: &str) {
     let is_tagged = shop.rolled_back().iter().any(|tagged| tagged == bad);
     shop.mfd("deploy").run().ends(

@@ -1,5 +1,5 @@
-//! Faults on the way to Kubernetes and to the remote, and kills. Each ends in the right verdict or `unknown`,
-//! with no mark made twice and no rollback without evidence.
+//! Faults on the way to Kubernetes and to the remote, and kills. Each ends in the right verdict or
+//! `unknown`, with no mark made twice and no rollback without evidence.
 
 mod cluster;
 mod kills;
@@ -11,7 +11,8 @@ use crate::support::api_proxy::ApiProxy;
 use crate::support::lab::{Space, with};
 use crate::support::{Mfd, Project};
 
-/// A step with `auto_rollback` whose first version is verified, and a proxy in front of its cluster.
+/// A step with `auto_rollback` whose first version is verified, and a proxy in front of its
+/// cluster.
 struct Shop {
     space: Space,
     project: Project,
@@ -20,7 +21,8 @@ struct Shop {
 }
 
 impl Shop {
-    /// With no replicas, a rollout is complete as soon as its controller has seen it, and needs no image.
+    /// With no replicas, a rollout is complete as soon as its controller has seen it, and needs no
+    /// image.
     fn with_image(replicas: u32, defaults: &str) -> Self {
         let space = Space::new();
         let project = Project::with(&space.pipeline(&format!("auto_rollback: true, {defaults}")));
@@ -95,7 +97,12 @@ fn put(project: &Project, name: &str, object: &Value) {
 }
 
 fn settings(name: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"commit": "{{ sha }}"}})
+    json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name},
+        "data": {"commit": "{{ sha }}"},
+    })
 }
 
 fn idle_web(space: &Space) -> Value {
@@ -103,7 +110,12 @@ fn idle_web(space: &Space) -> Value {
 }
 
 fn task(completions: u32, script: &str) -> Value {
-    let pod = json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 3, "containers": [{"name": "app", "image": "{{ image }}", "command": ["sh", "-c", script]}]});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "migrate", "annotations": {"mfd/pre-deploy": "true"}},
+    let pod = json!({
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 3,
+        "containers": [{"name": "app", "image": "{{ image }}", "command": ["sh", "-c", script]}],
+    });
+    json!({"apiVersion": "batch/v1", "kind": "Job",
+        "metadata": {"name": "migrate", "annotations": {"mfd/pre-deploy": "true"}},
            "spec": {"completions": completions, "backoffLimit": 0, "template": {"spec": pod}}})
 }

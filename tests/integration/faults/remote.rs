@@ -5,7 +5,8 @@ use crate::support::github::Fault;
 use crate::support::lab::HELD;
 use crate::support::{Mfd, Project, until};
 
-const PIPELINE: &str = "service: shop\npipeline:\n  - {step: prod, wait_for_deployment: false, follow_ref: refs/heads/live}\n";
+const PIPELINE: &str = "service: shop\npipeline:\n  - \
+    {step: prod, wait_for_deployment: false, follow_ref: refs/heads/live}\n";
 
 /// Stands in for ssh. `fault` runs first, with the connection's number in `$n`.
 fn over_ssh(project: &Project, line: &str, fault: &str) -> Mfd {

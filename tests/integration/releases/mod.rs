@@ -16,7 +16,11 @@ use crate::support::release::*;
 /// A Job that succeeds at once, or fails after a second, without an image.
 fn job(name: &str, succeeds: bool) -> Value {
     let container = json!({"name": "app", "image": "127.0.0.1:5000/none:1"});
-    let pod = json!({"restartPolicy": "Never", "nodeSelector": {"none": "none"}, "containers": [container]});
+    let pod = json!({
+        "restartPolicy": "Never",
+        "nodeSelector": {"none": "none"},
+        "containers": [container],
+    });
     let mut spec = json!({"completions": 0, "template": {"spec": pod}});
     if !succeeds {
         spec["completions"] = json!(1);

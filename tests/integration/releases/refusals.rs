@@ -50,7 +50,12 @@ fn a_definition_and_its_resource_change_together_and_a_rollback_does_not_narrow_
     let group = format!("{}.example.com", space.name);
     let release = |field: &str| {
         let schema = json!({"type": "object", "properties": {field: {"type": "string"}}});
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
+        let version = json!({
+            "name": "v1",
+            "served": true,
+            "storage": true,
+            "schema": {"openAPIV3Schema": schema},
+        });
         let names = json!({"kind": "Gadget", "plural": "gadgets"});
         let spec =
             json!({"group": group, "scope": "Namespaced", "names": names, "versions": [version]});

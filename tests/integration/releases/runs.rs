@@ -63,7 +63,11 @@ fn of_two_runs_without_marks_only_one_is_deployed() {
     // A record from the future gives both runs the same time.
     let mut future = space.get("secrets -l mfd/good")["items"][0].take();
     let heading = json!({"format": 2, "time": "20991225T100000", "version": null, "image": null});
-    future["metadata"] = json!({"name": "future", "labels": future["metadata"]["labels"], "annotations": {"mfd/release": heading.to_string()}});
+    future["metadata"] = json!({
+        "name": "future",
+        "labels": future["metadata"]["labels"],
+        "annotations": {"mfd/release": heading.to_string()},
+    });
     space.apply(&future);
     ship(&project, &[config("settings", "red")]);
     let proxy = ApiProxy::start();

@@ -1,4 +1,5 @@
-//! An HTTP proxy in front of the lab's API server, which can spoil chosen requests. Each request has a connection of its own.
+//! An HTTP proxy in front of the lab's API server, which can spoil chosen requests. Each request
+//! has a connection of its own.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -189,7 +190,8 @@ fn serve(mut client: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let answer = |code: u16, headers: &str, body: String| {
         write!(
             &client,
-            "HTTP/1.1 {code} Spoilt\r\nconnection: close\r\n{headers}content-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 {code} Spoilt\r\nconnection: close\r\n{headers}content-length: \
+             {}\r\n\r\n{body}",
             body.len()
         )
     };

@@ -1,4 +1,5 @@
-//! An OpenID Connect issuer that the lab's API server trusts, and the runner's endpoint for its tokens.
+//! An OpenID Connect issuer that the lab's API server trusts, and the runner's endpoint for its
+//! tokens.
 
 use std::process::Command;
 use std::sync::{Arc, LazyLock};
@@ -28,12 +29,24 @@ static DISCOVERY: LazyLock<Server> = LazyLock::new(|| {
         .chunks(2)
         .map(|hex| u8::from_str_radix(str::from_utf8(hex).unwrap(), 16).unwrap())
         .collect();
-    let keys = json!({"keys": [{"kty": "RSA", "alg": "RS256", "use": "sig", "n": BASE64_URL_SAFE_NO_PAD.encode(modulus), "e": "AQAB"}]});
+    let keys = json!({
+        "keys": [{
+            "kty": "RSA",
+            "alg": "RS256",
+            "use": "sig",
+            "n": BASE64_URL_SAFE_NO_PAD.encode(modulus),
+            "e": "AQAB",
+        }]
+    });
     let server = Server::start(move |request| match request.path.as_str() {
         "/keys" => Response::json(200, keys.clone()),
         _ => Response::json(
             200,
-            json!({"issuer": ISSUER, "jwks_uri": format!("{ISSUER}/keys"), "id_token_signing_alg_values_supported": ["RS256"]}),
+            json!({
+                "issuer": ISSUER,
+                "jwks_uri": format!("{ISSUER}/keys"),
+                "id_token_signing_alg_values_supported": ["RS256"],
+            }),
         ),
     });
     behind_tls(&server.url, 9443);

@@ -101,12 +101,21 @@ impl Space {
 
     pub fn workload(&self, kind: &str, name: &str, tag: &str) -> Value {
         let container = json!({
-            "name": "app", "image": format!("{}:{tag}", self.repository()), "resources": {"limits": {"memory": "32Mi"}},
-            "readinessProbe": {"exec": {"command": ["test", "-f", "/tmp/ready"]}, "periodSeconds": 1, "timeoutSeconds": 20},
+            "name": "app", "image": format!("{}:{tag}", self.repository()),
+            "resources": {"limits": {"memory": "32Mi"}},
+            "readinessProbe": {
+                "exec": {"command": ["test", "-f", "/tmp/ready"]},
+                "periodSeconds": 1,
+                "timeoutSeconds": 20,
+            },
         });
-        json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": {"team": "shop"}}, "spec": {
+        json!({"apiVersion": "apps/v1", "kind": kind,
+            "metadata": {"name": name, "labels": {"team": "shop"}}, "spec": {
             "selector": {"matchLabels": {"app": name}},
-            "template": {"metadata": {"labels": {"app": name}}, "spec": {"terminationGracePeriodSeconds": 1, "containers": [container]}},
+            "template": {
+                "metadata": {"labels": {"app": name}},
+                "spec": {"terminationGracePeriodSeconds": 1, "containers": [container]},
+            },
         }})
     }
 
@@ -176,7 +185,8 @@ impl Space {
     /// A pipeline whose one step, prod, puts the image on deployment/web.
     pub fn pipeline(&self, defaults: &str) -> String {
         format!(
-            "service: shop\nimage: {}:{{sha}}\ndefaults: {{apply: image, fail_after: 1, {defaults}}}\npipeline:\n  - step: prod\n    \
+            "service: shop\nimage: {}:{{sha}}\ndefaults: \
+             {{apply: image, fail_after: 1, {defaults}}}\npipeline:\n  - step: prod\n    \
              targets: [{{namespace: {}, workloads: [deployment/web]}}]\n",
             self.repository(),
             self.name,
@@ -223,12 +233,22 @@ pub fn admin_token() -> String {
 
 /// A kubeconfig whose contexts each reach the lab's API server through a port.
 pub fn kubeconfig(contexts: &[(&str, u16)], user: &Value) -> String {
-    let cluster = |(name, port): &(&str, u16)| json!({"name": name, "cluster": {"server": format!("https://127.0.0.1:{port}"), "certificate-authority": lab_file("ca.crt")}});
+    let cluster = |(name, port): &(&str, u16)| {
+        json!({
+            "name": name,
+            "cluster": {
+                "server": format!("https://127.0.0.1:{port}"),
+                "certificate-authority": lab_file("ca.crt"),
+            },
+        })
+    };
     let context =
         |(name, _): &(&str, u16)| json!({"name": name, "context": {"cluster": name, "user": "ci"}});
     json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": contexts[0].0, "users": [{"name": "ci", "user": user}],
-        "clusters": contexts.iter().map(cluster).collect::<Vec<_>>(), "contexts": contexts.iter().map(context).collect::<Vec<_>>(),
+        "apiVersion": "v1", "kind": "Config", "current-context": contexts[0].0,
+        "users": [{"name": "ci", "user": user}],
+        "clusters": contexts.iter().map(cluster).collect::<Vec<_>>(),
+        "contexts": contexts.iter().map(context).collect::<Vec<_>>(),
     })
     .to_string()
 }

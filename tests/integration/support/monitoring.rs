@@ -1,4 +1,5 @@
-//! A real Prometheus that scrapes one gauge of the test's, and a real Alertmanager that gets its alerts.
+//! A real Prometheus that scrapes one gauge of the test's, and a real Alertmanager that gets its
+//! alerts.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -78,7 +79,8 @@ pub struct Monitoring {
 }
 
 impl Monitoring {
-    /// The gauge is `error_ratio{job="shop"}`. Above 0.1, the alert HighErrors fires with PaaSTA's labels.
+    /// The gauge is `error_ratio{job="shop"}`. Above 0.1, the alert HighErrors fires with PaaSTA's
+    /// labels.
     pub fn start() -> Self {
         let ratio = Arc::new(Mutex::new(0.0));
         let shown = ratio.clone();
@@ -93,11 +95,21 @@ impl Monitoring {
             &[("config.yml", routes)],
         );
         let config = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": ["rules.yml"],
-            "scrape_configs": [{"job_name": "shop", "static_configs": [{"targets": [exporter.url.trim_start_matches("http://")]}]}],
-            "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]},
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": ["rules.yml"],
+            "scrape_configs": [{
+                "job_name": "shop",
+                "static_configs": [{"targets": [exporter.url.trim_start_matches("http://")]}],
+            }],
+            "alerting": {
+                "alertmanagers": [{"static_configs": [{"targets": [alertmanager.address]}]}]
+            },
         });
-        let rule = json!({"alert": "HighErrors", "expr": "error_ratio > 0.1", "labels": {"paasta_service": "shop"}});
+        let rule = json!({
+            "alert": "HighErrors",
+            "expr": "error_ratio > 0.1",
+            "labels": {"paasta_service": "shop"},
+        });
         let files = [
             ("config.yml", config),
             (

@@ -47,7 +47,8 @@ impl Project {
 
     pub fn write_program(&self, path: &str, script: &str) -> PathBuf {
         let path = self.folder.join(path);
-        // By another process: a program that this one holds open for writing cannot be run while a sibling test forks.
+        // By another process: a program that this one holds open for writing cannot be run while a
+        // sibling test forks.
         output_of(
             Command::new("sh")
                 .args(["-c", r#"mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0""#])

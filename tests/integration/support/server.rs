@@ -1,4 +1,5 @@
-//! A loopback HTTP server for the fakes. It has a thread of its own, so that tests can stay synchronous.
+//! A loopback HTTP server for the fakes. It has a thread of its own, so that tests can stay
+//! synchronous.
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
@@ -137,7 +138,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// The handler may block. If it panics, so does dropping the server: a client's retry would hide it.
+    /// The handler may block. If it panics, so does dropping the server: a client's retry would
+    /// hide it.
     pub fn start(handler: impl Fn(Request) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
         let url = format!(

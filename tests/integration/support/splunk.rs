@@ -87,10 +87,22 @@ fn answer(state: &State, request: &Request) -> Response {
                 }
             ];
             let results: Vec<Value> = match search.rsplit("| ").next().unwrap() {
-                "stats count by host" => vec![json!({"host": "web", "count": state.errors.to_string()})],
-                "stats count by status" => vec![json!({"status": "500", "count": state.errors.to_string()})],
+                "stats count by host" => vec![json!({
+                    "host": "web",
+                    "count": state.errors.to_string(),
+                })],
+                "stats count by status" => vec![json!({
+                    "status": "500",
+                    "count": state.errors.to_string(),
+                })],
                 "timechart count" => [(0, 0), (1, state.errors)]
-                    .map(|(minute, count)| json!({"_time": format!("2026-01-01T00:0{minute}:00.000+00:00"), "_span": "60", "count": count.to_string()}))
+                    .map(|(minute, count)| {
+                        json!({
+                            "_time": format!("2026-01-01T00:0{minute}:00.000+00:00"),
+                            "_span": "60",
+                            "count": count.to_string(),
+                        })
+                    })
                     .to_vec(),
                 _ => events,
             };

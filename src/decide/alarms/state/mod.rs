@@ -1,4 +1,5 @@
-//! Which alarms count against a step, from their readings before and since the mark. No I/O and no clock.
+//! Which alarms count against a step, from their readings before and since the mark. No I/O and no
+//! clock.
 
 use std::collections::BTreeSet;
 

@@ -22,7 +22,8 @@ fn strict() -> AlarmSpec {
     }
 }
 
-/// `0` and `9` are values, `-` is an empty answer, `x` an unreachable source and `!` a refused query.
+/// `0` and `9` are values, `-` is an empty answer, `x` an unreachable source and `!` a refused
+/// query.
 fn answer(sign: char) -> Asked {
     match sign {
         'x' => Err(FaultKind::Unavailable.because("down")),
@@ -36,7 +37,8 @@ fn answer(sign: char) -> Asked {
     }
 }
 
-/// Whether the alarm is raised after each answer but the first, which is from before the mark. Also the warnings.
+/// Whether the alarm is raised after each answer but the first, which is from before the mark. Also
+/// the warnings.
 fn story(spec: AlarmSpec, answers: impl IntoIterator<Item = Asked>) -> (String, String) {
     let (mut state, mut warnings, mut answers) =
         (AlarmState::default(), Vec::new(), answers.into_iter());
@@ -188,7 +190,8 @@ fn only_a_new_active_alert_counts_and_it_must_be_gone_twice() {
     assert_eq!(states, ".^^^^.");
     assert_eq!(
         warnings,
-        "alarm a does not count old: already firing\nalarm a does not count dry: labelled as a dry run"
+        "alarm a does not count old: already firing\nalarm a does not count dry: labelled as a \
+         dry run"
     );
 }
 

@@ -1,4 +1,5 @@
-//! What must hold for any settings and any order of events. docs/architecture.md lists the invariants.
+//! What must hold for any settings and any order of events. docs/architecture.md lists the
+//! invariants.
 
 use std::time::Duration;
 
@@ -91,13 +92,35 @@ fn any_moves() -> impl Strategy<Value = Vec<Move>> {
     ];
     let one = prop_oneof![
         40 => Just(Move::Answer),
-        2 => select(&[Outcome::Failed, Outcome::MarkFailed, Outcome::Unknown, Outcome::Superseded][..]).prop_map(Move::Fail),
-        30 => (0..2_usize, verdict, any::<bool>(), 0..4_u32).prop_map(|(target, verdict, is_fresh, crashes)| Move::See { target, verdict, is_fresh, crashes }),
+        2 => select(&[
+            Outcome::Failed,
+            Outcome::MarkFailed,
+            Outcome::Unknown,
+            Outcome::Superseded,
+        ][..]).prop_map(Move::Fail),
+        30 => (0..2_usize, verdict, any::<bool>(), 0..4_u32)
+            .prop_map(|(target, verdict, is_fresh, crashes)| Move::See {
+                target,
+                verdict,
+                is_fresh,
+                crashes,
+            }),
         12 => (1..120_u64).prop_map(Move::Pass),
         10 => select(&[0, 0, 100][..]).prop_map(Move::Check),
         2 => Just(Move::Resume),
-        6 => any::<bool>().prop_map(|failing| Move::Send(Event::Alarm(Alarm { name: "errors".into(), failing }))),
-        8 => select(&[Rollback, Forward, Complete, Abandon, Snooze, EnableAutoRollback, DisableAutoRollback][..]).prop_map(|control| Move::Send(Event::Control(control))),
+        6 => any::<bool>().prop_map(|failing| Move::Send(Event::Alarm(Alarm {
+            name: "errors".into(),
+            failing,
+        }))),
+        8 => select(&[
+            Rollback,
+            Forward,
+            Complete,
+            Abandon,
+            Snooze,
+            EnableAutoRollback,
+            DisableAutoRollback,
+        ][..]).prop_map(|control| Move::Send(Event::Control(control))),
         2 => select(vec![Event::Cancelled, Event::Superseded(String::new())]).prop_map(Move::Send),
     ];
     prop::collection::vec(one, 0..60)
@@ -361,18 +384,32 @@ proptest! {
     #[test]
     fn a_superseded_or_blind_run_never_rolls_back(rules in any_rules(), moves in any_moves()) {
         let trial = Trial::run(&rules, &moves, false);
-        let was_ordered = trial.entries.iter().any(|entry| entry.effect == Effect::Notify(Notification::Obeyed(Control::Rollback)));
+        let order = Effect::Notify(Notification::Obeyed(Control::Rollback));
+        let was_ordered = trial.entries.iter().any(|entry| entry.effect == order);
         for (index, entry) in trial.entries.iter().enumerate() {
-            prop_assert!(!entry.is_superseded || !matches!(entry.effect, Effect::Mark(_) | Effect::Apply(_) | Effect::Finalize(_)));
-            if let Effect::Notify(Notification::RollingBack(failure)) = &entry.effect && !was_ordered {
-                let decided = trial.entries[..index].iter().rfind(|entry| entry.effect == Effect::GatherEvidence).unwrap();
-                prop_assert!(failure.outcome != Outcome::Unknown && decided.seen.iter().any(|seen| !matches!(seen, Some(Verdict::Blind | Verdict::Unknown))));
+            prop_assert!(!entry.is_superseded || !matches!(
+                entry.effect,
+                Effect::Mark(_) | Effect::Apply(_) | Effect::Finalize(_)
+            ));
+            if let Effect::Notify(Notification::RollingBack(failure)) =
+                &entry.effect && !was_ordered {
+                let decided =
+                    trial.entries[..index].iter()
+                        .rfind(|entry| entry.effect == Effect::GatherEvidence).unwrap();
+                prop_assert!(failure.outcome != Outcome::Unknown
+                    && decided.seen.iter().any(|seen| !matches!(
+                        seen,
+                        Some(Verdict::Blind | Verdict::Unknown)
+                    )));
             }
         }
     }
 
     #[test]
-    fn a_rollback_is_waited_for_and_verified_like_any_rollout(rules in any_rules(), moves in any_moves()) {
+    fn a_rollback_is_waited_for_and_verified_like_any_rollout(
+        rules in any_rules(),
+        moves in any_moves()
+    ) {
         let trial = Trial::run(&rules, &moves, false);
         if trial.outcome() == Some(Outcome::RolledBack) {
             prop_assert!(rules.has_last_good);
@@ -382,10 +419,18 @@ proptest! {
 
     /// The guards run inside the mark, so nothing else may be written until it has succeeded.
     #[test]
-    fn nothing_is_written_unless_the_first_mark_passes(rules in any_rules(), moves in any_moves(), split in 0..60_usize) {
+    fn nothing_is_written_unless_the_first_mark_passes(
+        rules in any_rules(),
+        moves in any_moves(),
+        split in 0..60_usize
+    ) {
         let (before, after) = moves.split_at(split.min(moves.len()));
-        let before = before.iter().filter(|next| !matches!(next, Move::Answer | Move::Fail(_) | Move::Resume));
-        let moves: Vec<Move> = before.chain([&Move::Fail(Outcome::Refused)]).chain(after).cloned().collect();
+        let before = before.iter().filter(|next| !matches!(
+            next,
+            Move::Answer | Move::Fail(_) | Move::Resume
+        ));
+        let moves: Vec<Move> =
+            before.chain([&Move::Fail(Outcome::Refused)]).chain(after).cloned().collect();
         let trial = Trial::run(&rules, &moves, false);
         prop_assert_eq!((trial.entries.len(), trial.outcome()), (2, Some(Outcome::Refused)));
     }
@@ -467,9 +512,14 @@ proptest! {
         let trial = Trial::run(&rules, &moves, false);
         let Recovery { certify_delay, rollback_delay, abandon_delay, .. } = rules.recovery;
         let one_leg = rules.timeout + CONFIRM_BOUND;
-        let bound: Duration = 2 * one_leg + certify_delay * (1 + MAX_CERTIFY_RESTARTS) + RECOVERY_BOUND + rollback_delay + abandon_delay;
-        prop_assert_eq!(trial.entries.iter().filter(|entry| matches!(entry.effect, Effect::Finish(_))).count(), 1);
-        prop_assert!(trial.outcome().is_some() && trial.entries.last().unwrap().at <= trial.last_move + bound);
+        let certifying = certify_delay * (1 + MAX_CERTIFY_RESTARTS) + RECOVERY_BOUND;
+        let bound: Duration = 2 * one_leg + certifying + rollback_delay + abandon_delay;
+        prop_assert_eq!(
+            trial.entries.iter().filter(|entry| matches!(entry.effect, Effect::Finish(_))).count(),
+            1
+        );
+        prop_assert!(trial.outcome().is_some()
+            && trial.entries.last().unwrap().at <= trial.last_move + bound);
     }
 }
 

@@ -14,7 +14,8 @@ pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
 pub const JSON_PATCH: &str = "application/json-patch+json";
 pub const MERGE_PATCH: &str = "application/merge-patch+json";
 const IMMUTABLE_HELP: &str = "that field cannot be changed: undo the change, rename the object, or \
-                              annotate it with mfd/replace: \"true\" to have it deleted and made again";
+                              annotate it with mfd/replace: \"true\" to have it deleted and made \
+                              again";
 
 #[derive(Clone)]
 pub struct Api {
@@ -97,7 +98,10 @@ impl Api {
             "Background"
         };
         let options = json!({
-            "preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
+            "preconditions": {
+                "uid": metadata["uid"],
+                "resourceVersion": metadata["resourceVersion"],
+            },
             "propagationPolicy": policy,
         });
         let call = Call::with_body(Method::DELETE, path, JSON, &options);
@@ -117,7 +121,8 @@ impl Api {
         let may_quote_values = manifest.is("Secret")
             && !error.is_role_denial()
             && !error.is(404)
-            && !error.is_webhook_down() && !error.is_about_the_namespace();
+            && !error.is_webhook_down()
+            && !error.is_about_the_namespace();
         if let ApiError::Status { message, .. } = &mut shown
             && may_quote_values
         {
@@ -174,7 +179,8 @@ pub fn all_or_faults<T>(results: Vec<Result<T, Problem>>) -> Result<Vec<T>, Prob
     Err(all)
 }
 
-/// Servers and webhooks quote what they reject, in any form, so only phrases known to be safe get through.
+/// Servers and webhooks quote what they reject, in any form, so only phrases known to be safe get
+/// through.
 fn without_values(message: &str) -> String {
     const SAFE: [&str; 10] = [
         "illegal base64",
@@ -193,7 +199,8 @@ fn without_values(message: &str) -> String {
         .filter(|phrase| message.contains(phrase))
         .collect();
     format!(
-        "the Secret was rejected{}; the rest of the message is withheld, since it may quote a value",
+        "the Secret was rejected{}; the rest of the message is withheld, since it may quote a \
+         value",
         said.first()
             .map(|_| format!(" ({})", said.join(", ")))
             .unwrap_or_default()

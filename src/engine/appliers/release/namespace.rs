@@ -232,11 +232,10 @@ impl Namespace {
             return awaited;
         };
         let (kind, labels) = (info.resource.kind, self.version_labels);
-        let before = action
-            .live
-            .as_ref()
-            .filter(|_| action.verb != Verb::Run)
-            .map(|live| &live.value);
+        let before = match &action.live {
+            Some(live) if action.verb != Verb::Run => Some(&live.value),
+            _ => None,
+        };
         let snapshot = match stored {
             // It was deleted before it could be restored.
             Some(Value::Null) => return awaited,

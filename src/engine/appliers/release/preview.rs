@@ -42,7 +42,8 @@ impl ReleaseApplier {
             all.has_post_hooks |= one.has_post_hooks;
             all.starts_pods |= one.starts_pods;
             all.awaited.merge(one.awaited);
-            // A target that is new, or has missed a release, must not cost the others their way back.
+            // A target that is new, or has missed a release, must not cost the others their way
+            // back.
             headings.extend(past.headings);
             takes_over |= past.takes_over;
         }

@@ -180,13 +180,15 @@ impl RecordStore {
                 "run again",
             )
         })?;
-        let undoes_own_time = match &planner.intent { Intent::Undo { failed, .. } => *failed == heading.time, _ => false };
-let head = match self.post(&secrets[0]).await? {
+        let undoes_own_time = match &planner.intent {
+            Intent::Undo { failed, .. } => *failed == heading.time,
+            _ => false,
+        };
+        let head = match self.post(&secrets[0]).await? {
             _ if self.api.is_dry => return Ok(()),
             Some(created) => created,
             // A rollback with no mark of its own has the time of the release that it undoes.
-            None if undoes_own_time =>
-            {
+            None if undoes_own_time => {
                 return Ok(());
             }
             None => {
@@ -222,7 +224,13 @@ let head = match self.post(&secrets[0]).await? {
             Ok(created) => return Ok(Some(created)),
             Err(error) if error.is(409) => return Ok(None),
             Err(error) if error.is(404) => return Err(self.api.target.missing_namespace()),
-            Err(error) if error.is_role_denial() || error.is_transient() || error.is_about_the_namespace() => error,
+            Err(error)
+                if error.is_role_denial()
+                    || error.is_transient()
+                    || error.is_about_the_namespace() =>
+            {
+                error
+            }
             // The message could quote the record, which holds the release's Secrets.
             Err(_) => ApiError::Status {
                 code: 400,

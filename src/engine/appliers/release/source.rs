@@ -132,7 +132,8 @@ impl Source {
         let Some(key) = key.map(Secret::from) else {
             return Err(file.problem(
                 format!("there is no private key for {}", file.public_key),
-                "store it in the Secret ejson-keys, under that public key, or set EJSON_PRIVATE_KEY",
+                "store it in the Secret ejson-keys, under that public key, or set \
+                 EJSON_PRIVATE_KEY",
             ));
         };
         self.log.console.conceal(&key);

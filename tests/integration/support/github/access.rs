@@ -130,7 +130,8 @@ impl Access {
         let is_at_most =
             |claim: &str, latest| claims[claim].as_i64().is_some_and(|time| time <= latest);
         if !is_at_most("iat", now) || !is_at_most("exp", now + LONGEST_JWT_SECONDS) {
-            let message = "'Issued at' claim ('iat') must be in the past, and 'Expiration time' claim ('exp') at most 10 minutes away";
+            let message = "'Issued at' claim ('iat') must be in the past, and 'Expiration time' \
+                claim ('exp') at most 10 minutes away";
             return Err(Refusal::new(401, message).breach(message));
         }
         Ok(Caller::App)
@@ -140,7 +141,12 @@ impl Access {
         let app = self.app.as_ref().ok_or_else(Refusal::not_found)?;
         Ok(Response::json(
             200,
-            json!({"id": INSTALLATION, "app_id": app.id, "account": {"login": "acme"}, "permissions": permissions()}),
+            json!({
+                "id": INSTALLATION,
+                "app_id": app.id,
+                "account": {"login": "acme"},
+                "permissions": permissions(),
+            }),
         ))
     }
 
@@ -157,7 +163,11 @@ impl Access {
         self.minted.insert(token.clone(), expiry);
         Ok(Response::json(
             201,
-            json!({"token": token, "expires_at": format_time(expiry), "permissions": permissions()}),
+            json!({
+                "token": token,
+                "expires_at": format_time(expiry),
+                "permissions": permissions(),
+            }),
         ))
     }
 
@@ -171,7 +181,12 @@ impl Access {
         let slug = call.argument("team_slug");
         Ok(Response::json(
             200,
-            json!({"id": 1, "name": slug, "slug": slug, "members_count": self.members(call)?.len()}),
+            json!({
+                "id": 1,
+                "name": slug,
+                "slug": slug,
+                "members_count": self.members(call)?.len(),
+            }),
         ))
     }
 
@@ -188,7 +203,14 @@ impl Access {
 }
 
 fn permissions() -> Value {
-    json!({"checks": "write", "contents": "write", "deployments": "write", "members": "read", "metadata": "read", "workflows": "write"})
+    json!({
+        "checks": "write",
+        "contents": "write",
+        "deployments": "write",
+        "members": "read",
+        "metadata": "read",
+        "workflows": "write",
+    })
 }
 
 fn not_accessible(caller: Caller, accepted: &str) -> Refusal {

@@ -15,7 +15,11 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(status: u16, message: &str) -> Self {
-        let body = json!({"message": message, "documentation_url": "https://docs.github.com/rest", "status": status.to_string()});
+        let body = json!({
+            "message": message,
+            "documentation_url": "https://docs.github.com/rest",
+            "status": status.to_string(),
+        });
         Self {
             response: Response::json(status, body),
             breach: None,

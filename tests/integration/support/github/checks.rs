@@ -26,8 +26,10 @@ impl Checks {
         commits::require(git, commits::whole_id(&call.body["head_sha"])?)?;
         let id = FIRST_ID + self.runs.len() as u64;
         let mut run = json!({
-            "id": id, "html_url": format!("https://github.example/acme/shop/runs/{id}"), "external_id": "", "status": "queued",
-            "conclusion": null, "started_at": now(), "completed_at": null, "annotations": [], "updates": [],
+            "id": id, "html_url": format!("https://github.example/acme/shop/runs/{id}"),
+            "external_id": "", "status": "queued",
+            "conclusion": null, "started_at": now(), "completed_at": null, "annotations": [],
+            "updates": [],
             "output": {"title": null, "summary": null, "text": null, "annotations_count": 0},
         });
         apply(&mut run, &call.body);
@@ -67,7 +69,10 @@ impl Checks {
             .collect();
         Ok(Response::json(
             200,
-            json!({"total_count": runs.len(), "check_runs": call.page(runs.into_iter().map(public).collect())}),
+            json!({
+                "total_count": runs.len(),
+                "check_runs": call.page(runs.into_iter().map(public).collect()),
+            }),
         ))
     }
 }
@@ -85,7 +90,10 @@ fn apply(run: &mut Value, changes: &Value) {
     if changes["conclusion"].is_string() {
         merge(
             run,
-            &json!({"status": "completed", "completed_at": changes["completed_at"].as_str().map_or_else(now, str::to_owned)}),
+            &json!({
+                "status": "completed",
+                "completed_at": changes["completed_at"].as_str().map_or_else(now, str::to_owned),
+            }),
         );
     }
     if let Some(output) = changes.get("output") {

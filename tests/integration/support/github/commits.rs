@@ -70,7 +70,8 @@ pub fn compare(git: &Git, call: &Call) -> Answer {
         commits.split_off(ahead.saturating_sub(UNPAGED_COMMITS))
     };
     let comparison = json!({
-        "status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead, "commits": commits,
+        "status": status, "ahead_by": ahead, "behind_by": behind, "total_commits": ahead,
+        "commits": commits,
         "base_commit": {"sha": base}, "merge_base_commit": {"sha": merge_base},
     });
     Ok(Response::json(200, comparison))
@@ -92,8 +93,17 @@ pub fn list_folder(git: &Git, call: &Call) -> Answer {
         .expect("a folder: the fake does not serve files");
     let entries = listing.split_terminator('\0').map(|entry| {
         let row: Vec<_> = entry.splitn(4, [' ', '\t']).collect();
-        let (kind, id, name) = (if row[1] == "tree" { "dir" } else { "file" }, row[2], row[3]);
-        json!({"type": kind, "sha": id, "name": name, "path": format!("{folder}/{name}").trim_start_matches('/')})
+        let (kind, id, name) = (
+            if row[1] == "tree" { "dir" } else { "file" },
+            row[2],
+            row[3],
+        );
+        json!({
+            "type": kind,
+            "sha": id,
+            "name": name,
+            "path": format!("{folder}/{name}").trim_start_matches('/'),
+        })
     });
     Ok(Response::json(200, entries.collect()))
 }
@@ -117,10 +127,18 @@ fn log(git: &Git, option: &str, range: &str) -> Vec<Value> {
         .expect("known commits");
     let commits = log.split_terminator('\0').map(|entry| {
         let lines: Vec<_> = entry.splitn(6, '\n').collect();
-        let parents: Vec<_> = lines[1].split_whitespace().map(|parent| json!({"sha": parent})).collect();
+        let parents: Vec<_> = lines[1]
+            .split_whitespace()
+            .map(|parent| json!({"sha": parent}))
+            .collect();
         let author = json!({"name": lines[2], "email": lines[3], "date": lines[4]});
         // The outer `author` is the GitHub account with that address, and there is none.
-        json!({"sha": lines[0], "parents": parents, "author": null, "commit": {"author": author, "message": lines[5].trim_end()}})
+        json!({
+            "sha": lines[0],
+            "parents": parents,
+            "author": null,
+            "commit": {"author": author, "message": lines[5].trim_end()},
+        })
     });
     commits.collect()
 }

@@ -54,8 +54,10 @@ impl Deployments {
         }
         let environment = body["environment"].as_str().unwrap_or("production");
         let mut deployment = json!({
-            "id": self.next_id(), "sha": commit, "task": "deploy", "payload": {}, "description": null, "created_at": now(), "statuses": [],
-            "environment": environment, "production_environment": environment == "production", "transient_environment": false,
+            "id": self.next_id(), "sha": commit, "task": "deploy", "payload": {},
+            "description": null, "created_at": now(), "statuses": [],
+            "environment": environment, "production_environment": environment == "production",
+            "transient_environment": false,
         });
         merge(
             &mut deployment,
@@ -122,7 +124,14 @@ impl Deployments {
     }
 
     fn new_status(&mut self, state: &str) -> Value {
-        json!({"id": self.next_id(), "state": state, "description": "", "log_url": "", "environment_url": "", "created_at": now()})
+        json!({
+            "id": self.next_id(),
+            "state": state,
+            "description": "",
+            "log_url": "",
+            "environment_url": "",
+            "created_at": now(),
+        })
     }
 
     fn next_id(&mut self) -> u64 {

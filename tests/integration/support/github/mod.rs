@@ -1,6 +1,7 @@
 //! A stateful fake of GitHub's REST API for `acme/shop`, backed by a real bare repository.
 //!
-//! A request that breaks GitHub's description or limits is a breach: it gets GitHub's error, and fails the test when the fake is dropped.
+//! A request that breaks GitHub's description or limits is a breach: it gets GitHub's error, and
+//! fails the test when the fake is dropped.
 
 mod access;
 mod answer;
@@ -71,7 +72,8 @@ impl FakeGitHub {
         lock(&self.service.state).deployments.all.clone()
     }
 
-    /// `("GET /repos/acme/shop/...", status)`, with no base path and no query, in the order of the answers.
+    /// `("GET /repos/acme/shop/...", status)`, with no base path and no query, in the order of the
+    /// answers.
     pub fn requests(&self) -> Vec<(String, u16)> {
         lock(&self.service.traffic).answered.clone()
     }

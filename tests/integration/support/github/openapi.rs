@@ -1,4 +1,5 @@
-//! Routes and checks requests by GitHub's own description, which scripts/extract-github-openapi regenerates.
+//! Routes and checks requests by GitHub's own description, which scripts/extract-github-openapi
+//! regenerates.
 
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, OnceLock};
@@ -194,7 +195,8 @@ impl Schema {
     }
 }
 
-/// OpenAPI 3.0 has `nullable` for the type null. Objects are closed: GitHub ignores an unknown field, which would hide a misspelling.
+/// OpenAPI 3.0 has `nullable` for the type null. Objects are closed: GitHub ignores an unknown
+/// field, which would hide a misspelling.
 fn to_json_schema(mut schema: Value) -> Value {
     if schema["type"] == "object"
         && schema["properties"].is_object()

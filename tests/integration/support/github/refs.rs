@@ -29,7 +29,8 @@ impl Refs {
         }
         let (id, kind) = target(git, call, may_write_workflows)?;
         self.check_ruleset(name, "create")?;
-        // The empty old value makes git refuse a ref that exists, even one that a push has just made.
+        // The empty old value makes git refuse a ref that exists, even one that a push has just
+        // made.
         if git.run(&["update-ref", name, id, ""]).is_none() {
             return Err(if find(git, name).is_some() {
                 Refusal::new(422, "Reference already exists")
@@ -136,9 +137,12 @@ fn read_tag(git: &Git, id: &str) -> Option<Value> {
             .find(|(key, _)| *key == name)
             .map(|(_, value)| value)
     };
-    Some(
-        json!({"sha": id, "tag": field("tag"), "message": message, "object": {"sha": field("object"), "type": field("type")}}),
-    )
+    Some(json!({
+        "sha": id,
+        "tag": field("tag"),
+        "message": message,
+        "object": {"sha": field("object"), "type": field("type")},
+    }))
 }
 
 fn named(call: &Call) -> String {

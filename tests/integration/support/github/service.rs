@@ -18,7 +18,8 @@ use crate::support::server::{Request, Response};
 pub struct Service {
     git: Git,
     pub state: Mutex<State>,
-    /// Apart from the state, so that a slow operation does not distort the times at which others arrive.
+    /// Apart from the state, so that a slow operation does not distort the times at which others
+    /// arrive.
     pub traffic: Mutex<Traffic>,
 }
 

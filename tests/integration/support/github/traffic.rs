@@ -12,7 +12,8 @@ const CREATIONS_PER_MINUTE: usize = 80;
 const MINUTE: Duration = Duration::from_secs(60);
 /// GitHub asks for a second. Half of it allows for a busy machine.
 const WRITE_GAP: Duration = Duration::from_millis(500);
-/// A request that arrives this soon after a rate limit may have been sent before the client knew of it.
+/// A request that arrives this soon after a rate limit may have been sent before the client knew of
+/// it.
 const IN_FLIGHT: Duration = Duration::from_millis(250);
 
 pub struct Injection {

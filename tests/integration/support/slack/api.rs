@@ -70,7 +70,14 @@ fn call(state: &mut State, method: &str, request: &Request) -> Result<Value, &'s
         },
         "chat.postMessage" => {
             let thread = request.param("thread_ts");
-            let message = json!({"channel": channel?, "thread_ts": thread, "user": BOT.0, "bot_id": BOT.1, "text": param("text"), "blocks": blocks});
+            let message = json!({
+                "channel": channel?,
+                "thread_ts": thread,
+                "user": BOT.0,
+                "bot_id": BOT.1,
+                "text": param("text"),
+                "blocks": blocks,
+            });
             Ok(json!({"channel": channel?, "ts": state.add(message)["ts"]}))
         }
         "chat.update" => {
@@ -100,9 +107,11 @@ fn call(state: &mut State, method: &str, request: &Request) -> Result<Value, &'s
             } else {
                 String::new()
             };
-            Ok(
-                json!({"messages": page, "has_more": !next.is_empty(), "response_metadata": {"next_cursor": next}}),
-            )
+            Ok(json!({
+                "messages": page,
+                "has_more": !next.is_empty(),
+                "response_metadata": {"next_cursor": next},
+            }))
         }
         _ => Err("unknown_method"),
     }

@@ -1,4 +1,5 @@
-//! A stateful stand-in for one Slack workspace with mfd's app in it, written from Slack's documentation.
+//! A stateful stand-in for one Slack workspace with mfd's app in it, written from Slack's
+//! documentation.
 
 mod api;
 mod limits;
@@ -163,7 +164,12 @@ impl FakeSlack {
 
     /// From another app, if the sender starts with B.
     pub fn reply(&self, message: &Value, sender: &str, text: &str) {
-        let mut reply = json!({"channel": message["channel"], "thread_ts": message["ts"], "user": sender, "text": text});
+        let mut reply = json!({
+            "channel": message["channel"],
+            "thread_ts": message["ts"],
+            "user": sender,
+            "text": text,
+        });
         if sender.starts_with('B') {
             (reply["bot_id"], reply["user"]) = (json!(sender), json!(ALICE));
         }
@@ -190,8 +196,17 @@ impl FakeSlack {
             .unwrap();
         let payload = json!({
             "type": "block_actions", "user": {"id": member},
-            "container": {"type": "message", "channel_id": message["channel"], "message_ts": message["ts"]},
-            "actions": [{"type": "button", "block_id": block["block_id"], "action_id": button["action_id"], "value": button["value"]}],
+            "container": {
+                "type": "message",
+                "channel_id": message["channel"],
+                "message_ts": message["ts"],
+            },
+            "actions": [{
+                "type": "button",
+                "block_id": block["block_id"],
+                "action_id": button["action_id"],
+                "value": button["value"],
+            }],
         });
         self.sockets.deliver(connection, payload);
     }
