@@ -21,7 +21,9 @@ fn serving(defaults: &str) -> (Space, Project, String) {
 fn the_post_step_obeys_an_operator_who_disabled_auto_rollback() {
     let (space, project, _) = serving("auto_rollback: true");
     let (next, slack) = (space.release_of(&project, HELD), FakeSlack::start());
-    let main = slack.given_to(project.mfd("action")).spawn();
+    let main = slack
+        .given_to(project.mfd("action").input("author", ALICE))
+        .spawn();
     let message = slack.showing("`disable auto rollback`");
     slack.reply(&message, ALICE, "disable auto rollback");
     let main = main

@@ -325,7 +325,7 @@ fn a_reruns_task_starts_only_when_that_of_the_killed_run_has_stopped() {
     let earlier = shop.space.kubectl("get pods -o name");
 
     put(&shop.project, "migrate", &task(0, "true"));
-    shop.mfd("deploy --timeout 2")
+    shop.mfd("deploy --timeout 2 --auto-rollback=false")
         .run()
         .ends(1, "timed-out/needs-pod-deletion")
         .says("job/migrate is still running");
