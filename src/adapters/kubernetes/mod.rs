@@ -1,5 +1,6 @@
 //! Kubernetes: the one factory for clients, and what mfd reads through them.
 
+mod api_error;
 pub mod attach;
 mod client;
 mod discovery;
@@ -18,7 +19,8 @@ mod watch;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-pub use client::{ApiError, Call, Cluster};
+pub use api_error::ApiError;
+pub use client::{Call, Cluster};
 pub use identity::IdentityFlags;
 pub use kubeconfig::Access;
 pub use pod_secrets::PodSecrets;

@@ -161,19 +161,25 @@ pub fn rejected(problem: Problem) -> Problem {
         .at(problem.place.as_ref())
 }
 
-/// Several faults as one problem, at the place of the first. Being superseded outranks them all.
 pub fn all_or_faults<T>(results: Vec<Result<T, Problem>>) -> Result<Vec<T>, Problem> {
-    let mut problems = results.iter().filter_map(|result| result.as_ref().err());
-    if let Some(superseded) = problems
+    check_faults(results.iter().filter_map(|result| result.as_ref().err()))?;
+    Ok(results.into_iter().flatten().collect())
+}
+
+/// Several faults as one problem, at the place of the first. Being superseded outranks them all.
+pub fn check_faults<'a>(
+    mut faults: impl Iterator<Item = &'a Problem> + Clone,
+) -> Result<(), Problem> {
+    if let Some(superseded) = faults
         .clone()
-        .find(|problem| problem.outcome == Outcome::Superseded)
+        .find(|fault| fault.outcome == Outcome::Superseded)
     {
         return Err(superseded.clone());
     }
-    let Some(mut all) = problems.next().cloned() else {
-        return Ok(results.into_iter().flatten().collect());
+    let Some(mut all) = faults.next().cloned() else {
+        return Ok(());
     };
-    for other in problems.take(20) {
+    for other in faults.take(20) {
         all.message += &format!("\n{other}");
     }
     Err(all)

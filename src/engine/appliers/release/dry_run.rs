@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{JSON, Refusal, all_or_faults};
+use super::api::{JSON, Refusal, check_faults};
 use super::namespace::Namespace;
 use crate::decide::release::{Action, Part, Plan, Verb, may_heal, pod_template};
 use crate::domain::Problem;
@@ -81,7 +81,7 @@ impl Namespace {
             }
         }
         faults.sort_by_key(|fault| fault.place.clone().map(|place| (place.file, place.line)));
-        all_or_faults(faults.into_iter().map(Err::<(), _>).collect())?;
+        check_faults(faults.iter())?;
         for action in plan
             .cleanup
             .iter()

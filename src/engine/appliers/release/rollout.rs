@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
-use super::api::all_or_faults;
+use super::api::check_faults;
 use super::namespace::Namespace;
 use crate::config::Step;
 use crate::decide::release::{Action, Intent, Part, Phase, Plan, Stage, Verb, expired_records};
@@ -33,12 +33,6 @@ struct Progress {
     has_waited: bool,
 }
 
-impl Progress {
-    fn check(&self) -> Result<(), Problem> {
-        all_or_faults(self.faults.iter().cloned().map(Err::<(), _>).collect()).map(drop)
-    }
-}
-
 impl Rollout<'_> {
     /// A step that waits runs the post hooks later, once the release is serving.
     pub async fn run(&self, plan: &Plan) -> Result<Applied, ApplyFailure> {
@@ -53,7 +47,7 @@ impl Rollout<'_> {
         self.run_phases(&first, &mut progress).await?;
         self.store_record(plan).await?;
         self.run_phases(&rest, &mut progress).await?;
-        progress.check()?;
+        check_faults(progress.faults.iter())?;
 
         let mut applied = Applied {
             awaited: Awaited::in_place_of(&self.namespace.api.target),
@@ -107,7 +101,7 @@ impl Rollout<'_> {
             }
             self.write_phase(phase, progress).await;
             if !progress.faults.iter().all(|fault| self.can_pass(fault)) {
-                progress.check()?;
+                check_faults(progress.faults.iter())?;
             }
 
             let mut awaited = Awaited::default();
