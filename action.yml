@@ -7,7 +7,7 @@ branding:
 # Each input is the flag of the same name. Defaults live in mfd, so that deploy.yaml can override them.
 inputs:
   command:
-    description: "What to run: deploy (the default), wait, mark, rollback, restart, run, hold, unhold, promote, plan, validate, status, history and others"
+    description: "What to run: deploy (the default), wait, mark, rollback, restart, run, hold, unhold, remove, promote, plan, validate, status, history and others"
   step:
     description: Only this step, or this parallel block; several may be listed
   from:
@@ -18,6 +18,8 @@ inputs:
     description: Exit 0, not 3, at a manual gate
   force:
     description: Override the guards
+  version-of:
+    description: Deploy the commit, image and digest that this other step has verified
   commit:
     description: "The commit, whole or abbreviated [default: the one that the workflow runs for]"
   image-version:
@@ -56,6 +58,8 @@ inputs:
     description: "The kinds that the selector applies to [default: deployment, statefulset, daemonset, rollout]"
   mark:
     description: Push a deploy tag
+  on-diverged:
+    description: "What to do with a commit that lacks the marked one: warn or refuse"
   apply:
     description: What mfd itself changes in the cluster
   wait-for-deployment:
@@ -178,7 +182,11 @@ inputs:
   hold:
     description: Also put the groups on hold
   reason:
-    description: Why; every refused run shows it
+    description: Why a hold is put or lifted, or a run is started or forced; the history keeps it
+  id:
+    description: The hold to lift, where a group has several
+  exact:
+    description: A rollback also restores Secrets that have changed since, and workloads that were stopped
   sha-only:
     description: Print the commit alone, even if the mark has an image version
   json:

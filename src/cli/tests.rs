@@ -163,6 +163,7 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
     let documented = tabled(&[
         "configuration",
         "commands",
+        "pipelines",
         "alarms",
         "slack",
         "manifests",

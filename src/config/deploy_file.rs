@@ -2,16 +2,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::de::Reader;
+use super::entries::{Listed, check_entry, check_former_names, check_name, items_of};
 use super::frontend::{Frontend, NoFrontend};
-use super::keys::{Apply, DEPLOY_YAML, EntryKeys, FileKeys};
+use super::keys::{Apply, DEPLOY_YAML, FileKeys};
+use super::requires::Promotions;
 use super::settings::Settings;
 use super::step::StepBuilder;
 use super::targets::Scope;
 use super::values::Texts;
 use super::weight::weight;
-use super::yaml::{self, Node, Value};
+use super::yaml::{self, Node};
 use super::{Overrides, Plan, Stage, Step, TargetFlags, Variables, limits, slack, targets};
-use crate::domain::{Group, Operation, Problem, Version, clip, did_you_mean, is_ref_name};
+use crate::domain::{Group, Operation, Problem, Version, did_you_mean, is_ref_name};
 
 /// A deploy.yaml whose keys and values have been checked. The default is no file at all.
 #[derive(Debug, Default)]
@@ -61,10 +63,12 @@ pub struct Request {
     pub target: TargetFlags,
     pub frontend: Option<Rc<dyn Frontend>>,
     pub authors: Vec<String>,
+    /// The step whose verified version is deployed.
+    pub version_of: Option<String>,
 }
 
 impl Request {
-    fn frontend(&self) -> &dyn Frontend {
+    pub(super) fn frontend(&self) -> &dyn Frontend {
         self.frontend.as_deref().unwrap_or(&NoFrontend)
     }
 
@@ -74,21 +78,6 @@ impl Request {
             return None;
         }
         self.frontend().groups()
-    }
-}
-
-/// A step of the file, before its settings are read.
-struct Listed<'a> {
-    name: String,
-    stage: usize,
-    block_name: Option<&'a str>,
-    /// The step itself, then its parallel block.
-    layers: Vec<&'a Node>,
-}
-
-impl Listed<'_> {
-    fn is_called(&self, name: &str) -> bool {
-        self.name == name || self.block_name == Some(name)
     }
 }
 
@@ -146,9 +135,14 @@ impl DeployFile {
         let mut stages = BTreeMap::<usize, Stage>::new();
         let listed = self.with_groups_in_use(self.list(&variables, request)?, request);
         self.check_weight(&listed)?;
+        check_former_names(&listed)?;
+        let mut promotions = Promotions::new(request);
         for (listed, is_selected) in self.select(listed, &request.steps)? {
             let mut layers = listed.layers.clone();
-            layers.extend(self.root.get("defaults"));
+            // The defaults are for the steps of today, and a retired one may have run anywhere.
+            if request.operation != Operation::Remove || !layers.is_empty() {
+                layers.extend(self.root.get("defaults"));
+            }
             let settings = Settings::read(&request.overrides, &layers)?;
             let stage = stages.entry(listed.stage).or_insert(Stage {
                 steps: Vec::new(),
@@ -156,10 +150,12 @@ impl DeployFile {
             });
             // Leaving a gated step out does not open its gate for the steps on either side of it.
             stage.gated |= settings.trigger_next_step_manually.unwrap_or(false);
+            let group = listed.group(&prefix, &variables)?;
+            promotions.add(&listed, &group, &settings, &layers, is_selected)?;
             if is_selected {
-                stage
-                    .steps
-                    .push(self.step(&listed, settings, &prefix, &variables, request)?);
+                let requires = promotions.required_by(&listed, &settings, &variables)?;
+                let step = self.step(&listed, settings, group, &variables, request)?;
+                stage.steps.push(Step { requires, ..step });
             }
         }
         let production = variables.render_key(&self.keys.production_deploy_group)?;
@@ -171,7 +167,8 @@ impl DeployFile {
             service,
             push_groups,
             is_a_selection: !request.steps.only.is_empty(),
-            production: production.map(|name| Group { prefix, name }),
+            version_of: promotions.source()?,
+            production: production.map(|name| Group::new(prefix, name)),
             stages: without_empty(stages.into_values()),
         })
     }
@@ -235,12 +232,7 @@ impl DeployFile {
             return Ok(wanted
                 .only
                 .iter()
-                .map(|name| Listed {
-                    name: name.clone(),
-                    stage: 0,
-                    block_name: None,
-                    layers: Vec::new(),
-                })
+                .map(|name| Listed::unlisted(name, 0))
                 .collect());
         }
         let mut listed: Vec<Listed<'_>> = Vec::new();
@@ -302,8 +294,11 @@ impl DeployFile {
         mut listed: Vec<Listed<'a>>,
         request: &Request,
     ) -> Vec<Listed<'a>> {
-        let Some(in_use) = request.groups_in_use() else {
-            return listed;
+        let in_use = match request.groups_in_use() {
+            Some(in_use) => in_use,
+            // A step that has been taken out of the file can still be removed.
+            None if request.operation == Operation::Remove => BTreeSet::new(),
+            None => return listed,
         };
         let mut names: Vec<&str> = request.steps.only.iter().map(String::as_str).collect();
         if names.is_empty() && (request.operation == Operation::Rollback || !self.exists()) {
@@ -312,12 +307,7 @@ impl DeployFile {
         }
         for name in names {
             if !listed.iter().any(|step| step.is_called(name)) {
-                listed.push(Listed {
-                    name: name.to_owned(),
-                    stage: limits::STEPS.max,
-                    block_name: None,
-                    layers: Vec::new(),
-                });
+                listed.push(Listed::unlisted(name, limits::STEPS.max));
             }
         }
         listed
@@ -367,7 +357,7 @@ impl DeployFile {
         &self,
         listed: &Listed<'_>,
         settings: Settings,
-        prefix: &str,
+        group: Group,
         variables: &Variables,
         request: &Request,
     ) -> Result<Step, Problem> {
@@ -376,25 +366,13 @@ impl DeployFile {
             .layers
             .first()
             .and_then(|step| step.get("step")?.place.clone());
-        let group = Group {
-            prefix: prefix.to_owned(),
-            name: name.clone(),
-        };
-        if name.is_empty()
-            || name.len() > 100
-            || name.contains(['/', '+'])
-            || !is_ref_name(&group.hold_ref())
-        {
-            return Err(Problem::invalid(
-                format!("`{name}` cannot be a step's name"),
-                "use up to 100 letters, digits and . _ -",
-            )
-            .at(place.as_ref()));
-        }
+        check_name(&group.prefix, name).map_err(|problem| problem.at(place.as_ref()))?;
         let mut variables = variables.clone();
         variables.set("step", name);
         let apply = if request.operation == Operation::Restart {
             Apply::Restart
+        } else if request.operation == Operation::Remove && listed.layers.is_empty() {
+            settings.apply.unwrap_or(Apply::Manifests)
         } else {
             settings.apply.unwrap_or(Apply::None)
         };
@@ -412,6 +390,10 @@ impl DeployFile {
         )?;
         let frontend = request.frontend();
         let builder = StepBuilder {
+            all_or_none: listed
+                .all_or_none()
+                .filter(|_| request.operation == Operation::Deploy),
+            has_fixed_targets: targets::are_fixed(settings.targets.as_deref(), &request.target),
             group,
             place,
             defaults: frontend.step_defaults(name, &settings, !targets.is_empty())?,
@@ -425,48 +407,6 @@ impl DeployFile {
             is_asked_for: !request.steps.only.is_empty(),
         };
         builder.finish(targets)
-    }
-}
-
-fn items_of<'a>(mapping: &'a Node, key: &str) -> &'a [Node] {
-    mapping.get(key).map(Node::items).unwrap_or_default()
-}
-
-/// Checks an entry of `pipeline`, and the steps of its block.
-fn check_entry(entry: &Node, reader: &Reader) {
-    if reader.is_full() {
-        return;
-    }
-    if let Value::Text(name) = &entry.value {
-        let entry = Node {
-            name: "this entry".to_owned(),
-            ..entry.clone()
-        };
-        reader.refuse(entry.is_not("a step", format!("write `- step: {}`", clip(name, 80))));
-        return;
-    }
-    let errors_before = reader.error_count();
-    let keys: EntryKeys = reader.read(entry);
-    let block = items_of(entry, "parallel");
-    for step in block {
-        check_entry(step, reader);
-    }
-    if let Some(nested) = block.iter().find_map(|step| step.get("parallel")) {
-        reader.refuse(nested.problem(
-            "a parallel block holds another",
-            "list all of its steps in the outer block",
-        ));
-    } else if block.is_empty() && keys.step.is_none() && reader.error_count() == errors_before {
-        reader.refuse(match entry.entry("step") {
-            Some(name) => name.is_not(
-                "a name",
-                "give one, and put quotes around \"null\", which YAML reads as no value",
-            ),
-            None => entry.problem(
-                "this entry has no `step` and no `parallel` steps",
-                "add `step: NAME`",
-            ),
-        });
     }
 }
 

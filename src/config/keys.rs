@@ -63,6 +63,8 @@ fn misplaced(name: &str) -> Option<&'static str> {
     let mut step_keys = keys_of::<StepKeys>().chain(keys_of::<PacingKeys>());
     if keys_of::<FileKeys>().any(|key| key == name) {
         Some("move it to the top of the file")
+    } else if ["was", "on_failure"].contains(&name) {
+        Some("move it to an entry of `pipeline`")
     } else if step_keys.any(|key| key == name) {
         Some("move it to a step, or under `defaults`")
     } else if keys_of::<TargetKeys>().any(|key| key == name) {
@@ -110,6 +112,12 @@ pub struct EntryKeys {
     #[schemars(with = "Vec<EntryKeys>", length(min = 1))]
     #[expect(dead_code, reason = "read as nodes, to be merged for each step")]
     pub parallel: Option<IgnoredAny>,
+    /// The step's former names, whose marks, holds and records it keeps.
+    #[expect(dead_code, reason = "read as a node, by the step that has it")]
+    pub was: Option<Words>,
+    /// On a parallel block: what its other steps do when one fails.
+    #[expect(dead_code, reason = "read as a node, by each step of the block")]
+    pub on_failure: Option<OnFailure>,
     #[serde(rename = "*")]
     #[schemars(skip)]
     _settings: StepKeys,
@@ -127,6 +135,11 @@ pub struct StepKeys {
     pub ignore_failure: Option<bool>,
     /// Pause the run after this step.
     pub trigger_next_step_manually: Option<bool>,
+    /// The earlier steps that must have verified a version before this one takes it.
+    pub requires: Option<Located<Words>>,
+    /// What to do with a commit that lacks the marked one.
+    #[schemars(extend("x-flag" = true))]
+    pub on_diverged: Option<OnDiverged>,
     /// Push a deploy tag.
     #[schemars(extend("x-flag" = true))]
     pub mark: Option<bool>,
@@ -302,6 +315,20 @@ pub enum Apply {
     // Only `mfd restart` sets it.
     #[serde(skip_deserializing)]
     Restart,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    Stop,
+    RollBackAll,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum OnDiverged {
+    Warn,
+    Refuse,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

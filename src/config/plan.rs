@@ -1,4 +1,5 @@
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::app::AppSettings;
@@ -6,7 +7,7 @@ use super::keys::Apply;
 use super::manifests::ManifestSettings;
 use super::slack::SlackSettings;
 use super::yaml::Node;
-use super::{AlarmSpec, Variables};
+use super::{AlarmSpec, Required, Requirements, Variables};
 use crate::domain::{
     Commit, Criteria, Desired, Group, Image, Place, Problem, Recovery, Target, Version,
 };
@@ -20,6 +21,8 @@ pub struct Plan {
     pub push_groups: Option<Vec<String>>,
     /// Its steps were asked for by name, so the pipeline may have others.
     pub is_a_selection: bool,
+    /// The step whose verified version is deployed.
+    pub version_of: Option<Arc<Required>>,
     pub stages: Vec<Stage>,
 }
 
@@ -46,6 +49,9 @@ pub struct Step {
     pub is_build: bool,
     pub ignore_failure: bool,
 
+    /// It keeps a version only if the other steps of its block do.
+    pub is_all_or_none: bool,
+    pub requires: Requirements,
     pub marks: bool,
     pub follow_ref: Option<String>,
     pub keep_marks: Option<usize>,
@@ -60,9 +66,12 @@ pub struct Step {
     pub verify_image: bool,
     /// Otherwise a commit that was rolled back is only warned about.
     pub refuses_rolled_back: bool,
+    pub refuses_diverged: bool,
 
     pub waits: bool,
     pub targets: Vec<Target>,
+    /// No flag or variable has a say in where they are.
+    pub has_fixed_targets: bool,
     /// The targets are a platform's, which deploys to them whatever is marked.
     pub has_platform_targets: bool,
     /// For each commit, the keys of the workloads that are stopped on purpose at it.

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
-use super::de::Reader;
-use super::keys::{Apply, DEPLOY_YAML, StepKeys};
+use super::de::{Reader, keys_of};
+use super::keys::{Apply, DEPLOY_YAML, EntryKeys, StepKeys};
 use super::yaml::{Node, Value};
 use crate::domain::Problem;
 
@@ -76,10 +76,11 @@ pub struct Settings {
 impl Settings {
     /// `layers` are mappings of the file, from the highest precedence to the lowest.
     pub fn read(overrides: &Overrides, layers: &[&Node]) -> Result<Self, Problem> {
+        let entry_keys: Vec<&str> = keys_of::<EntryKeys>().collect();
         let mut entries: BTreeMap<&str, &Node> = BTreeMap::new();
         for layer in layers.iter().rev() {
             for entry in layer.entries()? {
-                if !entry.is_null() && !["step", "parallel"].contains(&entry.name.as_str()) {
+                if !entry.is_null() && !entry_keys.contains(&entry.name.as_str()) {
                     entries.insert(DEPLOY_YAML.key("StepKeys", &entry.name), entry);
                 }
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::app::AppSettings;
+use super::keys::OnDiverged;
 use super::manifests::ManifestSettings;
 use super::settings::Settings;
 use super::slack::SlackSettings;
@@ -24,6 +25,9 @@ pub struct StepBuilder<'a> {
     pub slack: SlackSettings,
     pub operation: Operation,
     pub is_build: bool,
+    /// The key of its block that asks for all steps or none.
+    pub all_or_none: Option<&'a Node>,
+    pub has_fixed_targets: bool,
     /// By its name, so that a command for one group takes it even if the pipeline skips it.
     pub is_asked_for: bool,
 }
@@ -71,7 +75,9 @@ impl StepBuilder<'_> {
                 .or(self.image)
                 .or(defaults.image.as_ref())
         };
-        let app = if apply == Apply::App && *operation != Operation::Rollback {
+        let app = if apply == Apply::App
+            && !matches!(operation, Operation::Rollback | Operation::Remove)
+        {
             Some(AppSettings::read(settings, variables, self.place.as_ref())?)
         } else {
             None
@@ -84,6 +90,8 @@ impl StepBuilder<'_> {
             is_build: may_skip && self.is_build && targets.is_empty(),
             ignore_failure: matches!(operation, Operation::Deploy | Operation::Inspect)
                 && settings.ignore_failure.unwrap_or(false),
+            is_all_or_none: self.all_or_none.is_some(),
+            requires: Vec::new(),
             marks,
             follow_ref: self.text(&settings.follow_ref)?,
             keep_marks: settings
@@ -98,6 +106,8 @@ impl StepBuilder<'_> {
             variables: variables.clone(),
             verify_image: settings.verify_image_exists.unwrap_or(false),
             refuses_rolled_back: defaults.refuses_rolled_back,
+            refuses_diverged: settings.on_diverged == Some(OnDiverged::Refuse),
+            has_fixed_targets: self.has_fixed_targets,
             waits,
             has_platform_targets: defaults.targets.is_some() && !targets.is_empty(),
             targets,
@@ -181,7 +191,7 @@ impl StepBuilder<'_> {
                 [own, self.defaults.alarms.clone()].concat()
             }
             Operation::Restart | Operation::Inspect => alarms::read(&self.settings, &any_version)?,
-            Operation::Wait | Operation::Rollback => Vec::new(),
+            Operation::Wait | Operation::Rollback | Operation::Remove => Vec::new(),
         };
         if self.operation == Operation::Restart {
             // A restart knows no version for an alarm to ask about.
@@ -197,7 +207,7 @@ impl StepBuilder<'_> {
         let Self {
             settings, defaults, ..
         } = self;
-        let auto_rollback = waits && settings.auto_rollback.unwrap_or(false);
+        let auto_rollback = waits && settings.auto_rollback.unwrap_or(self.all_or_none.is_some());
         let on_alarm = defaults.rolls_back_on_alarm && !alarms.is_empty();
         let certify_delay = match alarms::certify_delay(alarms) {
             Some(window) => window,
@@ -249,8 +259,13 @@ impl StepBuilder<'_> {
                 "give the step an image, or remove one of the two",
             ));
         }
-        if step.is_skipped() || self.operation == Operation::Inspect {
+        if step.is_skipped() || matches!(self.operation, Operation::Inspect | Operation::Remove) {
             return Ok(());
+        }
+        if let Some(key) = self.all_or_none
+            && !step.recovery.auto_rollback
+        {
+            return Err(key.problem(format!("the block has `roll-back-all`, and step {} would not roll back", step.name()), "leave its `auto_rollback` and `wait_for_deployment` on, or take it out of the block"));
         }
         let problem = |what: &str, help: &str| {
             Err(

@@ -248,3 +248,23 @@ pub fn check_namespace(name: &str) -> Result<(), Problem> {
     }
     Ok(())
 }
+
+/// Whether the file alone says where a step goes, so that another place means that it has moved.
+pub fn are_fixed(list: Option<&[Located<TargetKeys>]>, flags: &TargetFlags) -> bool {
+    if !flags.contexts.is_empty() || flags.namespace.is_some() || flags.names_workloads() {
+        return false;
+    }
+    list.unwrap_or_default().iter().all(|target| {
+        let keys = &target.value;
+        let contexts = keys
+            .context
+            .iter()
+            .flat_map(|words| &words.value.0)
+            .map(String::as_str);
+        let namespace = keys.namespace.iter().flat_map(Node::text);
+        contexts
+            .chain(namespace)
+            .flat_map(Variables::names_in)
+            .all(|name| ["service", "step"].contains(&name))
+    })
+}

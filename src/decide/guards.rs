@@ -1,20 +1,75 @@
 //! Whether a group's marks let a version be deployed, or waited for.
 
 use super::history::History;
-use crate::domain::{Cause, Commit, Desired, Hold, Mark, Outcome, Problem, Relation, Version};
+use crate::domain::{
+    Cause, Commit, Desired, Mark, Outcome, Problem, Relation, StandingHold, Version,
+};
 
 /// What a guard has against a deploy.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Objection {
     Warning(String),
     Refusal(Problem),
 }
 
-fn refusal(cause: Cause, message: String) -> Objection {
+pub(super) fn refusal(cause: Cause, message: String) -> Objection {
     Objection::Refusal(Problem::caused(Outcome::Refused, cause, message))
 }
 
-/// The marked version may always be deployed again, unless it has been rolled back.
+/// A deploy to one group, and all that its guards have read.
+pub struct Attempt<'a> {
+    pub group: &'a str,
+    pub version: &'a Version,
+    pub history: &'a History,
+    pub holds: &'a [StandingHold],
+    /// Where the commit stands to [`other_marked_commit`].
+    pub relation: Option<Relation>,
+    /// It would change something even if its version is the marked one.
+    pub changes: bool,
+    pub refuses_rolled_back: bool,
+    pub refuses_diverged: bool,
+    /// What other groups have against it: those that it requires, or takes workloads from.
+    pub of_other_groups: &'a [Objection],
+}
+
+impl Attempt<'_> {
+    pub fn objections(&self) -> Vec<Objection> {
+        let Self {
+            group,
+            version,
+            history,
+            ..
+        } = *self;
+        let is_repeat = is_repeat(history, version);
+        if is_repeat && !self.changes {
+            return Vec::new();
+        }
+        let mut objections = Vec::from_iter(on_hold(group, self.holds));
+        if !is_repeat {
+            objections.extend(rolled_back_before(
+                group,
+                history,
+                version,
+                self.refuses_rolled_back,
+            ));
+        }
+        if let (Some(marked), Some(relation)) =
+            (other_marked_commit(history, version), self.relation)
+        {
+            objections.extend(out_of_order(
+                group,
+                &version.commit,
+                marked,
+                relation,
+                self.refuses_diverged,
+            ));
+        }
+        objections.extend_from_slice(self.of_other_groups);
+        objections
+    }
+}
+
+/// Whether this is the marked version, and it has not been rolled back.
 pub fn is_repeat(history: &History, version: &Version) -> bool {
     history
         .newest()
@@ -28,20 +83,18 @@ pub fn other_marked_commit<'a>(history: &'a History, version: &Version) -> Optio
     (*marked != version.commit).then_some(marked)
 }
 
-pub fn on_hold(group: &str, hold: Option<&Hold>) -> Objection {
-    let mut message = format!("{group} is on hold");
-    if let Some(Hold {
-        actor,
-        reason,
-        since,
-    }) = hold
-    {
-        message += &format!(", put there by {actor} at {since:.0}: {reason}");
+pub fn on_hold(group: &str, holds: &[StandingHold]) -> Option<Objection> {
+    if holds.is_empty() {
+        return None;
     }
-    refusal(Cause::OnHold, message)
+    let each: Vec<String> = holds.iter().map(ToString::to_string).collect();
+    Some(refusal(
+        Cause::OnHold,
+        format!("{group} is on hold ({})", each.join("; ")),
+    ))
 }
 
-pub fn rolled_back_before(
+fn rolled_back_before(
     group: &str,
     history: &History,
     version: &Version,
@@ -64,12 +117,12 @@ pub fn rolled_back_before(
 }
 
 /// `relation` is where `commit` stands to `marked`.
-pub fn out_of_order(
+fn out_of_order(
     group: &str,
     commit: &Commit,
     marked: &Commit,
     relation: Relation,
-    is_rerun: bool,
+    refuses_diverged: bool,
 ) -> Option<Objection> {
     let (ours, theirs) = (commit.short(), marked.short());
     let diverged = format!("{ours} has diverged from {theirs}, which is marked for {group}");
@@ -79,10 +132,7 @@ pub fn out_of_order(
             Cause::OlderCommit,
             format!("{ours} is an ancestor of {theirs}, which is already marked for {group}"),
         )),
-        Relation::Diverged if is_rerun => Some(refusal(
-            Cause::DivergedCommit,
-            format!("{diverged}, and this is a re-run"),
-        )),
+        Relation::Diverged if refuses_diverged => Some(refusal(Cause::DivergedCommit, diverged)),
         Relation::Diverged => Some(Objection::Warning(diverged)),
     }
 }

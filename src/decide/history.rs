@@ -46,7 +46,10 @@ pub struct History {
     pub records: BTreeSet<(Record, Stamp)>,
     /// By the time of their marks: the deadlines that runs have put in place of their claims'.
     pub extensions: BTreeSet<(Stamp, Stamp)>,
-    pub on_hold: bool,
+    /// The refs of the holds that stand.
+    pub holds: Vec<String>,
+    /// The refs of the log's entries, oldest first.
+    pub log: BTreeSet<String>,
     /// The claims that have been read, by the time that they follow. Reading one costs a request.
     pub claims: BTreeMap<Stamp, Option<Claim>>,
 }
@@ -57,7 +60,7 @@ impl History {
         refs: impl IntoIterator<Item = (&'a String, &'a Commit)>,
     ) -> Self {
         let mut history = Self::default();
-        let hold = group.hold_ref();
+        let (hold, log) = (group.hold_ref(), group.log_prefix());
         for (name, commit) in refs {
             history.marks.extend(group.read_tag(name, commit, "deploy"));
             history
@@ -65,7 +68,11 @@ impl History {
                 .extend(group.read_tag(name, commit, "rollback"));
             history.records.extend(group.read_record(name));
             history.extensions.extend(group.read_extension(name));
-            history.on_hold |= *name == hold;
+            if name.starts_with(&hold) {
+                history.holds.push(name.clone());
+            } else if name.starts_with(&log) {
+                history.log.insert(name.clone());
+            }
         }
         history
             .marks
@@ -265,10 +272,7 @@ mod tests {
 
     #[test]
     fn an_extension_keeps_a_mark_in_progress_and_is_pruned_with_it() {
-        let group = Group {
-            prefix: "deploy/".into(),
-            name: "prod".into(),
-        };
+        let group = Group::new("deploy/", "prod");
         let commit = Commit::parse("abc1234").unwrap();
         let at = |hour: u8| {
             format!("2026-12-25T{hour:02}:00:00Z")
@@ -286,12 +290,8 @@ mod tests {
             let mut history = History::read(&group, names.iter().map(|name| (name, &commit)));
             let claim = Claim {
                 mark: mark(1).tag,
-                run: String::new(),
-                actor: String::new(),
-                url: None,
                 waits_until: Some(at(2)),
-                rollback: false,
-                image: None,
+                ..Claim::default()
             };
             history.claims.insert(Stamp::origin(), Some(claim));
             history

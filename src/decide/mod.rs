@@ -8,5 +8,9 @@ pub mod history;
 pub mod last_good;
 pub mod machine;
 pub mod marking;
+pub mod previous;
+pub mod promotion;
 pub mod release;
+#[cfg(test)]
+mod tests;
 pub mod verdict;

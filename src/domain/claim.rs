@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Image, Stored};
 
 /// One run's right to make the next mark. The tag object points at the commit to be marked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     /// The name of the tag to be made.
     pub mark: String,
@@ -21,10 +21,27 @@ pub struct Claim {
     /// from the commit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Each `context/namespace` that the run applies to, where the file alone names them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub places: Vec<String>,
 }
 
 impl Stored for Claim {
     const NAME: &str = "claim";
+    const FORMAT: u32 = 1;
+}
+
+/// The message of a `verified` record.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Proof {
+    /// The version's images, each with the digest that its pods ran.
+    pub images: Vec<Image>,
+}
+
+impl Stored for Proof {
+    const NAME: &str = "record";
     const FORMAT: u32 = 1;
 }
 

@@ -93,6 +93,31 @@ impl Fences {
         Ok(fences)
     }
 
+    /// With what an owner wrote under its former names as its own.
+    pub fn renamed(mut self, former: &[String], owner: &str) -> Self {
+        for fence in self.owners.iter_mut().chain(&mut self.creator) {
+            if former.contains(&fence.owner) {
+                owner.clone_into(&mut fence.owner);
+            }
+        }
+        let newest = self
+            .owners
+            .iter()
+            .filter(|fence| fence.owner == owner)
+            .max_by_key(|fence| &fence.time)
+            .cloned();
+        self.owners
+            .retain(|fence| fence.owner != owner || Some(fence) == newest.as_ref());
+        self
+    }
+
+    pub fn owners_beside(&self, owner: &str) -> impl Iterator<Item = String> {
+        self.owners
+            .iter()
+            .filter(move |fence| fence.owner != owner)
+            .map(|fence| fence.owner.clone())
+    }
+
     /// When an owner last wrote the object.
     pub fn written_by(&self, owner: &str) -> Option<&Stamp> {
         let fence = self.owners.iter().rfind(|fence| fence.owner == owner)?;

@@ -6,10 +6,18 @@ use super::Stamp;
 use crate::domain::{Commit, Version};
 
 /// A deploy group, with the prefix of its tags.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Group {
     pub prefix: String,
     pub name: String,
+    /// The refs that were made under these names count as its own.
+    pub former_names: Vec<String>,
+}
+
+impl PartialEq for Group {
+    fn eq(&self, other: &Self) -> bool {
+        self.prefix == other.prefix && self.name == other.name
+    }
 }
 
 /// A deploy tag or a rollback tag.
@@ -54,6 +62,20 @@ impl Record {
 }
 
 impl Group {
+    pub fn new(prefix: impl Into<String>, name: impl Into<String>) -> Self {
+        Self {
+            prefix: prefix.into(),
+            name: name.into(),
+            former_names: Vec::new(),
+        }
+    }
+
+    pub fn former(&self) -> impl Iterator<Item = Self> {
+        self.former_names
+            .iter()
+            .map(|name| Self::new(&self.prefix, name))
+    }
+
     pub fn deploy_tag(&self, version: &Version, stamp: Stamp) -> Mark {
         self.tag(version, stamp, "deploy")
     }
@@ -77,6 +99,13 @@ impl Group {
     /// Reads a ref as this group's tag of the given kind. The group's name is matched to the
     /// letter.
     pub fn read_tag(&self, ref_name: &str, commit: &Commit, kind: &str) -> Option<Mark> {
+        self.read_own_tag(ref_name, commit, kind).or_else(|| {
+            self.former()
+                .find_map(|former| former.read_own_tag(ref_name, commit, kind))
+        })
+    }
+
+    fn read_own_tag(&self, ref_name: &str, commit: &Commit, kind: &str) -> Option<Mark> {
         let tag = ref_name.strip_prefix("refs/tags/")?;
         let middle = tag
             .strip_prefix(&self.prefix)?
@@ -150,8 +179,30 @@ impl Group {
         format!("{}{}/{stamp}", self.records_prefix(), record.folder())
     }
 
+    /// That of the first hold. Each further one has a `-` and more after it.
     pub fn hold_ref(&self) -> String {
         format!("{}hold", self.records_prefix())
+    }
+
+    pub fn log_prefix(&self) -> String {
+        format!("{}log/", self.records_prefix())
+    }
+
+    /// The name under which the group knows a record that was made under a former name.
+    pub fn inherited_record(&self, ref_name: &str) -> Option<String> {
+        self.former().find_map(|former| {
+            let record = former
+                .as_record(ref_name)
+                .unwrap_or_else(|| ref_name.to_owned());
+            let rest = record.strip_prefix(&former.records_prefix())?;
+            // Both names may have a first hold.
+            let suffix = if rest == "hold" {
+                format!("-of-{}", former.name)
+            } else {
+                String::new()
+            };
+            Some(format!("{}{rest}{suffix}", self.records_prefix()))
+        })
     }
 }
 
@@ -180,10 +231,7 @@ mod tests {
     use super::*;
 
     fn group(name: &str) -> Group {
-        Group {
-            prefix: "paasta-".to_owned(),
-            name: name.to_owned(),
-        }
+        Group::new("paasta-", name)
     }
 
     fn commit() -> Commit {

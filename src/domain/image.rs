@@ -45,6 +45,15 @@ impl Image {
         self.0.split_once('@').map(|(_, digest)| digest)
     }
 
+    /// With this digest, in place of any other.
+    pub fn pinned(&self, digest: &str) -> Self {
+        Self(format!("{}@{digest}", self.unpinned()))
+    }
+
+    pub fn unpinned(&self) -> Self {
+        Self::new(self.0.split('@').next().unwrap_or_default())
+    }
+
     /// What a registry is asked for: the digest, else the tag.
     pub fn reference(&self) -> &str {
         self.digest().or(self.tag()).unwrap_or("latest")

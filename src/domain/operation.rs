@@ -11,6 +11,8 @@ pub enum Operation {
     /// To an older version, on purpose.
     Rollback,
     Restart,
+    /// Deletes what a step owns.
+    Remove,
     /// The steps are only looked at, so they need no target.
     Inspect,
 }

@@ -1,10 +1,11 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
 use super::time::format_duration;
-use super::{Cause, Moment, Snapshot};
+use super::{Cause, Image, Moment, Snapshot};
 
 /// A time limit that can end a wait.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,6 +112,10 @@ pub struct WorkloadView {
     pub uids: Vec<String>,
     #[serde(skip)]
     pub template: Option<Snapshot>,
+    /// For the ready pods of the version: each image that they ask for, with the one that the node
+    /// says it runs.
+    #[serde(skip)]
+    pub pulled: BTreeSet<(Image, Image)>,
 }
 
 /// One target as it was last judged. Its verdict, cause and message are those of its worst

@@ -1,17 +1,42 @@
+//! Puts holds on a group, and lifts them.
+
 use jiff::Timestamp;
 
+use super::recorder::Recorder;
 use super::session::Session;
 use crate::adapters::git::{MarkStore, head_of_checkout};
-use crate::domain::{Hold, Problem};
+use crate::domain::{Act, Hold, Intervention, Problem, StandingHold};
 use crate::report::advice;
 
-pub async fn put_hold(session: &Session, store: &MarkStore, reason: &str) -> Result<(), Problem> {
+pub async fn put_hold(
+    session: &Session,
+    store: &MarkStore,
+    recorder: &Recorder,
+    usual_reason: &str,
+) -> Result<StandingHold, Problem> {
     let group = &store.group.name;
-    let marked = store
-        .tags()
-        .await?
-        .newest()
-        .map(|newest| newest.version.commit.clone());
+    let history = store.history().await?;
+    let hold = Hold {
+        actor: recorder.actor.clone(),
+        reason: recorder
+            .reason
+            .as_deref()
+            .unwrap_or(usual_reason)
+            .to_owned(),
+        since: Timestamp::now(),
+    };
+    let earlier = store.holds(&history).await?;
+    // A job that is run again must not leave two holds.
+    let is_the_same = |other: &Hold| other.actor == hold.actor && other.reason == hold.reason;
+    if let Some(same) = earlier
+        .iter()
+        .find(|standing| standing.hold.as_ref().is_some_and(is_the_same))
+    {
+        session.console.say(format!("{group} already has {same}"));
+        return Ok(same.clone());
+    }
+
+    let marked = history.newest().map(|newest| newest.version.commit.clone());
     if marked.is_none() {
         session.console.warn(format!(
             "no tag starts with {}, so this hold may not be the one that deploys \
@@ -30,26 +55,31 @@ pub async fn put_hold(session: &Session, store: &MarkStore, reason: &str) -> Res
             "run this in a checkout of a pushed commit",
         )
     })?;
-    let hold = Hold {
-        actor: session.actor.clone(),
-        reason: reason.to_owned(),
-        since: Timestamp::now(),
-    };
-    session.console.say(
-        match store
-            .put_hold(&commit, &hold)
-            .await?
-            .filter(|standing| *standing != hold)
-        {
-            Some(earlier) => format!(
-                "{group} was already put on hold by {}: {}",
-                earlier.actor, earlier.reason
-            ),
-            None => format!(
-                "{group} is on hold. Lift it with: {}",
-                advice::unhold(group, &session.repeated.project)
-            ),
-        },
-    );
+    let standing = store.put_hold(&commit, &hold).await?;
+    recorder.audit(group, &Intervention::of_hold(&standing.id, &hold));
+
+    let lift = advice::for_group("unhold", group, &["--id", &standing.id], &session.repeated);
+    session
+        .console
+        .say(format!("{group} is on hold. Lift it with: {lift}"));
+    for other in earlier {
+        session.console.say(format!("It also has {other}"));
+    }
+    Ok(standing)
+}
+
+pub async fn lift_hold(
+    store: &MarkStore,
+    recorder: &Recorder,
+    standing: &StandingHold,
+) -> Result<(), Problem> {
+    let entry = recorder.entry(Act::Unhold {
+        id: standing.id.clone(),
+        hold: standing.hold.clone(),
+    });
+    // First, since the hold's own ref is all that shows that it was there.
+    store.log(&standing.commit, &entry).await?;
+    store.delete(&standing.ref_name).await?;
+    recorder.audit(&store.group.name, &entry);
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Puts a step's parts together, and checks all that can be checked before its first write.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use jiff::Timestamp;
@@ -7,13 +8,14 @@ use jiff::Timestamp;
 use super::appliers::{self, Applier, Preview, Setup, WayBack};
 use super::checks::Checks;
 use super::marks::{MarkGuards, Marker};
+use super::moves;
 use super::request::RunRequest;
 use super::session::Session;
 use super::step_log::StepLog;
 use super::targets::Targets;
 use crate::adapters::registry::Registries;
 use crate::config::Step;
-use crate::decide::guards::check_moving_tag;
+use crate::decide::guards::{Objection, check_moving_tag, is_repeat};
 use crate::decide::history::History;
 use crate::decide::last_good::{self, Candidates, LastGood};
 use crate::domain::{Cause, Commit, Desired, Mark, Operation, Outcome, Problem};
@@ -27,6 +29,7 @@ pub struct PreparedStep {
     pub marker: Rc<Marker>,
     pub applier: Rc<dyn Applier>,
     pub checks: Checks,
+    pub registries: Rc<Registries>,
 }
 
 /// What the checks found out on their way.
@@ -78,17 +81,18 @@ impl PreparedStep {
     ) -> Self {
         let log = request.log(session, step);
         let (step, targets) = (Rc::new(step.clone()), Rc::new(targets));
-        let marker = marker(session, request, &step, &desired);
-        let repository = marker
-            .store
-            .as_ref()
-            .and_then(|store| repository_name(&store.remote.name()));
+        let marker = marker(session, request, &step, &desired, &targets);
         let applier = appliers::for_step(&Setup {
             step: step.clone(),
             targets: targets.clone(),
             log: log.clone(),
             operation: request.operation,
-            service: request.plan.service.clone().or(repository),
+            service: if step.marks {
+                request.service_name()
+            } else {
+                request.plan.service.clone()
+            },
+            is_exact: request.is_exact,
             inputs: request.inputs.clone(),
             registries: session.registries.clone(),
             is_dry_run: request.dry_run,
@@ -102,15 +106,21 @@ impl PreparedStep {
             targets,
             marker: Rc::new(marker),
             applier,
+            registries: session.registries.clone(),
         }
     }
 
-    /// `image_is_given`: outright, and not by the step's template.
+    /// `of_required` is what the steps that this one requires have against it.
     pub async fn preflight(
         &mut self,
-        registries: &Registries,
-        image_is_given: bool,
+        session: &Session,
+        request: &RunRequest,
+        of_required: Vec<Objection>,
     ) -> Result<Preflight, Problem> {
+        let image_is_given = request.desired_for(&self.step).image.is_some();
+        if let Some(guards) = &self.marker.guards {
+            guards.of_other_groups.replace(of_required);
+        }
         if self.marker.operation.is_read_only() {
             check_moving_tag(&self.desired, &History::default(), false)?;
             let awaited_mark = self.marker.awaited_mark().await?;
@@ -140,10 +150,12 @@ impl PreparedStep {
         let (history, (), (views, preview), ()) = futures::try_join!(
             // Only their claims know the images of earlier runs that were given theirs outright.
             self.marker.checked_history(image_is_given),
-            verify_image(registries, &self.step, &self.desired),
+            verify_image(&session.registries, &self.step, &self.desired),
             cluster,
             self.checks.prepare(),
         )?;
+        self.check_changes(session, request, &history, &preview)
+            .await?;
         if self.marker.operation.is_deploy()
             && !preview.starts_pods
             && (self.step.applies() || self.step.waits)
@@ -182,6 +194,42 @@ impl PreparedStep {
         })
     }
 
+    /// The guards that need to know what the apply would change.
+    async fn check_changes(
+        &self,
+        session: &Session,
+        request: &RunRequest,
+        history: &History,
+        preview: &Preview,
+    ) -> Result<(), Problem> {
+        let Some(guards) = &self.marker.guards else {
+            return Ok(());
+        };
+        let held = moves::held_owners(session, request, &preview.other_owners).await?;
+        let is_repeat = is_repeat(history, &guards.version);
+        let has_more_to_check = is_repeat || !held.is_empty();
+        guards.of_other_groups.borrow_mut().extend(held);
+        // Where something else applies, it goes by the image in the claim.
+        let marked_image = history
+            .newest()
+            .and_then(|newest| history.claim_of(newest)?.image.as_ref());
+        let names_other_image = !self.step.applies()
+            && self.desired.exact
+            && self.desired.image.as_ref() != marked_image;
+        guards.changes.set(preview.changes || names_other_image);
+        if has_more_to_check {
+            guards.check(history).await?;
+        }
+        if is_repeat {
+            self.log.warn(format!(
+                "{} is already marked, and is marked again",
+                guards.version
+            ));
+        }
+        moves::warn_of_left_places(session, &self.marker, history, preview).await;
+        Ok(())
+    }
+
     async fn unmarked_commit(&self, candidates: &Candidates<'_>) -> Option<Commit> {
         let (store, commit) = (self.marker.store.as_ref()?, candidates.unmarked_commit()?);
         store.remote.resolve(&commit).await.ok().flatten()
@@ -209,20 +257,33 @@ impl PreparedStep {
     }
 }
 
-fn marker(session: &Session, request: &RunRequest, step: &Rc<Step>, desired: &Desired) -> Marker {
+fn marker(
+    session: &Session,
+    request: &RunRequest,
+    step: &Rc<Step>,
+    desired: &Desired,
+    targets: &Targets,
+) -> Marker {
     let log = request.log(session, step);
     let store = request.store(session, step).map(Rc::new);
-    let guards = match (&store, &desired.version) {
-        (Some(store), Some(version)) if request.operation.is_deploy() => Some(MarkGuards {
+    let guards = match &desired.version {
+        Some(version) if request.operation.is_deploy() => Some(MarkGuards {
             store: store.clone(),
+            step: step.clone(),
             version: version.clone(),
             log: log.clone(),
-            refuses_rolled_back: step.refuses_rolled_back,
             is_rerun: session.runner.is_rerun,
             force: request.force,
+            changes: Cell::new(false),
+            of_other_groups: RefCell::default(),
         }),
         _ => None,
     };
+    let mut places = Vec::new();
+    if step.applies() && step.has_fixed_targets {
+        places.extend(targets.all.iter().map(|target| target.place()));
+        places.dedup();
+    }
     let widest_stage = request
         .plan
         .stages
@@ -237,15 +298,11 @@ fn marker(session: &Session, request: &RunRequest, step: &Rc<Step>, desired: &De
         desired: desired.clone(),
         operation: request.operation,
         log,
-        actor: session.actor.clone(),
-        run_url: session.runner.run_url.clone(),
+        recorder: request.recorder(session),
+        is_forced: Cell::new(request.force && !session.resumes),
+        places,
         parallel_steps: widest_stage.saturating_sub(1) as u32,
     }
-}
-
-fn repository_name(remote: &str) -> Option<String> {
-    let last = remote.trim_end_matches('/').rsplit(['/', ':']).next()?;
-    Some(last.replace(".git", ""))
 }
 
 async fn verify_image(

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use super::appliers::Inputs;
 use super::guards::Guard;
 use super::observers::{Observer, OpenObserver, StepInfo};
+use super::recorder::Recorder;
 use super::session::Session;
 use super::step_log::StepLog;
 use crate::adapters::git::{MarkStore, Remote};
@@ -29,6 +30,12 @@ pub struct RunRequest {
     /// The steps come from a file or a flag, so another run can name them.
     pub steps_are_named: bool,
     pub force: bool,
+    /// Why a person has started the run.
+    pub reason: Option<String>,
+    /// A rollback also undoes what people have done since its version.
+    pub is_exact: bool,
+    /// By step: why there is nothing to do there.
+    pub left_alone: BTreeMap<String, String>,
     /// Put the groups on hold, once the checks have passed.
     pub holds: bool,
     pub dry_run: bool,
@@ -53,6 +60,9 @@ impl RunRequest {
             objections: Vec::new(),
             steps_are_named: true,
             force: false,
+            reason: None,
+            is_exact: false,
+            left_alone: BTreeMap::new(),
             holds: false,
             dry_run: false,
         }
@@ -62,6 +72,23 @@ impl RunRequest {
         self.desired_by_step
             .get(step.name())
             .unwrap_or(&self.desired)
+    }
+
+    /// The service's name, else that of the remote's repository.
+    pub fn service_name(&self) -> Option<String> {
+        self.plan.service.clone().or_else(|| {
+            let remote = self.remote.as_ref()?.name();
+            let last = remote.trim_end_matches('/').rsplit(['/', ':']).next()?;
+            Some(last.replace(".git", ""))
+        })
+    }
+
+    pub fn recorder(&self, session: &Session) -> Recorder {
+        Recorder::new(
+            session,
+            self.plan.service.as_deref(),
+            self.reason.as_deref(),
+        )
     }
 
     /// `None` for a step that makes no marks.

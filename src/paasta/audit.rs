@@ -2,13 +2,12 @@
 
 use std::rc::Rc;
 
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::names::{desired_name, version_name};
 use super::rollback_type::{BY_A_PERSON, rollback_type};
-use crate::adapters::audit_log::AuditLog;
-use crate::adapters::runner::env;
+use crate::adapters::audit_log::{AuditLog, Origin};
+
 use crate::decide::machine::Notification;
 use crate::domain::{Desired, OperatorCommand, Sender};
 use crate::engine::observers::{Observer, StepEvent, StepInfo, StepState};
@@ -62,20 +61,12 @@ impl AuditObserver {
         self.record("rollback", details);
     }
 
-    fn record(&self, action: &str, mut details: Value) {
-        details["deploy_group"] = json!(self.info.step.name());
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
-            .ok()
-            .or_else(|| env("HOSTNAME"));
-        self.log.append(json!({
-            "action": action,
-            "action_details": details,
-            "cluster": "N/A",
-            "host": host.unwrap_or_default().trim(),
-            "instance": "N/A",
-            "service": self.info.run.service,
-            "timestamp": Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string(),
-            "user": self.user,
-        }));
+    fn record(&self, action: &str, details: Value) {
+        let origin = Origin {
+            user: &self.user,
+            service: self.info.run.service.as_deref(),
+            group: self.info.step.name(),
+        };
+        self.log.append(&origin, action, details);
     }
 }

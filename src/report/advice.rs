@@ -172,14 +172,12 @@ impl CommandBuilder<'_> {
     }
 }
 
-pub fn unhold(group: &str, flags: &[String]) -> String {
-    command(
-        "",
-        ["mfd", "unhold", "-l", group]
-            .into_iter()
-            .chain(flags.iter().map(String::as_str)),
-    )
-    .command
+/// A command about a group, for the middle of a sentence.
+pub fn for_group(name: &str, group: &str, more: &[&str], flags: &RepeatedFlags) -> String {
+    let words = ["mfd", name, "--step", group]
+        .into_iter()
+        .chain(more.iter().copied());
+    command("", words.chain(flags.project.iter().map(String::as_str))).command
 }
 
 fn awaited(targets: &[TargetView]) -> impl Iterator<Item = (&TargetView, &WorkloadView)> {

@@ -84,6 +84,7 @@ pub fn closing(report: &Report) -> Vec<(Outcome, String)> {
         report.steps.len() == 1
             || !step.next.is_empty()
             || !step.diff.is_empty()
+            || !step.kept.is_empty()
             || !matches!(step.outcome, Outcome::Skipped | Outcome::Paused)
     };
     let mut told: Vec<&StepReport> = report.steps.iter().filter(is_told).collect();

@@ -74,6 +74,9 @@ pub struct StepReport {
     /// What a dry run would change, line by line.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub diff: Vec<String>,
+    /// What a rollback by hand leaves as it is, each with why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kept: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskReport>,
 }
@@ -141,6 +144,7 @@ impl StepReport {
             timeline: Vec::new(),
             changes: Changes::default(),
             diff: Vec::new(),
+            kept: Vec::new(),
             task: None,
         }
     }
@@ -160,18 +164,21 @@ impl StepReport {
         })
     }
 
-    /// What the workloads' views say beside their verdicts.
+    /// What a rollback has left, and what the workloads' views say beside their verdicts.
     pub fn notes(&self) -> Vec<String> {
         let workloads = self.targets.iter().flat_map(|target| &target.workloads);
-        workloads
-            .flat_map(|workload| {
-                workload
-                    .notes
-                    .iter()
-                    .map(move |note| format!("{}: {note}", workload.name))
-            })
-            .take(20)
-            .collect()
+        let of_workloads = workloads.flat_map(|workload| {
+            workload
+                .notes
+                .iter()
+                .map(move |note| format!("{}: {note}", workload.name))
+        });
+        let mut notes = self.kept.clone();
+        if !notes.is_empty() {
+            notes.push("--exact restores everything as it was".to_owned());
+        }
+        notes.extend(of_workloads.take(20));
+        notes
     }
 }
 
@@ -183,12 +190,12 @@ impl Report {
         }
     }
 
-    /// The step that gives the run its outcome. Among equals, the last.
+    /// The step that gives the run its outcome. Among equals, the last that failed by itself.
     pub fn deciding_step(&self) -> Option<&StepReport> {
         self.steps
             .iter()
             .filter(|step| !step.ignored)
-            .max_by_key(|step| step.outcome)
+            .max_by_key(|step| (step.outcome, step.cause != Some(Cause::BlockFailed)))
     }
 
     pub fn outcome(&self) -> Outcome {

@@ -83,10 +83,10 @@ fn a_hold_stops_deploys_until_it_is_lifted_and_never_stops_a_rollback() {
     let (old, _) = (deployed(&project), deployed(&project));
     project.mfd("hold -l prod --reason year-end").run().exits(0);
     project
-        .mfd("hold -l prod")
+        .mfd("hold -l prod --reason year-end")
         .run()
         .exits(0)
-        .says("already put on hold by tester: year-end");
+        .says("prod already has hold");
     let next = project.commit();
     project
         .mfd("deploy")
@@ -199,7 +199,8 @@ fn a_hold_goes_only_where_deploys_read_it_and_says_how_to_lift_it() {
         .run()
         .exits(0)
         .says("no tag starts with deploy/shop/prod")
-        .says("mfd unhold -l prod --service shop");
+        .says("mfd unhold --step prod --id")
+        .says("--service shop");
     assert_eq!(
         project.refs("refs/mfd/"),
         ["refs/mfd/deploy/shop/prod/hold"]

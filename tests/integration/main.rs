@@ -18,6 +18,7 @@ mod layers;
 mod leaks;
 mod manifests;
 mod marks;
+mod operations;
 mod paasta;
 mod pipeline;
 mod post_step;

@@ -4,14 +4,22 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::Path;
 
-use serde_json::Value;
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
-use crate::adapters::runner::Console;
+use crate::adapters::runner::{Console, env};
 use crate::domain::Problem;
 
 pub struct AuditLog {
     file: Option<File>,
     console: Console,
+}
+
+/// Who has acted, and on what.
+pub struct Origin<'a> {
+    pub user: &'a str,
+    pub service: Option<&'a str>,
+    pub group: &'a str,
 }
 
 impl AuditLog {
@@ -36,10 +44,24 @@ impl AuditLog {
     }
 
     /// One line with sorted keys, in one write.
-    pub fn append(&self, record: Value) {
+    pub fn append(&self, origin: &Origin<'_>, action: &str, mut details: Value) {
         let Some(mut file) = self.file.as_ref() else {
             return;
         };
+        details["deploy_group"] = json!(origin.group);
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname")
+            .ok()
+            .or_else(|| env("HOSTNAME"));
+        let record = json!({
+            "action": action,
+            "action_details": details,
+            "cluster": "N/A",
+            "host": host.unwrap_or_default().trim(),
+            "instance": "N/A",
+            "service": origin.service,
+            "timestamp": Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6f").to_string(),
+            "user": origin.user,
+        });
         let line = format!("{}\n", self.console.hide_in(record));
         if let Err(error) = file.write_all(line.as_bytes()) {
             self.console

@@ -1,7 +1,7 @@
-//! One group's refs on a remote. A remote that refuses `refs/mfd/` has them as tags, which only
-//! this file knows.
+//! One group's refs on a remote. Only this file knows that a remote which refuses `refs/mfd/` has
+//! them as tags, and that some are under the group's former names.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -19,6 +19,8 @@ pub struct GroupRefs {
     /// Unknown until the first listing. Once one record is a tag, all runs make tags, so that they
     /// still race for the same claim.
     uses_tags: Cell<Option<bool>>,
+    /// Where the records of its former names really are, by the last listing.
+    inherited: RefCell<BTreeMap<String, String>>,
 }
 
 impl GroupRefs {
@@ -27,19 +29,56 @@ impl GroupRefs {
             remote,
             group,
             uses_tags: Cell::new(None),
+            inherited: RefCell::default(),
         }
     }
 
-    pub async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+    /// What the names of the group's refs start with.
+    pub fn prefixes(&self, with_records: bool) -> Vec<String> {
+        let mut prefixes = Vec::new();
+        for group in [self.group.clone()].into_iter().chain(self.group.former()) {
+            prefixes.push(group.tags_prefix());
+            if with_records {
+                prefixes.push(group.records_prefix());
+            }
+        }
+        prefixes
+    }
+
+    /// The group's part of a listing, under the names that the rest of mfd knows.
+    pub fn own_part(&self, listing: &BTreeMap<String, Commit>) -> BTreeMap<String, Commit> {
         let mut refs = BTreeMap::new();
         let mut uses_tags = self.uses_tags.get() == Some(true);
-        for (name, commit) in self.remote.list(prefixes).await? {
-            let record = self.group.as_record(&name);
-            uses_tags |= record.is_some();
-            refs.insert(record.unwrap_or(name), commit);
+        let mut inherited = Vec::new();
+        for prefix in self.prefixes(true) {
+            for (name, commit) in listing
+                .range(prefix.clone()..)
+                .take_while(|(name, _)| name.starts_with(&prefix))
+            {
+                if let Some(record) = self.group.inherited_record(name) {
+                    inherited.push((record, name, commit));
+                    continue;
+                }
+                let record = self.group.as_record(name);
+                uses_tags |= record.is_some();
+                refs.insert(record.unwrap_or_else(|| name.clone()), commit.clone());
+            }
         }
         self.uses_tags.set(Some(uses_tags));
-        Ok(refs)
+        self.inherited
+            .borrow_mut()
+            .retain(|record, _| !refs.contains_key(record));
+        for (record, name, commit) in inherited {
+            refs.entry(record.clone()).or_insert_with(|| {
+                self.inherited.borrow_mut().insert(record, name.clone());
+                commit.clone()
+            });
+        }
+        refs
+    }
+
+    fn inherited_as(&self, name: &str) -> Option<String> {
+        self.inherited.borrow().get(name).cloned()
     }
 
     fn possible_tag(&self, name: &str) -> Option<String> {
@@ -50,6 +89,9 @@ impl GroupRefs {
     }
 
     pub async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
+        if let Some(former) = self.inherited_as(name) {
+            return self.remote.read(&former).await;
+        }
         if let Some(tag) = self.possible_tag(name)
             && let Some(found) = self.remote.read(&tag).await?
         {
@@ -60,6 +102,10 @@ impl GroupRefs {
 
     /// Creates a ref unless it exists, and returns what it holds.
     pub async fn put(&self, name: &str, entry: &Entry) -> Result<Entry, Fault> {
+        // A run under the former name may have died after its claim.
+        if let Some(former) = self.inherited_as(name) {
+            return self.create(&former, entry).await;
+        }
         let Some(tag) = self.group.as_tag(name) else {
             return self.create(name, entry).await;
         };
@@ -104,6 +150,9 @@ impl GroupRefs {
                 .when(Fault::is_unclear)
                 .await
         };
+        if let Some(former) = self.inherited_as(name) {
+            return delete(&former).await;
+        }
         if let Some(tag) = self.possible_tag(name) {
             delete(&tag).await?;
             if self.remote.read(name).await?.is_none() {

@@ -14,8 +14,7 @@ use crate::adapters::http::retries;
 use crate::adapters::runner::Console;
 use crate::decide::history::{History, MarkState};
 use crate::domain::{
-    Claim, Commit, FormatError, Group, Hold, Image, Mark, Outcome, Problem, Record, Stamp, Stored,
-    Version,
+    Claim, Commit, Group, Image, Mark, Outcome, Problem, Proof, Record, Stamp, Stored, Version,
 };
 
 /// Each lost round is another run's mark, so this bounds how many runs can race.
@@ -25,7 +24,7 @@ pub struct MarkStore {
     pub remote: Rc<dyn Remote>,
     pub group: Group,
     console: Console,
-    refs: GroupRefs,
+    pub(super) refs: GroupRefs,
     /// The remote takes no ref but the marks themselves.
     is_plain: Cell<bool>,
     /// Claims never change, so each is read once.
@@ -63,22 +62,40 @@ impl MarkStore {
         Self::new(self.remote.clone(), group, self.console.clone())
     }
 
-    async fn listing(&self, prefixes: &[String]) -> Result<History, Problem> {
-        let refs =
-            self.refs.list(prefixes).await.map_err(|fault| {
-                fault.problem(format!("list the marks on {}", self.remote.name()))
-            })?;
-        Ok(History::read(&self.group, &refs))
+    async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Problem> {
+        self.remote
+            .list(prefixes)
+            .await
+            .map_err(|fault| fault.problem(format!("list the marks on {}", self.remote.name())))
+    }
+
+    fn history_in(&self, listing: &BTreeMap<String, Commit>) -> History {
+        History::read(&self.group, &self.refs.own_part(listing))
+    }
+
+    /// For groups with one prefix. A pipeline may be long, so they share one listing.
+    pub async fn histories(stores: &[Self]) -> Result<Vec<History>, Problem> {
+        let prefixes = match stores {
+            [] => return Ok(Vec::new()),
+            [only] => only.refs.prefixes(true),
+            [first, ..] => ["tags", "mfd"]
+                .map(|folder| format!("refs/{folder}/{}", first.group.prefix))
+                .to_vec(),
+        };
+        let listing = stores[0].list(&prefixes).await?;
+        Ok(stores
+            .iter()
+            .map(|store| store.history_in(&listing))
+            .collect())
     }
 
     /// Marks and rollback tags alone.
     pub async fn tags(&self) -> Result<History, Problem> {
-        self.listing(&[self.group.tags_prefix()]).await
+        Ok(self.history_in(&self.list(&self.refs.prefixes(false)).await?))
     }
 
     pub async fn history(&self) -> Result<History, Problem> {
-        self.listing(&[self.group.tags_prefix(), self.group.records_prefix()])
-            .await
+        Ok(self.history_in(&self.list(&self.refs.prefixes(true)).await?))
     }
 
     /// Reads the claims of the newest `depth` marks: of all of them, or only where a mark's
@@ -115,6 +132,13 @@ impl MarkStore {
         Ok(history.image_of(version).cloned())
     }
 
+    pub async fn claim_of(&self, history: &History, mark: &Mark) -> Result<Option<Claim>, Problem> {
+        let mut history = history.clone();
+        let wanted = Vec::from_iter(history.claim_before(mark).cloned());
+        self.read_these_claims(&mut history, wanted).await?;
+        Ok(history.claim_of(mark).cloned())
+    }
+
     async fn read_these_claims(
         &self,
         history: &mut History,
@@ -132,7 +156,7 @@ impl MarkStore {
         Ok(())
     }
 
-    async fn read(&self, name: &str) -> Result<Option<Entry>, Problem> {
+    pub(super) async fn read(&self, name: &str) -> Result<Option<Entry>, Problem> {
         self.refs
             .read(name)
             .await
@@ -160,7 +184,7 @@ impl MarkStore {
         Ok(found.commit == mark.version.commit)
     }
 
-    fn push_problem(&self, fault: Fault, name: &str) -> Problem {
+    pub(super) fn push_problem(&self, fault: Fault, name: &str) -> Problem {
         fault.problem(format!("push {name} to {}", self.remote.name()))
     }
 
@@ -306,9 +330,22 @@ impl MarkStore {
         Ok(is_ours && self.complete(claim_ref, &found).await? == *mark)
     }
 
-    pub async fn record(&self, record: Record, mark: &Mark) -> Result<(), Problem> {
-        self.put_record(&self.group.record_ref(record, &mark.stamp), mark)
+    pub async fn record(&self, record: Record, mark: &Mark, proof: &Proof) -> Result<(), Problem> {
+        let note = (!proof.images.is_empty()).then(|| proof.encode());
+        self.put_record(&self.group.record_ref(record, &mark.stamp), mark, note)
             .await
+    }
+
+    /// Empty unless the mark was verified on pods whose digests were known.
+    pub async fn proof_of(&self, history: &History, mark: &Mark) -> Result<Proof, Problem> {
+        if !history.has(Record::Verified, mark) {
+            return Ok(Proof::default());
+        }
+        let name = self.group.record_ref(Record::Verified, &mark.stamp);
+        match self.read(&name).await?.and_then(|entry| entry.note) {
+            Some(note) => Proof::read(&note, &name),
+            None => Ok(Proof::default()),
+        }
     }
 
     /// A claim cannot change, so a later deadline for its mark is a ref of its own.
@@ -316,17 +353,23 @@ impl MarkStore {
         self.put_record(
             &self.group.extension_ref(&mark.stamp, &Stamp::at(until)),
             mark,
+            None,
         )
         .await
     }
 
-    async fn put_record(&self, name: &str, mark: &Mark) -> Result<(), Problem> {
+    async fn put_record(
+        &self,
+        name: &str,
+        mark: &Mark,
+        note: Option<String>,
+    ) -> Result<(), Problem> {
         if self.is_plain.get() {
             return Ok(());
         }
         let entry = Entry {
             commit: mark.version.commit.clone(),
-            note: None,
+            note,
         };
         match self.refs.put(name, &entry).await {
             Ok(_) => Ok(()),
@@ -362,44 +405,8 @@ impl MarkStore {
         }
         Ok(())
     }
-
-    /// `None` also for a hold that was made by hand, and so does not say who made it.
-    pub async fn hold(&self) -> Result<Option<Hold>, Problem> {
-        let name = self.group.hold_ref();
-        match self.read(&name).await? {
-            Some(entry) => hold_in(&entry, &name),
-            None => Ok(None),
-        }
-    }
-
-    /// Returns the hold that stands, which is an earlier one if there was one.
-    pub async fn put_hold(&self, commit: &Commit, hold: &Hold) -> Result<Option<Hold>, Problem> {
-        let name = self.group.hold_ref();
-        let found = self
-            .refs
-            .put(
-                &name,
-                &Entry {
-                    commit: commit.clone(),
-                    note: Some(hold.encode()),
-                },
-            )
-            .await;
-        hold_in(
-            &found.map_err(|fault| self.push_problem(fault, &name))?,
-            &name,
-        )
-    }
 }
 
 fn claim_in(entry: &Entry, name: &str) -> Result<Claim, Problem> {
     Claim::read(entry.note.as_deref().unwrap_or_default(), name)
-}
-
-fn hold_in(entry: &Entry, name: &str) -> Result<Option<Hold>, Problem> {
-    let note = entry.note.as_deref().unwrap_or_default();
-    if Hold::decode(note) == Err(FormatError::Damaged) {
-        return Ok(None);
-    }
-    Hold::read(note, name).map(Some)
 }

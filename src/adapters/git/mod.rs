@@ -3,6 +3,7 @@
 mod checkout;
 mod child;
 mod group_refs;
+mod interventions;
 mod listing;
 mod mark_store;
 mod program;

@@ -121,10 +121,7 @@ impl Remote for Memory {
 fn store(remote: &Rc<Memory>) -> MarkStore {
     MarkStore::new(
         remote.clone(),
-        Group {
-            prefix: "paasta-".into(),
-            name: "prod".into(),
-        },
+        Group::new("paasta-", "prod"),
         Console::new(false, true),
     )
 }
@@ -133,13 +130,8 @@ fn store(remote: &Rc<Memory>) -> MarkStore {
 async fn run(remote: &Rc<Memory>, number: usize, skew: i64) -> Result<Mark, Problem> {
     let version = Version::of(Commit::parse(&format!("{number:040}")).unwrap());
     let claim = Claim {
-        mark: String::new(),
         run: number.to_string(),
-        actor: String::new(),
-        url: None,
-        waits_until: None,
-        rollback: false,
-        image: None,
+        ..Claim::default()
     };
     let clock = || Timestamp::UNIX_EPOCH + SignedDuration::from_secs(1_800_000_000 + skew);
     let guard = async |history: &History| {

@@ -83,6 +83,26 @@ impl Registries {
         })
     }
 
+    /// Whether the image's tag still leads to its digest. A node may name the digest of its own
+    /// platform's image, and not that of the index.
+    pub async fn tag_still_holds(&self, pinned: &Image) -> Result<bool, Problem> {
+        let tagged = pinned.unpinned();
+        let ask = async {
+            self.to_read(&tagged)
+                .await?
+                .manifest(tagged.reference())
+                .await
+        };
+        let found = ask
+            .await
+            .map_err(|fault| fault.problem(Outcome::Refused, format!("cannot look up {tagged}")))?;
+        let digest = pinned.reference();
+        Ok(found.is_some_and(|manifest| {
+            manifest.digest == digest
+                || manifest.children.iter().any(|child| child.digest == digest)
+        }))
+    }
+
     pub async fn login_for(&self, host: &str) -> Option<Login> {
         self.lasting_login_for(host)
             .await

@@ -262,6 +262,16 @@ pub struct RunFlags {
 }
 
 #[derive(Debug, Clone, Default, Args)]
+pub struct ForceFlags {
+    /// Override the guards
+    #[arg(short, long)]
+    pub force: bool,
+    /// Why; the history keeps it
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Args)]
 pub struct StepChoice {
     /// Only this step, or this parallel block; repeat it for several
     #[arg(long, value_name = "NAME")]

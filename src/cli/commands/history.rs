@@ -9,7 +9,7 @@ use super::{Problems, Work, answer_in_json};
 use crate::adapters::git::MarkStore;
 use crate::config::Steps;
 use crate::decide::history::{History, MarkState};
-use crate::domain::{Mark, Problem, Version};
+use crate::domain::{Act, Intervention, Mark, Problem, Version, some_of};
 use crate::engine::session::Session;
 use crate::report::text;
 
@@ -39,6 +39,15 @@ pub struct Row {
     is_rollback: bool,
     actor: Option<String>,
     url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+struct Event {
+    step: String,
+    #[serde(flatten)]
+    intervention: Intervention,
 }
 
 impl Row {
@@ -53,12 +62,17 @@ impl Row {
             is_rollback: claim.is_some_and(|claim| claim.rollback),
             actor: claim.map(|claim| claim.actor.clone()),
             url: claim.and_then(|claim| claim.url.clone()),
+            reason: claim.and_then(|claim| claim.reason.clone()),
         }
     }
 }
 
-pub async fn rows(store: &MarkStore, limit: usize, with_actors: bool) -> Result<Vec<Row>, Problem> {
-    let mut history = store.history().await?;
+pub async fn rows(
+    store: &MarkStore,
+    mut history: History,
+    limit: usize,
+    with_actors: bool,
+) -> Result<Vec<Row>, Problem> {
     store.read_claims(&mut history, limit, with_actors).await?;
     Ok(history
         .marks
@@ -85,7 +99,10 @@ pub fn table(rows: &[Row]) -> String {
             row.version.commit.to_string(),
             row.version.build().unwrap_or_default(),
             standing,
-            row.actor.clone().unwrap_or_default(),
+            by(
+                row.actor.as_deref().unwrap_or_default(),
+                row.reason.as_deref(),
+            ),
         ]
     });
     let header = ["STEP", "TIME (UTC)", "COMMIT", "BUILD", "STATE", "BY"]
@@ -98,19 +115,70 @@ pub fn table(rows: &[Row]) -> String {
     }
 }
 
+fn by(actor: &str, reason: Option<&str>) -> String {
+    match reason {
+        Some(reason) => format!("{actor}: {reason}"),
+        None => actor.to_owned(),
+    }
+}
+
+fn events_table(events: &[Event]) -> String {
+    let mut rows = vec![
+        ["STEP", "TIME (UTC)", "EVENT", "BY"]
+            .map(str::to_owned)
+            .to_vec(),
+    ];
+    for Event { step, intervention } in events {
+        let what = match &intervention.act {
+            Act::Hold { id } => format!("hold {id}"),
+            Act::Unhold { id, .. } => format!("unhold {id}"),
+            Act::Force {
+                version: Some(version),
+                ..
+            } => format!("--force {version}"),
+            Act::Force { .. } => "--force".to_owned(),
+            Act::Remove { places } => format!("remove from {}", some_of(places, 3)),
+        };
+        let mut who = by(&intervention.actor, intervention.reason.as_deref());
+        if let Act::Force { overrides, .. } = &intervention.act
+            && !overrides.is_empty()
+        {
+            who += &format!(", although {}", overrides.join(", and "));
+        }
+        rows.push(vec![
+            step.clone(),
+            intervention.time.strftime("%F %T").to_string(),
+            what,
+            who,
+        ]);
+    }
+    text::table(&rows).join("\n")
+}
+
 impl ListHistory {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
         let stores =
             Project::stores(session, &self.project, Steps::named(&self.deploy_group)).await?;
-        let mut all = Vec::new();
+        let limit = self.limit.unwrap_or(20);
+        let (mut all, mut events) = (Vec::new(), Vec::new());
         for store in &stores {
-            all.extend(rows(store, self.limit.unwrap_or(20), true).await?);
+            let history = store.history().await?;
+            for intervention in store.interventions(&history, limit).await? {
+                events.push(Event {
+                    step: store.group.name.clone(),
+                    intervention,
+                });
+            }
+            all.extend(rows(store, history, limit, true).await?);
         }
-        let answer = json!({"schema": 1, "marks": all});
+        let answer = json!({"schema": 1, "marks": all, "events": events});
         if self.json {
             return Ok(answer_in_json(session, answer));
         }
         session.console.data(table(&all));
+        if !events.is_empty() {
+            session.console.data(format!("\n{}", events_table(&events)));
+        }
         Ok(Work::Answered(answer))
     }
 }

@@ -4,8 +4,11 @@ use serde_json::json;
 use super::flags::ProjectFlags;
 use super::project::Project;
 use super::{Problems, Work};
+use crate::adapters::git::MarkStore;
 use crate::config::Steps;
-use crate::engine::holds::put_hold;
+use crate::domain::{Problem, StandingHold};
+use crate::engine::holds::{lift_hold, put_hold};
+use crate::engine::recorder::Recorder;
 use crate::engine::session::Session;
 
 #[derive(Debug, Args)]
@@ -14,11 +17,23 @@ pub struct PutHold {
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
-    groups: LiftHold,
+    groups: Groups,
 }
 
 #[derive(Debug, Args)]
 pub struct LiftHold {
+    /// The hold to lift, where a group has several; repeat it for more
+    #[arg(long, value_name = "ID")]
+    id: Vec<String>,
+    /// Why; the history keeps it. Of several holds, it picks the one with the same reason
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    #[command(flatten)]
+    groups: Groups,
+}
+
+#[derive(Debug, Args)]
+struct Groups {
     /// The deploy groups
     #[arg(
         short = 'l',
@@ -32,43 +47,98 @@ pub struct LiftHold {
     project: ProjectFlags,
 }
 
+impl Groups {
+    async fn open(
+        &self,
+        session: &Session,
+        reason: Option<&str>,
+    ) -> Result<(Recorder, Vec<MarkStore>), Problems> {
+        let (service, stores) =
+            Project::service_and_stores(session, &self.project, Steps::named(&self.deploy_group))
+                .await?;
+        Ok((Recorder::new(session, service.as_deref(), reason), stores))
+    }
+}
+
 impl PutHold {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        for store in Project::stores(
-            session,
-            &self.groups.project,
-            Steps::named(&self.groups.deploy_group),
-        )
-        .await?
-        {
-            put_hold(
-                session,
-                &store,
-                self.reason.as_deref().unwrap_or("no reason was given"),
-            )
-            .await?;
+        let (recorder, stores) = self.groups.open(session, self.reason.as_deref()).await?;
+        let mut ids = Vec::new();
+        for store in &stores {
+            ids.push(
+                put_hold(session, store, &recorder, "no reason was given")
+                    .await?
+                    .id,
+            );
         }
-        Ok(Work::Answered(json!({"schema": 1, "on_hold": true})))
+        Ok(Work::Answered(
+            json!({"schema": 1, "on_hold": true, "ids": ids}),
+        ))
     }
 }
 
 impl LiftHold {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
-        for store in
-            Project::stores(session, &self.project, Steps::named(&self.deploy_group)).await?
-        {
-            let was_held = store.history().await?.on_hold;
-            if was_held {
-                // A hold in a later format may stand for several.
-                store.hold().await?;
-                store.delete(&store.group.hold_ref()).await?;
-            }
-            session.console.say(format!(
-                "{} {} on hold.",
-                store.group.name,
-                if was_held { "is no longer" } else { "was not" }
+        let (recorder, stores) = self.groups.open(session, self.reason.as_deref()).await?;
+        // Nothing is lifted until it is clear for every group what is meant.
+        let mut groups = Vec::new();
+        for store in &stores {
+            let holds = store.holds(&store.history().await?).await?;
+            groups.push((store, self.choose(&store.group.name, holds)?));
+        }
+        let stands = |id: &&String| {
+            groups
+                .iter()
+                .any(|(_, (lifted, _))| lifted.iter().any(|hold| hold.id == **id))
+        };
+        if let Some(id) = self.id.iter().find(|id| !stands(id)) {
+            session.console.warn(format!(
+                "there is no hold {id}: it may have been lifted already"
             ));
         }
-        Ok(Work::Answered(json!({"schema": 1, "on_hold": false})))
+
+        let mut on_hold = false;
+        for (store, (lifted, left)) in groups {
+            let group = &store.group.name;
+            for hold in &lifted {
+                lift_hold(store, &recorder, hold).await?;
+                session.console.say(format!("Lifted {hold}"));
+            }
+            on_hold |= !left.is_empty();
+            session.console.say(match (&lifted[..], &left[..]) {
+                ([], []) => format!("{group} was not on hold."),
+                (_, []) => format!("{group} is no longer on hold."),
+                _ => format!("{group} is still on hold:{}", listed(&left)),
+            });
+        }
+        Ok(Work::Answered(json!({"schema": 1, "on_hold": on_hold})))
     }
+
+    /// The holds to lift, and those that stay.
+    fn choose(
+        &self,
+        group: &str,
+        holds: Vec<StandingHold>,
+    ) -> Result<(Vec<StandingHold>, Vec<StandingHold>), Problem> {
+        if !self.id.is_empty() {
+            return Ok(holds
+                .into_iter()
+                .partition(|hold| self.id.contains(&hold.id)));
+        } else if holds.len() < 2 {
+            return Ok((holds, Vec::new()));
+        }
+        let has_the_reason =
+            |hold: &StandingHold| Some(hold.reason()) == self.reason.as_deref().map(str::trim);
+        if holds.iter().filter(|hold| has_the_reason(hold)).count() != 1 {
+            return Err(Problem::invalid(
+                format!("{group} has {} holds:{}", holds.len(), listed(&holds)),
+                "say which to lift with --id, or repeat its --reason",
+            ));
+        }
+        Ok(holds.into_iter().partition(has_the_reason))
+    }
+}
+
+fn listed(holds: &[StandingHold]) -> String {
+    holds.iter().map(|hold| format!("\n  {hold}")).collect()
 }

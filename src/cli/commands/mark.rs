@@ -1,6 +1,6 @@
 use clap::Args;
 
-use super::flags::RunFlags;
+use super::flags::{ForceFlags, RunFlags};
 use super::project::{File, Project};
 use super::{Problems, Work};
 use crate::config::Steps;
@@ -18,9 +18,8 @@ pub struct MarkForDeployment {
         value_name = "NAME"
     )]
     deploy_group: String,
-    /// Override the guards
-    #[arg(short, long)]
-    force: bool,
+    #[command(flatten)]
+    force: ForceFlags,
     #[command(flatten)]
     run: RunFlags,
 }

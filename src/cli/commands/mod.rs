@@ -11,6 +11,7 @@ mod mark;
 mod plan;
 mod project;
 mod promote;
+mod remove;
 mod restart;
 mod rollback;
 mod rollback_status;
@@ -50,6 +51,8 @@ pub enum Command {
     Hold(hold::PutHold),
     /// Allow deploys to a group again
     Unhold(hold::LiftHold),
+    /// Delete the objects that a step has deployed
+    Remove(remove::Remove),
     /// Copy an image to another tag or registry, with its digest unchanged
     Promote(promote::Promote),
     /// Print the version that is marked for a group
@@ -144,6 +147,7 @@ impl Command {
             Self::Run(command) => command.prepare(session).await,
             Self::Hold(command) => command.run(session).await,
             Self::Unhold(command) => command.run(session).await,
+            Self::Remove(command) => command.run(session).await,
             Self::Promote(command) => command.run(session).await,
             Self::GetLatestDeployment(command) => command.run(session).await,
             Self::CheckRollbackStatus(command) => command.run(session).await,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::Problems;
-use super::flags::{ProjectFlags, RunFlags, VersionFlags};
+use super::flags::{ForceFlags, ProjectFlags, RunFlags, VersionFlags};
 use crate::adapters::git::{MarkStore, OtherCheckout, Remote, head_of_checkout};
 use crate::adapters::ldap::Directory;
 use crate::adapters::runner::{Runner, read_file};
@@ -152,6 +152,14 @@ impl<'a> Project<'a> {
         flags: &ProjectFlags,
         groups: Steps,
     ) -> Result<Vec<MarkStore>, Problems> {
+        Ok(Self::service_and_stores(session, flags, groups).await?.1)
+    }
+
+    pub async fn service_and_stores(
+        session: &'a Session,
+        flags: &ProjectFlags,
+        groups: Steps,
+    ) -> Result<(Option<String>, Vec<MarkStore>), Problems> {
         let mut project = Self::open(
             session,
             flags,
@@ -167,11 +175,12 @@ impl<'a> Project<'a> {
         project.file.naming(&project.request)?;
         project.request.variables = project.request.variables.lenient();
         let (plan, remote) = (project.plan()?, project.remote().await?);
-        Ok(plan
+        let stores = plan
             .steps()
             .filter(|step| !step.is_build)
             .map(|step| project.store(&remote, step))
-            .collect())
+            .collect();
+        Ok((plan.service, stores))
     }
 
     pub fn store(&self, remote: &Rc<dyn Remote>, step: &Step) -> MarkStore {
@@ -289,7 +298,7 @@ impl<'a> Project<'a> {
     pub async fn run_request(
         mut self,
         mut desired: Desired,
-        force: bool,
+        flags: ForceFlags,
     ) -> Result<RunRequest, Problem> {
         let operation = self.request.operation;
         if operation.is_deploy() && desired.version.is_none() {
@@ -303,7 +312,11 @@ impl<'a> Project<'a> {
         let is_abbreviated = desired.commit().is_some_and(|commit| !commit.is_whole());
         let names_the_commit = |step: &Step| step.applies() && desired.image.is_none();
         let needs_remote = plan.steps().any(|step| {
-            !step.is_skipped() && (step.marks || (is_abbreviated && names_the_commit(step)))
+            !step.is_skipped()
+                && (step.marks
+                    || !step.requires.is_empty()
+                    || plan.version_of.is_some()
+                    || (is_abbreviated && names_the_commit(step)))
         });
         let remote = if !needs_remote {
             None
@@ -326,7 +339,8 @@ impl<'a> Project<'a> {
             ));
         }
         self.complete(RunRequest {
-            force,
+            force: flags.force,
+            reason: flags.reason,
             ..RunRequest::new(plan, desired, remote, operation)
         })
         .await

@@ -8,7 +8,8 @@ use crate::domain::{Desired, Operation, Problem};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 
-const VERSION_KEYS: [&str; 7] = [
+const VERSION_KEYS: [&str; 8] = [
+    "on_diverged",
     "apply",
     "prune",
     "prune_also",
@@ -72,7 +73,9 @@ impl Restart {
         }
         overrides.forbid(&VERSION_KEYS, why)?;
         overrides.set_default("wait_for_deployment", "true");
-        let request = project.run_request(Desired::default(), false).await?;
+        let request = project
+            .run_request(Desired::default(), Default::default())
+            .await?;
         Ok(RunRequest {
             steps_are_named: has_group,
             dry_run: self.dry_run,

@@ -9,6 +9,7 @@ use super::{Problems, Work, history};
 use crate::adapters::git::MarkStore;
 use crate::config::Steps;
 use crate::decide::history::History;
+use crate::decide::previous::{Previous, previous};
 use crate::domain::{Desired, Group, Operation, Outcome, Problem, Version};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
@@ -40,6 +41,15 @@ pub struct Rollback {
     /// Allow a commit that was never marked for the group
     #[arg(short, long)]
     force: bool,
+    /// Why; the history keeps it, and so does the hold
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Also restore Secrets that have changed since, and workloads that were stopped
+    #[arg(long)]
+    exact: bool,
+    /// Run every check and say what would happen, but change nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     run: RunFlags,
 }
@@ -68,6 +78,7 @@ impl Rollback {
         let overrides = &mut project.request.overrides;
         overrides.require("auto_rollback", "false", "a rollback does not undo itself")?;
         overrides.forbid(&["approval_timeout"], "a rollback passes every gate")?;
+        overrides.forbid(&["on_diverged"], "a rollback goes back on purpose")?;
         overrides.set_default("auto_certify_delay", "0");
         if is_paasta || !has_targets {
             overrides.set_default("wait_for_deployment", "false");
@@ -139,23 +150,48 @@ impl Rollback {
         let mut request = RunRequest {
             force: self.force,
             holds: self.hold,
+            reason: self.reason.clone(),
+            is_exact: self.exact,
+            dry_run: self.dry_run,
             ..RunRequest::new(plan.clone(), asked.clone(), remote, Operation::Rollback)
         };
-        // As in PaaSTA, a version will do that was marked for any of the groups.
         let mut histories = Vec::new();
-        if !session.resumes && !is_image_alone {
+        if self.previous && !session.resumes {
+            histories = try_join_all(stores.iter().map(with_claims)).await?;
+        } else if !session.resumes && !is_image_alone {
             histories = try_join_all(stores.iter().map(with_legacy_marks)).await?;
         }
-        for (store, history) in stores.iter().zip(&histories) {
-            let (group, version) = (
-                &store.group.name,
-                self.choose(
-                    store,
-                    [history].into_iter().chain(&histories),
-                    asked.version.as_ref(),
-                )
-                .await?,
-            );
+        let previous = previous(&histories, Timestamp::now());
+        for ((store, history), previous) in stores.iter().zip(&histories).zip(previous) {
+            let group = &store.group.name;
+            let version = match (&asked.version, previous) {
+                // As in PaaSTA, a version will do that was marked for any of the groups.
+                (Some(asked), _) => {
+                    self.choose(store, [history].into_iter().chain(&histories), asked)
+                        .await?
+                }
+                (None, Previous::To(version)) => version.clone(),
+                (None, Previous::Unaffected(undone)) => {
+                    request.left_alone.insert(
+                        group.clone(),
+                        format!("it does not have {undone}, which is undone"),
+                    );
+                    if let Some(newest) = history.newest() {
+                        request
+                            .desired_by_step
+                            .insert(group.clone(), Desired::of(newest.version.clone()));
+                    }
+                    continue;
+                }
+                (None, Previous::NoWayBack) => {
+                    return Err(Problem::new(
+                        Outcome::Refused,
+                        format!("{group} has no good version before its marked one"),
+                        format!("choose a commit from mfd history -l {group}"),
+                    )
+                    .into());
+                }
+            };
             if is_paasta
                 && history
                     .newest()
@@ -193,32 +229,9 @@ impl Rollback {
         &self,
         store: &MarkStore,
         mut histories: impl Iterator<Item = &History>,
-        asked: Option<&Version>,
+        asked: &Version,
     ) -> Result<Version, Problem> {
         let group = &store.group.name;
-        let Some(asked) = asked else {
-            let mut history = store.history().await?;
-            store
-                .read_claims(&mut history, MarkStore::CLAIM_DEPTH, false)
-                .await?;
-            // Going one further back would pass over a version that has not been tried, or return
-            // to the bad one.
-            if let Some(begun) = history.unfinished_rollback() {
-                return Ok(begun.version.clone());
-            }
-            let good = history.last_good(
-                history.newest().map(|newest| &newest.version),
-                Timestamp::now(),
-            );
-            let none = || {
-                Problem::new(
-                    Outcome::Refused,
-                    format!("{group} has no good version before its marked one"),
-                    format!("choose a commit from mfd history -l {group}"),
-                )
-            };
-            return good.map(|good| good.version.clone()).ok_or_else(none);
-        };
         if let Some(marked) = histories.find_map(|history| marked_as(history, asked)) {
             return Ok(marked.clone());
         } else if !self.force {
@@ -244,6 +257,14 @@ impl Rollback {
             ..asked.clone()
         })
     }
+}
+
+async fn with_claims(store: &MarkStore) -> Result<History, Problem> {
+    let mut history = store.history().await?;
+    store
+        .read_claims(&mut history, MarkStore::CLAIM_DEPTH, false)
+        .await?;
+    Ok(history)
 }
 
 /// PaaSTA once doubled its prefix. Such tags count as history, and never as the newest mark.
@@ -301,7 +322,8 @@ fn marked_as<'a>(history: &'a History, asked: &Version) -> Option<&'a Version> {
 async fn list_candidates(session: &Session, stores: &[MarkStore]) -> Result<Work, Problem> {
     let mut candidates = Vec::new();
     for store in stores {
-        let mut rows = history::rows(store, 3 * MAX_CANDIDATES, false).await?;
+        let mut rows =
+            history::rows(store, store.history().await?, 3 * MAX_CANDIDATES, false).await?;
         let mut seen = Vec::new();
         rows.retain(|row| {
             !seen.contains(&row.version) && {

@@ -8,7 +8,7 @@ use super::history::Row;
 use super::project::{File, Project};
 use super::{Problems, Work, answer_in_json};
 use crate::config::{Step, Steps};
-use crate::domain::{Desired, Hold, Operation, Problem, TargetView, Verdict};
+use crate::domain::{Desired, Hold, Operation, Problem, StandingHold, TargetView, Verdict};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 use crate::engine::status::{Running, look};
@@ -31,7 +31,9 @@ struct GroupStatus {
     step: String,
     marked: Option<Row>,
     on_hold: bool,
+    /// The oldest of `holds`.
     hold: Option<Hold>,
+    holds: Vec<StandingHold>,
     running: Option<String>,
     /// in-sync, out-of-sync, not-ready, unmarked, no-targets or unknown
     state: &'static str,
@@ -48,7 +50,9 @@ impl Status {
             Operation::Inspect,
             Steps::named(&self.deploy_group),
         )?;
-        let request = project.run_request(Desired::default(), false).await?;
+        let request = project
+            .run_request(Desired::default(), Default::default())
+            .await?;
         let groups = join_all(
             request
                 .plan
@@ -67,16 +71,14 @@ impl Status {
                 .marked
                 .as_ref()
                 .map(|row| format!("{} ({})", row.version, row.standing.describe()));
-            let hold = group.on_hold.then(|| {
-                format!(
-                    ", on hold{}",
-                    group
-                        .hold
-                        .as_ref()
-                        .map(|hold| format!(": {}", hold.reason))
-                        .unwrap_or_default()
-                )
-            });
+            let reasons: Vec<String> = group
+                .holds
+                .iter()
+                .map(|hold| format!("{} ({})", hold.reason(), hold.id))
+                .collect();
+            let hold = group
+                .on_hold
+                .then(|| format!(", on hold: {}", reasons.join("; ")));
             let state = format!(
                 "{}{}{}",
                 group.state,
@@ -114,6 +116,7 @@ async fn status_of(
         marked: None,
         on_hold: false,
         hold: None,
+        holds: Vec::new(),
         running: None,
         state: "unknown",
         error: None,
@@ -122,17 +125,15 @@ async fn status_of(
     if let Some(store) = request.store(session, step) {
         let mut history = store.history().await?;
         store.read_claims(&mut history, 1, true).await?;
-        (status.marked, status.on_hold) = (
-            history
-                .newest()
-                .map(|newest| Row::new(&store, &history, newest)),
-            history.on_hold,
-        );
-        status.hold = if history.on_hold {
-            store.hold().await?
-        } else {
-            None
-        };
+        status.marked = history
+            .newest()
+            .map(|newest| Row::new(&store, &history, newest));
+        status.holds = store.holds(&history).await?;
+        status.on_hold = !status.holds.is_empty();
+        status.hold = status
+            .holds
+            .iter()
+            .find_map(|standing| standing.hold.clone());
     }
     let marked = Desired {
         version: status.marked.as_ref().map(|row| row.version.clone()),

@@ -10,7 +10,8 @@ use crate::domain::{Desired, Operation, Problem};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 
-const WRITING_KEYS: [&str; 11] = [
+const WRITING_KEYS: [&str; 12] = [
+    "on_diverged",
     "prune",
     "prune_also",
     "allow_protected_namespace",
@@ -82,7 +83,7 @@ impl Wait {
         let desired = self.desired(session, &project).await?;
         Ok(RunRequest {
             steps_are_named: has_group,
-            ..project.run_request(desired, false).await?
+            ..project.run_request(desired, Default::default()).await?
         }
         .into())
     }

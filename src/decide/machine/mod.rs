@@ -39,6 +39,8 @@ enum Phase {
     Waiting,
     /// The rollout is complete, and is still watched.
     Certifying,
+    /// It has passed, and the other steps of its block may yet fail.
+    AwaitingBlock,
     Finalizing,
     /// Evidence is gathered before a rollback removes the pods that hold it.
     Gathering(Next),
@@ -176,9 +178,10 @@ impl Machine {
                     self.dispatch(event);
                 }
             }
-            (Phase::Marking, event @ (Event::Cancelled | Event::Control(_))) => {
-                self.deferred.push(event)
-            }
+            (
+                Phase::Marking,
+                event @ (Event::Cancelled | Event::Control(_) | Event::BlockFailed(_)),
+            ) => self.deferred.push(event),
             (Phase::Applying, Event::Applied) => self.after_applying(),
             (Phase::Waiting, Event::Applied) if self.post_hooks == PostHooks::Running => {
                 self.after_post_hooks()
@@ -190,7 +193,7 @@ impl Machine {
                 self.on_stopped(failure)
             }
             (
-                Phase::Waiting | Phase::Certifying | Phase::Deciding,
+                Phase::Waiting | Phase::Certifying | Phase::AwaitingBlock | Phase::Deciding,
                 Event::Seen(target, observation),
             ) => self.on_observation(target, observation),
             (Phase::Gathering(Next::RollBack | Next::Decide), Event::Seen(target, observation))
@@ -200,6 +203,11 @@ impl Machine {
             }
             (Phase::Gathering(next), Event::EvidenceGathered) => self.after_gathering(next.clone()),
             (Phase::Finalizing, Event::Finalized) => self.after_finalizing(),
+            (Phase::AwaitingBlock, Event::BlockPassed) => self.enter(
+                Phase::Finalizing,
+                Some(Effect::Finalize(Direction::Forward)),
+            ),
+            (_, Event::BlockFailed(step)) => self.on_block_failed(&step),
             (Phase::Marking, Event::Superseded(_)) => {}
             (Phase::Holding, Event::Superseded(_)) => self.abandon(),
             (_, Event::Superseded(message)) => self.end(Failure::superseded(message).into()),
@@ -290,7 +298,10 @@ impl Machine {
             _ => {
                 let can_be_averted = self.rules.has_operator
                     && !self.is_cancelled
-                    && !matches!(failure.cause, Some(Cause::Alarm | Cause::Operator));
+                    && !matches!(
+                        failure.cause,
+                        Some(Cause::Alarm | Cause::Operator | Cause::BlockFailed)
+                    );
                 let is_ordered = failure.cause == Some(Cause::Operator);
                 self.failure = Some(failure);
                 let rolls_back = is_ordered || (self.would_roll_back() && !self.is_blind());
@@ -317,7 +328,26 @@ impl Machine {
         }
     }
 
+    fn on_block_failed(&mut self, step: &str) {
+        let is_under_way = matches!(
+            self.phase,
+            Phase::Applying | Phase::Waiting | Phase::Certifying | Phase::AwaitingBlock
+        );
+        if is_under_way && self.direction == Direction::Forward && self.rules.is_all_or_none {
+            let message =
+                format!("step {step} has failed, and the block has `on_failure: roll-back-all`");
+            self.fail(Failure::new(
+                Outcome::Failed,
+                Some(Cause::BlockFailed),
+                message,
+            ));
+        }
+    }
+
     fn finalize(&mut self) {
+        if self.direction == Direction::Forward && self.rules.is_all_or_none {
+            return self.enter(Phase::AwaitingBlock, Some(Effect::AwaitBlock));
+        }
         self.enter(Phase::Finalizing, Some(Effect::Finalize(self.direction)));
     }
 

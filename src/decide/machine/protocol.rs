@@ -22,6 +22,8 @@ pub struct Rules {
     pub has_post_hooks: bool,
     /// Somebody can send controls, so a delay could change the result.
     pub has_operator: bool,
+    /// The version is certified only once every step of the block serves it.
+    pub is_all_or_none: bool,
 }
 
 /// Towards the new version, or back to the last good one.
@@ -185,6 +187,10 @@ pub enum Event {
     Seen(usize, Observation),
     /// A newer mark exists.
     Superseded(String),
+    /// Every step of the block is ready to keep the version, or has left the block.
+    BlockPassed,
+    /// With the name of the step that has failed.
+    BlockFailed(String),
     Alarm(Alarm),
     /// Every check has a result that began no earlier than this.
     Checked(Moment),
@@ -206,6 +212,8 @@ pub enum Effect {
     RunPostHooks,
     /// Read every target and check afresh.
     Confirm,
+    /// Tell the other steps of the block that this one is ready. The watches go on.
+    AwaitBlock,
     GatherEvidence,
     /// Check that no newer mark exists, record the mark as verified, and prune.
     Finalize(Direction),

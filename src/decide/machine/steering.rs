@@ -90,6 +90,10 @@ impl Machine {
             (Phase::Applying | Phase::Waiting, Direction::Forward) => {
                 self.fail(Failure::cancelled())
             }
+            // The block's other steps may not have got so far.
+            (Phase::Certifying | Phase::AwaitingBlock, _) if self.rules.is_all_or_none => {
+                self.fail(Failure::cancelled())
+            }
             // The version is serving, and nothing speaks against it.
             (Phase::Certifying, _) => self.end(
                 Failure {
@@ -116,6 +120,7 @@ impl Machine {
                 | Phase::Applying
                 | Phase::Waiting
                 | Phase::Certifying
+                | Phase::AwaitingBlock
                 | Phase::Deciding
                 | Phase::Holding
         );
@@ -161,6 +166,7 @@ impl Machine {
                 // The operator has overruled whatever caused the rollback.
                 self.rules.recovery.turn_off();
                 self.rollback_is_declined = true;
+                self.rules.is_all_or_none = false;
                 self.begin(Direction::Forward);
             }
             Control::Complete => self.finalize(),

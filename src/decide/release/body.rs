@@ -128,7 +128,7 @@ impl Planner {
         let ours_since = match self.intent {
             Intent::Deploy => self.written(scaler),
             Intent::Restore | Intent::Undo { .. } => scaler.fences.created_by(&self.fence.owner),
-            Intent::Compare => None,
+            Intent::Remove | Intent::Compare => None,
         };
         ours_since.is_none()
             || is_marked_keep(&scaler.value)

@@ -14,6 +14,7 @@ mod record;
 mod removal;
 mod restore;
 mod settings;
+mod since;
 mod stored_data;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ pub use plan::{Action, Intent, Phase, Plan, Planner, Rules, Verb};
 pub use record::{Heading, KEPT_RECORDS, Record, expired_records, outline, record_of};
 use serde_json::Value;
 pub use settings::CHANGE_MARK;
+pub use since::LaterReleases;
 
 /// Nothing in them is ever deleted.
 pub const PROTECTED_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];

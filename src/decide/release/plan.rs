@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::dependencies::pod_template;
@@ -15,6 +15,8 @@ pub enum Intent {
     Restore,
     /// The same, in place of this run's own release. With no `base`, there is no earlier one.
     Undo { failed: Stamp, base: Option<Stamp> },
+    /// No release at all: what the earlier ones have left is deleted.
+    Remove,
     /// Nothing is to be written: each write in the plan is a way in which the cluster differs
     /// from the record of the fence's time.
     Compare,
@@ -104,6 +106,8 @@ pub struct Planner {
     pub is_install: bool,
     /// See [`Self::find_changes`].
     pub changes: BTreeMap<String, String>,
+    /// See [`Self::keep_what_came_since`].
+    pub kept: Vec<String>,
 }
 
 impl Planner {
@@ -159,6 +163,20 @@ impl Planner {
             && !lasting
                 .iter()
                 .any(|manifest| is_a_sign(manifest) && exists(manifest))
+    }
+
+    /// The tasks of earlier releases that this one has under another name, or not at all. One of them
+    /// may still be running.
+    pub fn earlier_tasks(&self) -> Vec<Arc<Manifest>> {
+        if self.intent != Intent::Deploy {
+            return Vec::new();
+        }
+        let mut seen: HashSet<_> = self.wanted.iter().map(|manifest| manifest.key()).collect();
+        let recorded = self.records.iter().flat_map(|record| &record.objects);
+        recorded
+            .filter(|manifest| manifest.is_task() && seen.insert(manifest.key()))
+            .cloned()
+            .collect()
     }
 
     /// When this owner last wrote the object.

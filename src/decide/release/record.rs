@@ -20,6 +20,9 @@ pub struct Heading {
     /// How many further Secrets hold its data.
     #[serde(default)]
     pub parts: usize,
+    /// A rollback by hand has kept some of what came after the version.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub amended: bool,
 }
 
 impl Stored for Heading {
@@ -35,6 +38,7 @@ impl Heading {
             image: desired.image.clone(),
             checksum: None,
             parts: 0,
+            amended: false,
         }
     }
 
@@ -66,7 +70,11 @@ pub fn outline(object: &Value) -> Manifest {
             "labels": metadata["labels"],
             "annotations": metadata["annotations"],
         },
-        "spec": {"selector": spec["selector"], "restartPolicy": spec["restartPolicy"]},
+        "spec": {"selector": spec["selector"],
+            "restartPolicy": spec["restartPolicy"],
+            "replicas": spec["replicas"],
+            "suspend": spec["suspend"],
+        },
     });
     Manifest {
         object,
@@ -98,19 +106,26 @@ pub fn record_of<'a>(
     records
         .iter()
         .filter(fits)
-        .min_by_key(|record| prefers_good && !record.is_good)
+        .min_by_key(|record| prefers_good.then_some((!record.is_good, record.heading.amended)))
 }
 
 /// Those that go when one more is stored. The newest good record of each of the last versions
 /// stays too, so that neither failures nor re-runs push the way back out.
 pub fn expired_records(records: &[Record]) -> Vec<&Record> {
+    let newest_good = records.iter().take_while(|record| !record.is_good).count();
     let mut versions = Vec::new();
     let mut expired = Vec::new();
     for (index, record) in records.iter().enumerate() {
-        let version = &record.heading.version;
-        if record.is_good && versions.len() < KEPT_RECORDS - 1 && !versions.contains(&version) {
+        let (version, is_amended) = (&record.heading.version, record.heading.amended);
+        let is_first_good = record.is_good && index == newest_good;
+        // `rollback --exact` needs the version as it was released, so an amended one does not stand in.
+        if record.is_good
+            && !is_amended
+            && versions.len() < KEPT_RECORDS - 1
+            && !versions.contains(&version)
+        {
             versions.push(version);
-        } else if index >= KEPT_RECORDS - 1 {
+        } else if index >= KEPT_RECORDS - 1 && !is_first_good {
             expired.push(record);
         }
     }

@@ -28,6 +28,7 @@ impl Planner {
             .is_some_and(|newest| newest.heading.time > self.fence.time);
         let earlier = match self.intent {
             Intent::Undo { .. } => self.undone_records(),
+            Intent::Remove => &self.records,
             Intent::Deploy | Intent::Restore if self.rules.prunes && !is_superseded => {
                 &self.records
             }
@@ -61,6 +62,10 @@ impl Planner {
             Intent::Undo { .. } => (
                 self.reason_to_survive_undo(manifest, &live),
                 "the failed release created it",
+            ),
+            Intent::Remove => (
+                self.reason_not_to_prune(manifest, &live),
+                "the step is removed",
             ),
             _ => (
                 self.reason_not_to_prune(manifest, &live),
@@ -169,6 +174,10 @@ impl Planner {
         }
     }
 
+    fn may_remove_namespace(&self, live: &LiveObject) -> bool {
+        self.intent == Intent::Remove && live.fences.created_by(&self.fence.owner).is_some()
+    }
+
     /// Why an object may not be deleted, even if it is this step's.
     fn protection(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
         let (rules, value) = (&self.rules, &live.value);
@@ -181,7 +190,10 @@ impl Planner {
             .contains(&manifest.other_namespace().unwrap_or(&rules.namespace))
         {
             "the namespace is protected"
-        } else if manifest.is("Namespace") && manifest.name() == rules.namespace {
+        } else if manifest.is("Namespace")
+            && manifest.name() == rules.namespace
+            && !self.may_remove_namespace(live)
+        {
             "it holds the release"
         } else if is_marked_keep(&manifest.object) || is_marked_keep(value) {
             "it is marked to be kept"

@@ -7,7 +7,9 @@ use super::objects::Pod;
 use super::pod_fault::{PodFault, Severity};
 use super::reading::{Goal, Reading};
 use super::version_match::version_of;
+use crate::domain::Image;
 use crate::domain::{Cause, Finding, VersionCount, VersionLabels, count, some_of};
+use std::collections::BTreeSet;
 
 const MAX_FINDINGS: usize = 5;
 
@@ -119,5 +121,17 @@ pub(super) fn versions(
             ready,
             pods,
         })
+        .collect()
+}
+
+pub(super) fn pulled(reading: &Reading<'_>) -> BTreeSet<(Image, Image)> {
+    let ready = reading.ours.iter().filter(|pod| pod.is_ready());
+    let pairs: BTreeSet<_> = ready
+        .flat_map(|pod| pod.containers())
+        .map(|container| (&container.spec.image, &container.status.image_id))
+        .collect();
+    pairs
+        .into_iter()
+        .map(|(asked, run)| (asked.clone(), run.clone()))
         .collect()
 }

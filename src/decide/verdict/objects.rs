@@ -232,6 +232,9 @@ pub struct ContainerStatus {
     pub name: String,
     /// What runs, under any of the names that the node knows it by.
     pub image: Image,
+    /// Its name and digest.
+    #[serde(rename = "imageID")]
+    pub image_id: Image,
     pub ready: bool,
     pub started: Option<bool>,
     pub restart_count: u32,

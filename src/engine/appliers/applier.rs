@@ -1,8 +1,10 @@
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::Inputs;
@@ -64,6 +66,18 @@ pub trait Applier {
     /// Once the version that was written at `time` is certified. Its failures are warnings.
     async fn finalize(&self, _time: &Stamp, _direction: Direction) {}
 
+    /// Deletes what the step owns in a target, or with `is_dry` only says what that is.
+    async fn remove(
+        &self,
+        _target: &ResolvedTarget,
+        _is_dry: bool,
+    ) -> Result<Vec<Removal>, Problem> {
+        Err(Problem::invalid(
+            "the step applies no release, so it owns no object",
+            "delete its workloads with the tool that made them",
+        ))
+    }
+
     /// What a later process must know to undo the apply.
     fn checkpoint(&self) -> Value {
         Value::Null
@@ -105,6 +119,8 @@ pub struct Setup {
     pub is_dry_run: bool,
     /// The step comes from a file, and not from the command line alone.
     pub is_named: bool,
+    /// A rollback also undoes what people have done since its version.
+    pub is_exact: bool,
 }
 
 /// What a dry run on the server showed.
@@ -120,6 +136,23 @@ pub struct Preview {
     pub has_post_hooks: bool,
     /// Some pod template changes, or is new.
     pub starts_pods: bool,
+    /// It is no mere re-run of what is there.
+    pub changes: bool,
+    /// Who else has a fence on an object that changes.
+    pub other_owners: BTreeSet<String>,
+    /// What a rollback leaves as it is.
+    pub kept: Vec<String>,
+    /// [`Applier::remove`] can delete what is applied.
+    pub owns_objects: bool,
+}
+
+/// What becomes of one object when its step is removed.
+#[derive(Debug, Serialize)]
+pub struct Removal {
+    pub place: String,
+    pub object: String,
+    pub deleted: bool,
+    pub reason: &'static str,
 }
 
 /// What an applier can restore.

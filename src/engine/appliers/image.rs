@@ -39,6 +39,7 @@ struct Written {
     after: Snapshot,
     /// The time of the fence that was there.
     fence: Option<Stamp>,
+    other_owners: Vec<String>,
 }
 
 #[async_trait(?Send)]
@@ -54,6 +55,7 @@ impl Applier for ImageApplier {
             before,
             after,
             fence,
+            other_owners,
         } in tried
         {
             for (name, new) in &after.images {
@@ -63,7 +65,11 @@ impl Applier for ImageApplier {
                         .push(format!("{key}, container {name}: {old} → {new}"));
                 }
             }
-            preview.starts_pods |= before != after;
+            if before != after {
+                preview.starts_pods = true;
+                preview.changes = true;
+                preview.other_owners.extend(other_owners);
+            }
             preview.newest_fence = preview.newest_fence.max(fence);
         }
         Ok(preview)
@@ -204,6 +210,12 @@ impl ImageApplier {
             owner: self.step.group.to_string(),
             time: write.time.clone(),
         };
+        let former: Vec<String> = self
+            .step
+            .group
+            .former()
+            .map(|group| group.to_string())
+            .collect();
         for _ in 0..MAX_CONFLICTS {
             self.abort.check()?;
             let patchable = Patchable::new(&object, resource.kind, labels);
@@ -221,7 +233,8 @@ impl ImageApplier {
                 return Err(self.cannot_take_image(&label, patchable.as_ref(), write));
             };
             let before = patchable.snapshot(&wanted);
-            let fences = Fences::on(&object, &label)?;
+            let fences = Fences::on(&object, &label)?.renamed(&former, &fence.owner);
+            let other_owners = fences.owners_beside(&fence.owner).collect();
             let found = fences.written_by(&fence.owner).cloned();
             if !workloads.is_dry && before != wanted {
                 fence.check(found.as_ref(), &label)?;
@@ -233,6 +246,7 @@ impl ImageApplier {
                     before,
                     after: wanted,
                     fence: found,
+                    other_owners,
                 }));
             }
             let patch = patchable.patch(&wanted, &fences.with(&fence));
@@ -254,6 +268,7 @@ impl ImageApplier {
                         before,
                         after,
                         fence: found,
+                        other_owners,
                     }));
                 }
                 Err(error) if error.is(409) => object = workloads.read(resource, &name).await?,

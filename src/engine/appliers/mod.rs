@@ -14,7 +14,7 @@ mod workloads;
 
 use std::rc::Rc;
 
-pub use applier::{Applied, Applier, ApplyFailure, Preview, Setup, WayBack, Write};
+pub use applier::{Applied, Applier, ApplyFailure, Preview, Removal, Setup, WayBack, Write};
 pub use inputs::Inputs;
 
 use crate::config::Apply;

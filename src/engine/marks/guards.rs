@@ -1,77 +1,85 @@
 //! Fetches what the guards on a group's marks need, and acts on their answers.
 
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use crate::adapters::git::MarkStore;
-use crate::decide::guards::{self, Objection};
+use crate::config::Step;
+use crate::decide::guards::{self, Attempt, Objection};
 use crate::decide::history::History;
-use crate::domain::{Problem, Version};
+use crate::domain::{Problem, Relation, Version};
 use crate::engine::step_log::StepLog;
 
 /// The guards of one deploy.
 pub struct MarkGuards {
-    pub store: Rc<MarkStore>,
+    /// Absent for a step that makes no marks.
+    pub store: Option<Rc<MarkStore>>,
+    pub step: Rc<Step>,
     pub version: Version,
     pub log: StepLog,
-    pub refuses_rolled_back: bool,
     pub is_rerun: bool,
     pub force: bool,
+    /// Both as in [`Attempt`], once they are known.
+    pub changes: Cell<bool>,
+    pub of_other_groups: RefCell<Vec<Objection>>,
 }
 
 impl MarkGuards {
     /// Runs before the first write, and again on each listing that a mark is about to follow.
-    pub async fn check(&self, history: &History) -> Result<(), Problem> {
-        if guards::is_repeat(history, &self.version) {
-            self.log.warn(format!(
-                "{} is already marked, and is marked again",
-                self.version
-            ));
-            return Ok(());
+    /// Returns what `--force` has overridden.
+    pub async fn check(&self, history: &History) -> Result<Vec<String>, Problem> {
+        let is_repeat = guards::is_repeat(history, &self.version);
+        let (mut holds, mut relation) = (Vec::new(), None);
+        if let Some(store) = &self.store
+            && (!is_repeat || self.changes.get())
+        {
+            holds = store.holds(history).await?;
+            if holds.is_empty() || self.force {
+                relation = self.relation(store, history).await?;
+            }
         }
-        match self.first_refusal(history).await? {
-            Some(refusal) if self.force => self
-                .log
-                .warn(format!("--force overrides a guard: {}", refusal.message)),
-            Some(refusal) => return Err(refusal),
-            None => {}
+        let objections = Attempt {
+            group: self.step.name(),
+            version: &self.version,
+            history,
+            holds: &holds,
+            relation,
+            changes: self.changes.get(),
+            refuses_rolled_back: self.step.refuses_rolled_back,
+            // A re-run of an old workflow is the usual way to lose a hotfix.
+            refuses_diverged: self.step.refuses_diverged || self.is_rerun,
+            of_other_groups: &self.of_other_groups.borrow(),
         }
-        Ok(())
+        .objections();
+
+        let mut overridden = Vec::new();
+        for objection in objections {
+            match objection {
+                Objection::Warning(warning) => self.log.warn(warning),
+                Objection::Refusal(refusal) if self.force => {
+                    self.log
+                        .warn(format!("--force overrides a guard: {}", refusal.message));
+                    overridden.push(refusal.message);
+                }
+                Objection::Refusal(refusal) => return Err(refusal),
+            }
+        }
+        Ok(overridden)
     }
 
-    async fn first_refusal(&self, history: &History) -> Result<Option<Problem>, Problem> {
-        let (group, commit) = (&self.store.group.name, &self.version.commit);
-        if history.on_hold {
-            let hold = self.store.hold().await?;
-            return Ok(self.refusal(Some(guards::on_hold(group, hold.as_ref()))));
-        }
-        let rolled_back =
-            guards::rolled_back_before(group, history, &self.version, self.refuses_rolled_back);
-        if let Some(refusal) = self.refusal(rolled_back) {
-            return Ok(Some(refusal));
-        }
+    async fn relation(
+        &self,
+        store: &MarkStore,
+        history: &History,
+    ) -> Result<Option<Relation>, Problem> {
+        let commit = &self.version.commit;
         let Some(marked) = guards::other_marked_commit(history, &self.version) else {
             return Ok(None);
         };
-        let compared = self.store.remote.compare(marked, commit).await;
-        let (relation, _) = compared.map_err(|fault| {
-            fault.problem(format!("compare {} with the marked commit", commit.short()))
-        })?;
-        Ok(self.refusal(guards::out_of_order(
-            group,
-            commit,
-            marked,
-            relation,
-            self.is_rerun,
-        )))
-    }
-
-    /// A warning is given on the way.
-    fn refusal(&self, objection: Option<Objection>) -> Option<Problem> {
-        match objection? {
-            Objection::Refusal(refusal) => Some(refusal),
-            Objection::Warning(warning) => {
-                self.log.warn(warning);
-                None
+        match store.remote.compare(marked, commit).await {
+            Ok((relation, _)) => Ok(Some(relation)),
+            Err(fault) => {
+                Err(fault.problem(format!("compare {} with the marked commit", commit.short())))
             }
         }
     }

@@ -2,8 +2,9 @@
 
 mod guards;
 mod reads;
+mod records;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,21 +12,19 @@ pub use guards::MarkGuards;
 use jiff::Timestamp;
 use reads::superseded_by;
 
+use super::recorder::Recorder;
 use super::step_log::StepLog;
 use crate::adapters::git::{Fault, MarkRequest, MarkStore};
 use crate::config::Step;
 use crate::decide::history::History;
 use crate::decide::machine::Direction;
 use crate::decide::marking::replaced_version;
-use crate::domain::{Claim, Desired, Mark, Operation, Outcome, Problem, Record, Stamp, Version};
+use crate::domain::{Act, Claim, Desired, Mark, Operation, Outcome, Problem, Stamp, Version};
 
 /// How long a remote may hold up the restoring of a workload, or a verdict.
 const OPTIONAL_WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 /// What the writes of one mark take where they are paced.
 const PACED_MARK_TIME: Duration = Duration::from_secs(4);
-/// Each deletion is a request, so a long history is pruned over several runs.
-const MAX_PRUNED: usize = 20;
-
 pub struct Marker {
     /// Absent for a step that makes no marks.
     pub store: Option<Rc<MarkStore>>,
@@ -36,8 +35,11 @@ pub struct Marker {
     pub desired: Desired,
     pub operation: Operation,
     pub log: StepLog,
-    pub actor: String,
-    pub run_url: Option<String>,
+    pub recorder: Recorder,
+    /// `--force` was given, and is not yet on record.
+    pub is_forced: Cell<bool>,
+    /// For the claim.
+    pub places: Vec<String>,
     /// How many other steps may be marking at the same time.
     pub parallel_steps: u32,
 }
@@ -71,11 +73,33 @@ impl Marker {
         }
     }
 
-    async fn check_guards(&self, history: &History) -> Result<(), Problem> {
+    /// Returns what `--force` has overridden.
+    pub async fn check_guards(&self, history: &History) -> Result<Vec<String>, Problem> {
         match &self.guards {
             Some(guards) => guards.check(history).await,
-            None => Ok(()),
+            None => Ok(Vec::new()),
         }
+    }
+
+    /// The last check before the step's first write. An override is on record before it has an effect.
+    async fn pass_guards(&self, history: &History) -> Result<(), Problem> {
+        let overrides = self.check_guards(history).await?;
+        if !self.is_forced.take() {
+            return Ok(());
+        }
+        let entry = self.recorder.entry(Act::Force {
+            version: self.desired.version.clone(),
+            overrides,
+        });
+        self.recorder.audit(self.step.name(), &entry);
+        let marked = history.newest().map(|newest| &newest.version.commit);
+        if let (Some(store), Some(commit)) =
+            (self.writable_store(), self.desired.commit().or(marked))
+        {
+            self.try_to(store, "put --force on record", store.log(commit, &entry))
+                .await;
+        }
+        Ok(())
     }
 
     fn is_rollback(&self, direction: Direction) -> bool {
@@ -84,6 +108,9 @@ impl Marker {
 
     pub async fn mark(&self, next: NextMark<'_>) -> Result<Marked, Problem> {
         let Some(store) = self.writable_store() else {
+            if next.direction == Direction::Forward {
+                self.pass_guards(&History::default()).await?;
+            }
             return Ok(Marked::default());
         };
         // Both come from the listing that the mark follows.
@@ -97,7 +124,7 @@ impl Marker {
             match (&next.own, history.newest()) {
                 (Some(own), Some(newest)) if newest.stamp > own.stamp => Err(superseded_by(newest)),
                 (Some(_), _) => Ok(()),
-                (None, _) => self.check_guards(history).await,
+                (None, _) => self.pass_guards(history).await,
             }
         };
         // The workload can be restored without the remote, and the fence still keeps it from a
@@ -154,8 +181,10 @@ impl Marker {
             claim: Claim {
                 mark: String::new(),
                 run: next.run.to_owned(),
-                actor: self.actor.clone(),
-                url: self.run_url.clone(),
+                actor: self.recorder.actor.clone(),
+                url: self.recorder.run_url.clone(),
+                reason: self.recorder.reason.clone(),
+                places: self.places.clone(),
                 waits_until: next.waits_until,
                 rollback: self.is_rollback(next.direction),
                 image: if desired.exact {
@@ -229,74 +258,6 @@ impl Marker {
             .or_warn(self.with_timeout(store, doing, write).await)
             .is_some()
     }
-
-    /// The tag makes the guard refuse a re-run. So where the step applies, it comes only after the
-    /// good version is written.
-    pub async fn tag_own_version(&self, good: &Desired, stamp: Option<Stamp>) {
-        if let Some(bad) = &self.desired.version
-            && Some(bad) != good.version.as_ref()
-        {
-            self.tag_rolled_back(bad, stamp).await;
-        }
-    }
-
-    async fn tag_rolled_back(&self, bad: &Version, stamp: Option<Stamp>) {
-        if let Some(store) = self.writable_store() {
-            let stamp = stamp.unwrap_or_else(|| Stamp::at(Timestamp::now()));
-            self.try_to(
-                store,
-                &format!("tag {bad} as rolled back"),
-                store.tag_rolled_back(bad, stamp),
-            )
-            .await;
-        }
-    }
-
-    pub async fn extend_claim(&self, own: &Mark, until: Timestamp) {
-        if let Some(store) = self.writable_store() {
-            self.try_to(
-                store,
-                "extend the mark's deadline",
-                store.extend_claim(own, until),
-            )
-            .await;
-        }
-    }
-
-    /// Records that the mark has passed, and prunes old ones.
-    pub async fn finalize(&self, own: &Mark, record: Record) {
-        let Some(store) = self.writable_store() else {
-            return;
-        };
-        let verify = store.record(record, own);
-        if self.step.waits
-            && !self
-                .try_to(store, "record the mark as verified", verify)
-                .await
-        {
-            return;
-        }
-        // A rollback that is cut off here would look finished, and a second run would go further
-        // back.
-        if let Some(keep) = self.step.keep_marks
-            && self.operation != Operation::Rollback
-        {
-            self.log.or_warn(prune(store, keep).await);
-        }
-    }
-
-    pub async fn record_ended(&self, own: &Mark) {
-        if let Some(store) = self.writable_store()
-            && self.step.waits
-        {
-            self.try_to(
-                store,
-                "record the mark as ended",
-                store.record(Record::Ended, own),
-            )
-            .await;
-        }
-    }
 }
 
 /// The version that `mfd rollback` goes back from.
@@ -322,16 +283,4 @@ async fn to_replace(
         }
     }
     Ok(Some(replaced.clone()))
-}
-
-async fn prune(store: &MarkStore, keep: usize) -> Result<(), Problem> {
-    let mut history = store.history().await?;
-    store
-        .read_claims(&mut history, keep + MarkStore::CLAIM_DEPTH, false)
-        .await?;
-    let prunable = history.prunable(&store.group, keep, Timestamp::now());
-    for name in prunable.iter().take(MAX_PRUNED) {
-        store.delete(name).await?;
-    }
-    Ok(())
 }

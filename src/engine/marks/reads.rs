@@ -23,6 +23,7 @@ impl Marker {
     /// tell an image.
     pub async fn checked_history(&self, all_claims: bool) -> Result<History, Problem> {
         let Some(store) = &self.store else {
+            self.check_guards(&History::default()).await?;
             return Ok(History::default());
         };
         let mut history = store.history().await?;

@@ -6,15 +6,17 @@ mod post_step;
 mod reports;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 
 use futures::future::join_all;
 pub use post_step::resume;
 
 use super::holds::put_hold;
 use super::preflight::{Preflight, PreparedStep};
+use super::promotion::promote;
 use super::request::RunRequest;
 use super::session::Session;
-use super::step;
+use super::step::{self, Block};
 use crate::config::Step;
 use crate::domain::{Cause, Outcome, Problem};
 use crate::report::{Report, StepReport};
@@ -72,13 +74,13 @@ impl<'a> Pipeline<'a> {
         for stage in &request.plan.stages {
             let mut slots = Vec::new();
             for step in &stage.steps {
-                if !step.is_skipped() {
+                if !step.is_skipped() && !request.left_alone.contains_key(step.name()) {
                     slots.push(Slot {
                         step,
                         position: reports.len(),
                     });
                 }
-                reports.push(reports::not_run(step, request.desired_for(step)));
+                reports.push(reports::not_run(request, step));
             }
             stages.push(slots);
         }
@@ -115,13 +117,8 @@ impl<'a> Pipeline<'a> {
             .position(|stage| stage.gated);
         let gate = gated.map_or(self.stages.len(), |gated| first + gated + 1);
         let open = &self.stages[first..gate];
-        let checking = join_all(open.iter().map(|stage| {
-            join_all(
-                stage
-                    .iter()
-                    .map(async |slot| (*slot, self.check(slot.step).await)),
-            )
-        }));
+        let pending: HashSet<&str> = open.iter().flatten().map(|slot| slot.step.name()).collect();
+        let checking = join_all(open.iter().map(|stage| self.check_stage(stage, &pending)));
         let checked = tokio::select! {
             checked = checking => checked,
             () = self.session.signals.reach(1) => return self.cut_off(),
@@ -135,8 +132,8 @@ impl<'a> Pipeline<'a> {
             }
         }
         // Before the first mark, so that no deploy can slip in behind a rollback.
-        if self.request.holds {
-            self.put_holds(open).await;
+        if self.request.holds && !self.request.dry_run {
+            self.put_holds().await;
         }
         let mut is_fresh = true;
         for stage in checked.into_iter().filter(|stage| !stage.is_empty()) {
@@ -146,12 +143,7 @@ impl<'a> Pipeline<'a> {
             if self.session.signals.has_come() {
                 return self.cut_off();
             }
-            join_all(
-                stage
-                    .into_iter()
-                    .map(|(slot, checked)| self.take(slot, checked, is_fresh)),
-            )
-            .await;
+            self.take_stage(stage, is_fresh).await;
             is_fresh = false;
         }
         if self.has_failed() {
@@ -164,36 +156,69 @@ impl<'a> Pipeline<'a> {
         }
     }
 
-    async fn put_holds(&self, stages: &[Vec<Slot<'_>>]) {
-        for slot in stages.iter().flatten() {
+    /// Also on the groups that have nothing to undo.
+    async fn put_holds(&self) {
+        let recorder = self.request.recorder(self.session);
+        for (position, step) in self.request.plan.steps().enumerate() {
             if !self.has_failed()
-                && let Some(store) = self.request.store(self.session, slot.step)
+                && !step.is_skipped()
+                && let Some(store) = self.request.store(self.session, step)
                 && let Err(problem) =
-                    put_hold(self.session, &store, "put on hold by a rollback").await
+                    put_hold(self.session, &store, &recorder, "put on hold by a rollback").await
             {
-                self.refuse(*slot, problem);
+                self.refuse(Slot { step, position }, problem);
             }
         }
     }
 
-    async fn check(&self, step: &Step) -> Checked {
-        let asked = self.request.desired_for(step);
-        let mut prepared =
-            PreparedStep::new(self.session, self.request, step, step.desired(asked)?).await?;
+    /// `pending` names the steps that are still to run, and so can have verified nothing yet.
+    async fn check_stage(
+        &self,
+        stage: &[Slot<'a>],
+        pending: &HashSet<&str>,
+    ) -> Vec<(Slot<'a>, Checked)> {
+        join_all(
+            stage
+                .iter()
+                .map(async |slot| (*slot, self.check(slot.step, pending).await)),
+        )
+        .await
+    }
+
+    async fn check(&self, step: &Step, pending: &HashSet<&str>) -> Checked {
+        let (session, request) = (self.session, self.request);
+        let promoted = promote(session, request, step, |name| pending.contains(name)).await?;
+        let mut prepared = PreparedStep::new(session, request, step, promoted.desired).await?;
         let preflight = prepared
-            .preflight(&self.session.registries, asked.image.is_some())
+            .preflight(session, request, promoted.objections)
             .await?;
         Ok((prepared, preflight))
     }
 
     /// What was checked before the first stage is out of date for every later one.
-    async fn take(&self, slot: Slot<'_>, checked: Checked, is_fresh: bool) {
-        let (session, request) = (self.session, self.request);
-        let checked = if is_fresh || request.dry_run {
-            checked
-        } else {
-            self.check(slot.step).await
+    async fn take_stage(&self, mut stage: Vec<(Slot<'a>, Checked)>, is_fresh: bool) {
+        let slots: Vec<Slot<'a>> = stage.iter().map(|(slot, _)| *slot).collect();
+        if !is_fresh && !self.request.dry_run {
+            stage = self.check_stage(&slots, &HashSet::new()).await;
+        }
+        let stops_the_block = |(slot, checked): &(Slot<'_>, Checked)| {
+            slot.step.is_all_or_none && !slot.step.ignore_failure && checked.is_err()
         };
+        if stage.iter().any(stops_the_block) {
+            stage.retain(|(_, checked)| checked.is_err());
+        }
+        let starting = stage.iter().filter(|(_, checked)| checked.is_ok());
+        let block = Block::of(starting.map(|(slot, _)| slot.step));
+        join_all(
+            stage
+                .into_iter()
+                .map(|(slot, checked)| self.take(slot, checked, &block)),
+        )
+        .await;
+    }
+
+    async fn take(&self, slot: Slot<'_>, checked: Checked, block: &Block) {
+        let (session, request) = (self.session, self.request);
         match checked {
             Err(problem) => self.refuse(slot, problem),
             Ok((prepared, preflight)) if request.dry_run => {
@@ -205,7 +230,10 @@ impl<'a> Pipeline<'a> {
                     slot,
                     reports::in_flight(session, request, &prepared, &preflight),
                 );
-                self.set_report(slot, step::run(session, request, prepared, preflight).await);
+                self.set_report(
+                    slot,
+                    step::run(session, request, prepared, preflight, block).await,
+                );
             }
         }
     }

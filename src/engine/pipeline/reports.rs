@@ -17,8 +17,11 @@ fn report(step: &Step, desired: &Desired, outcome: Outcome, message: &str) -> St
     }
 }
 
-pub fn not_run(step: &Step, desired: &Desired) -> StepReport {
-    let why = if step.disabled {
+pub fn not_run(request: &RunRequest, step: &Step) -> StepReport {
+    let desired = request.desired_for(step);
+    let why = if let Some(why) = request.left_alone.get(step.name()) {
+        why
+    } else if step.disabled {
         "it is disabled"
     } else if step.is_build {
         "mfd does not run build steps"
@@ -110,6 +113,7 @@ pub fn dry_run(prepared: &PreparedStep, preflight: Preflight) -> StepReport {
     StepReport {
         previous: preflight.last_good.map(|good| (&good.desired).into()),
         diff,
+        kept: preflight.preview.kept,
         alarms: prepared.checks.readings(),
         ..report(step, &prepared.desired, Outcome::Skipped, &message)
     }

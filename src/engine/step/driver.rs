@@ -10,6 +10,7 @@ use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 
 use super::applies::Applies;
+use super::block::Block;
 use super::checkpoint::{CheckpointWriter, Position};
 use super::effects::Done;
 use super::reporter::Reporter;
@@ -37,6 +38,8 @@ pub struct Driver<'a> {
     pub(super) machine: Machine,
     pub(super) reporter: Reporter<'a>,
     pub(super) operators: Operators<'a>,
+    /// The steps that it stands or falls with.
+    pub(super) block: Option<Block>,
     pub(super) checkpoints: Rc<CheckpointWriter>,
     pub(super) position: Position,
     /// The deadline that other runs know for the mark.
@@ -78,6 +81,7 @@ impl<'a> Driver<'a> {
             machine,
             reporter,
             operators,
+            block: None,
             checkpoints: Rc::new(checkpoints),
             position,
             claimed_until: None,
@@ -100,6 +104,7 @@ impl<'a> Driver<'a> {
     pub fn expect(&mut self, preview: Preview) {
         self.max_apply_wait = preview.max_wait;
         self.awaited = preview.awaited;
+        self.reporter.report.kept = preview.kept;
     }
 
     /// Lists the commits that go out, beside the step.
@@ -130,6 +135,7 @@ impl<'a> Driver<'a> {
         let mut effects = VecDeque::from(effects);
         // In an action, a signal ends the process, and the post step takes over.
         let mut hears_signals = !self.checkpoints.journal.is_kept;
+        let mut hears_block = true;
         loop {
             self.save_checkpoint();
             while let Some(effect) = effects.pop_front() {
@@ -142,12 +148,18 @@ impl<'a> Driver<'a> {
             }
             self.extend_claim();
             self.show_controls();
+            let block = self.block.clone();
+            let verdict = OptionFuture::from(block.as_ref().map(Block::verdict));
             let watching = OptionFuture::from(self.watches.as_mut().map(Watches::next));
             let events = tokio::select! {
                 heard = self.operators.next() => Vec::from_iter(self.operators.event_of(heard)),
                 Some(done) = OptionFuture::from(self.task.as_mut()) => {
                     self.task = None;
                     self.on_done(done)
+                }
+                Some(event) = verdict, if hears_block => {
+                    hears_block = false;
+                    vec![event]
                 }
                 progress = self.applies.next() => self.on_progress(progress),
                 Some(done) = self.background.next() => self.on_done(done),
@@ -227,8 +239,17 @@ impl<'a> Driver<'a> {
         self.reporter.report.changes = changes;
     }
 
+    pub(super) fn settle_in_block(&self, has_failed: bool) {
+        if let Some(block) = &self.block {
+            block.settle(&self.parts.step, has_failed);
+        }
+    }
+
     async fn finish(mut self, ending: &Ending) -> StepReport {
         self.watches = None;
+        // Neither is evidence against the version.
+        let is_undecided = matches!(ending.outcome, Outcome::Unknown | Outcome::Superseded);
+        self.settle_in_block(ending.outcome.is_failure() && !is_undecided);
         let (step, marker) = (self.parts.step.clone(), self.parts.marker.clone());
         let is_unmarked_apply = marker.store.is_none() && step.applies();
         let has_written =

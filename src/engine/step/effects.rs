@@ -16,6 +16,7 @@ use crate::engine::appliers::ApplyFailure;
 use crate::engine::checks::CheckStage;
 use crate::engine::marks::{Marked, NextMark};
 use crate::engine::observers::StepEvent;
+use crate::engine::promotion;
 
 /// The answer of a task.
 pub enum Done {
@@ -36,7 +37,11 @@ impl Driver<'_> {
     pub(super) async fn carry_out(&mut self, effect: Effect) -> Option<Ending> {
         if matches!(
             effect,
-            Effect::Mark(_) | Effect::GatherEvidence | Effect::Finalize(_) | Effect::Finish(_)
+            Effect::Mark(_)
+                | Effect::AwaitBlock
+                | Effect::GatherEvidence
+                | Effect::Finalize(_)
+                | Effect::Finish(_)
         ) {
             // The checks stop too, so that reports show the readings that decided.
             self.parts.checks.abort().await;
@@ -50,6 +55,11 @@ impl Driver<'_> {
             Effect::Finalize(direction) => self.task = Some(self.finalize(direction)),
             Effect::Watch(direction) => self.watch(direction),
             Effect::Confirm => self.confirm(),
+            Effect::AwaitBlock => {
+                self.reporter
+                    .note("waiting for the other steps of the block");
+                self.settle_in_block(false);
+            }
             Effect::Notify(notification) => self.notify(&notification),
             Effect::Finish(ending) => return Some(ending),
         }
@@ -57,6 +67,9 @@ impl Driver<'_> {
     }
 
     fn mark(&mut self, direction: Direction) -> Task {
+        if direction == Direction::Back {
+            self.settle_in_block(true);
+        }
         self.reporter.state.direction = direction;
         self.watches = None;
         self.next_diagnosis = None;
@@ -163,6 +176,10 @@ impl Driver<'_> {
             &desired,
             self.parts.step.criteria.version_labels,
         );
+        let (registries, views) = (
+            self.parts.registries.clone(),
+            self.reporter.state.views.clone(),
+        );
         let finalizing = async move {
             if marker.step.waits {
                 if let Some(superseded) = marker.superseded(own.as_ref()).await {
@@ -178,8 +195,11 @@ impl Driver<'_> {
             }
             // Last, so that a rollback which is cut off before this is taken up again, and not
             // followed by a second one.
-            if let Some(own) = &own {
-                marker.finalize(own, record).await;
+            if let Some(own) = &own
+                && !marker.operation.is_read_only()
+            {
+                let proof = promotion::proof(&registries, &views, &desired).await;
+                marker.finalize(own, record, &proof).await;
             }
             Ok(())
         };

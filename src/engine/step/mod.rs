@@ -2,6 +2,7 @@
 
 mod applies;
 mod applying;
+mod block;
 mod checkpoint;
 mod driver;
 mod effects;
@@ -10,6 +11,7 @@ mod reporter;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use block::Block;
 pub use checkpoint::Checkpoint;
 use checkpoint::{CheckpointWriter, Position};
 use driver::Driver;
@@ -33,6 +35,7 @@ pub async fn run(
     request: &RunRequest,
     prepared: PreparedStep,
     preflight: Preflight,
+    block: &Block,
 ) -> StepReport {
     let Preflight {
         history,
@@ -63,6 +66,7 @@ pub async fn run(
     let step = prepared.step.clone();
     let mut driver = driver(session, request, &step, prepared, machine, checkpoint);
     driver.expect(preview);
+    driver.block = step.is_all_or_none.then(|| block.clone());
     driver.compare(history, request.plan.production.clone());
     driver.run(effects).await
 }
@@ -111,6 +115,7 @@ fn rules(prepared: &PreparedStep, has_last_good: bool) -> Rules {
         has_checks: !prepared.checks.are_idle(),
         has_post_hooks: false,
         has_operator: false,
+        is_all_or_none: step.is_all_or_none,
     }
 }
 

@@ -59,13 +59,16 @@ pub fn set_image(manifests: &mut [Manifest], image: &Image) -> Result<Vec<String
         return check_named_elsewhere(manifests, image, &others).map(|()| Vec::new());
     }
     // Whoever has put the commit's image on one container has chosen the others' too.
-    let was_chosen = own.iter().any(|(_, found, _)| image.is_met_by(found));
+    let has_its_tag = |found: &Image| image.tag().is_some() && found.tag() == image.tag();
+    let was_chosen = own
+        .iter()
+        .any(|(_, found, _)| image.is_met_by(found) || has_its_tag(found));
     let mut warnings = Vec::new();
     for (label, found, field) in own
         .into_iter()
         .filter(|(_, found, _)| !image.is_met_by(found))
     {
-        if was_chosen && is_pinned(&found) {
+        if was_chosen && is_pinned(&found) && !has_its_tag(&found) {
             warnings.push(format!("{label} stays at {found}, as its manifest says"));
         } else {
             *field = image.to_string();

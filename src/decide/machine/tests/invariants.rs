@@ -65,6 +65,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
                     abandon_delay: seconds(60),
                 };
                 Rules {
+                    is_all_or_none: false,
                     applies,
                     waits,
                     targets,

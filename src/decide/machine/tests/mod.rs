@@ -32,6 +32,7 @@ fn rules() -> Rules {
         has_checks: false,
         has_post_hooks: false,
         has_operator: false,
+        is_all_or_none: false,
     }
 }
 

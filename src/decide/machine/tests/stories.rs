@@ -447,3 +447,55 @@ fn post_hooks_run_once_the_version_serves_and_decide_with_it() {
         "rolled-back/job-failed"
     );
 }
+
+fn in_a_block() -> Sim {
+    Sim::new(Rules {
+        is_all_or_none: true,
+        ..rules()
+    })
+}
+
+#[test]
+fn a_step_of_a_block_is_certified_only_once_all_have_passed() {
+    let mut sim = in_a_block();
+    assert_eq!(sim.see(Ready).pass(10_000).state(), "running");
+    assert!(!sim.effects.contains(&Effect::Finalize(Forward)));
+    assert_eq!(sim.send(Event::BlockPassed).state(), "deployed");
+}
+
+#[test]
+fn a_step_of_a_block_goes_back_when_another_fails_or_the_run_ends_first() {
+    for is_ready in [false, true] {
+        let start = || {
+            let mut sim = in_a_block();
+            sim.see(if is_ready { Ready } else { Waiting });
+            sim
+        };
+        let failed = Event::BlockFailed("eu".into());
+        assert_eq!(
+            start().send(failed).see(Ready).state(),
+            "rolled-back/block-failed"
+        );
+        assert_eq!(
+            start().send(Event::Cancelled).see(Ready).state(),
+            "rolled-back/cancelled"
+        );
+        assert_eq!(
+            start().see(Failed).see(Ready).state(),
+            "rolled-back/crash-loop"
+        );
+        let (checkpoint, rules) = (
+            start().machine.checkpoint(),
+            Rules {
+                is_all_or_none: true,
+                ..rules()
+            },
+        );
+        let (mut resumed, _) = Machine::resume(rules, checkpoint, true, Moment::default());
+        assert!(
+            resumed
+                .handle(Event::EvidenceGathered, Moment::default())
+                .contains(&Effect::Mark(Back))
+        );
+    }
+}

@@ -90,6 +90,7 @@ fn planner(intent: Intent, wanted: &[Arc<Manifest>], records: Vec<Record>) -> Pl
         autoscalers: Some(Vec::new()),
         is_install: false,
         changes: Default::default(),
+        kept: Vec::new(),
     }
 }
 

@@ -1,4 +1,5 @@
 use super::*;
+use crate::decide::release::LaterReleases;
 
 fn settings(data: Value) -> Arc<Manifest> {
     with("ConfigMap/s", "data", data)
@@ -100,4 +101,49 @@ fn each_change_rolls_once_even_if_a_run_is_cut_off_or_undone_in_the_same_second(
         &cut_off,
         &release(json!({"a": "2"}), &workload, &cut_off)
     ));
+}
+
+#[test]
+fn a_rollback_by_hand_keeps_a_secrets_value_unless_a_failed_release_has_set_it() {
+    let secret = |value: &str| with("Secret/db", "data.password", json!(value));
+    // The live value, the minute of the release that last changed it, and what stays.
+    for (value, changed, expected) in [
+        ("rotated", 2, "rotated"),
+        ("by-hand", 2, "by-hand"),
+        ("failed", 3, "rotated"),
+        ("by-hand", 3, "by-hand"),
+        ("failed", 2, "failed"),
+    ] {
+        let records = vec![
+            record(3, false, &[]),
+            record(2, true, &[]),
+            record(1, true, &[]),
+        ];
+        let mut planner = planner(Intent::Restore, &[secret("leaked")], records);
+        let found = set(
+            ours(&secret(value)),
+            "metadata.annotations.mfd/changed",
+            json!(time(changed)),
+        );
+        let later = LaterReleases {
+            last_good: vec![secret("rotated")],
+            failed: vec![secret("failed")],
+        };
+        planner.keep_what_came_since(&cluster([found]), &later);
+        assert_eq!(planner.wanted[0].object["data"]["password"], expected);
+    }
+}
+
+#[test]
+fn a_rollback_by_hand_starts_only_what_the_undone_release_has_stopped() {
+    let worker = |replicas: u32| with("Deployment/worker", "spec.replicas", json!(replicas));
+    for (released, expected) in [(3, 0), (0, 2)] {
+        let mut planner = planner(
+            Intent::Restore,
+            &[worker(2)],
+            vec![record(2, true, &[worker(released)])],
+        );
+        planner.keep_what_came_since(&cluster([ours(&worker(0))]), &LaterReleases::default());
+        assert_eq!(planner.wanted[0].object["spec"]["replicas"], expected);
+    }
 }

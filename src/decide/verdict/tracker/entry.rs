@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::pin::Pin;
 use super::{Clock, Entry, Tracker, WorkloadState};
-use crate::decide::verdict::findings::versions;
+use crate::decide::verdict::findings::{pulled, versions};
 use crate::decide::verdict::judge::{Case, Timers};
 use crate::decide::verdict::kinds::Workload;
 use crate::decide::verdict::object_index::{Source, Surroundings};
@@ -123,6 +123,7 @@ impl Tracker {
         *arrived |= entry.has_version;
         view.template = template.map(|template| template.snapshot(version_labels));
         view.versions = versions(&reading, found.is_none(), version_labels);
+        view.pulled = pulled(&reading);
         view.draining = reading
             .draining
             .iter()

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use http::Method;
 
-use super::api::{MERGE_PATCH, all_or_faults};
+use super::api::{MERGE_PATCH, all_or_faults, rejected};
 use super::namespace::Namespace;
-use crate::decide::release::{Action, LiveObject, Verb};
-use crate::domain::Problem;
-use crate::engine::appliers::MAX_CONFLICTS;
+use crate::decide::release::{Action, LiveObject, Verb, pod_template};
+use crate::domain::{Outcome, Problem, count};
+use crate::engine::appliers::{MAX_CONFLICTS, Removal};
 use crate::engine::step_log::StepLog;
 use crate::render::manifests::Manifest;
 
@@ -31,6 +31,68 @@ impl Namespace {
         all_or_faults(results).map(drop)
     }
 
+    /// For `mfd remove`. The records go last, so that a run which is cut off can be repeated.
+    pub async fn remove_all(&mut self, is_dry: bool) -> Result<Vec<Removal>, Problem> {
+        let dropped = self.planner.dropped();
+        self.discover(&dropped).await?;
+        let mut actions = self.plan(self.read_all(&dropped).await?).await.cleanup;
+        // Pods go before the settings that they read, and the namespace after all that is in it.
+        actions.sort_by_key(|action| {
+            (
+                action.manifest.is("Namespace"),
+                action
+                    .live
+                    .as_ref()
+                    .is_none_or(|live| pod_template(&live.value).is_none()),
+            )
+        });
+        for action in &actions {
+            if self.would_stop_a_task(action).await? {
+                return Err(Problem::new(
+                    Outcome::Refused,
+                    format!("{} is still running", action.manifest.label()),
+                    "run again once it has ended, or delete it yourself",
+                ));
+            }
+        }
+        let mut removals = Vec::new();
+        for mut action in actions {
+            let manifest = action.manifest.clone();
+            if !is_dry {
+                action = self
+                    .carry_out_removal(action, |live| self.planner.plan_removal(&manifest, live))
+                    .await?;
+            }
+            removals.push(Removal {
+                place: self.api.target.place(),
+                object: manifest.label(),
+                deleted: action.verb == Verb::Delete,
+                reason: action.reason,
+            });
+        }
+        if !self.planner.records.is_empty() {
+            removals.push(Removal {
+                place: self.api.target.place(),
+                object: count(self.planner.records.len(), "release record"),
+                deleted: true,
+                reason: "the step is removed",
+            });
+        }
+        for record in self.planner.records.iter().rev().filter(|_| !is_dry) {
+            self.records.delete(&record.heading.time).await?;
+        }
+        Ok(removals)
+    }
+
+    async fn would_stop_a_task(&self, action: &Action) -> Result<bool, Problem> {
+        match &action.live {
+            Some(live) if action.verb == Verb::Delete && action.manifest.is_task() => {
+                self.is_running(live).await
+            }
+            _ => Ok(false),
+        }
+    }
+
     pub async fn remove_hook(&self, hook: &Arc<Manifest>, log: &StepLog) -> Result<(), Problem> {
         let Some(live) = self.read(hook).await? else {
             return Ok(());
@@ -41,31 +103,45 @@ impl Namespace {
 
     async fn remove(
         &self,
-        mut action: Action,
+        action: Action,
         plan_again: impl Fn(Arc<LiveObject>) -> Action,
         done: &str,
         log: &StepLog,
     ) -> Result<(), Problem> {
-        let manifest = action.manifest.clone();
-        for _ in 0..MAX_CONFLICTS {
-            if self.try_removal(&action).await? {
-                let (label, place) = (manifest.label(), self.api.target.place());
-                match action.verb {
-                    Verb::Delete => {
-                        log.say(format!("{done} {label} from {place}: {}", action.reason))
-                    }
-                    _ => log
-                        .console
-                        .debug(format!("{label} stays: {}", action.reason)),
-                }
-                break;
-            }
-            let Some(changed) = self.read(&manifest).await? else {
-                break;
-            };
-            action = plan_again(changed);
+        let (label, place) = (action.manifest.label(), self.api.target.place());
+        if self.would_stop_a_task(&action).await? {
+            log.say(format!("{label} stays: it is still running"));
+            return Ok(());
+        }
+        let action = self.carry_out_removal(action, plan_again).await?;
+        match action.verb {
+            Verb::Delete => log.say(format!("{done} {label} from {place}: {}", action.reason)),
+            _ => log
+                .console
+                .debug(format!("{label} stays: {}", action.reason)),
         }
         Ok(())
+    }
+
+    /// Returns what was done in the end: the object may have changed since it was planned for.
+    async fn carry_out_removal(
+        &self,
+        mut action: Action,
+        plan_again: impl Fn(Arc<LiveObject>) -> Action,
+    ) -> Result<Action, Problem> {
+        for _ in 0..MAX_CONFLICTS {
+            if self.try_removal(&action).await? {
+                return Ok(action);
+            }
+            match self.read(&action.manifest).await? {
+                Some(changed) => action = plan_again(changed),
+                None => return Ok(action),
+            }
+        }
+        Err(rejected(action.manifest.problem(
+            format!("it changed under each of {MAX_CONFLICTS} attempts to delete it"),
+            "",
+        )))
     }
 
     /// `false` if the object has changed since it was read.

@@ -1,6 +1,6 @@
 //! A server-side dry run of a whole plan.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -19,6 +19,9 @@ use crate::report::diff;
 pub struct DryRun {
     pub diff: Vec<String>,
     pub starts_pods: bool,
+    /// Something other than a hook would change.
+    pub changes: bool,
+    pub other_owners: BTreeSet<String>,
 }
 
 impl Namespace {
@@ -72,9 +75,17 @@ impl Namespace {
             };
             match answer {
                 Ok(after) => {
-                    dry_run
-                        .diff
-                        .extend(diff_lines(part, action, after.as_ref()));
+                    let lines = diff_lines(part, action, after.as_ref());
+                    if !lines.is_empty() && !action.manifest.is_hook() {
+                        dry_run.changes = true;
+                        let fences = action.live.iter().map(|live| &live.fences);
+                        dry_run
+                            .other_owners
+                            .extend(fences.flat_map(|fences| {
+                                fences.owners_beside(&self.planner.fence.owner)
+                            }));
+                    }
+                    dry_run.diff.extend(lines);
                     dry_run.starts_pods |= starts_pods(action, after.as_ref());
                 }
                 Err(refusal) => faults.push(refusal.problem),

@@ -9,14 +9,15 @@ use tokio::time::{Instant, sleep};
 use super::api::{APPLY_PATCH, JSON, JSON_PATCH, Refusal, rejected};
 use super::namespace::Namespace;
 use crate::adapters::kubernetes::ApiError;
-use crate::decide::release::{Action, LiveObject, Verb, adoption_patch, has_running_container};
+use crate::decide::release::{Action, Verb, adoption_patch};
 use crate::domain::{Cause, Outcome, Problem};
 use crate::engine::appliers::MAX_CONFLICTS;
 use crate::engine::appliers::abort::AbortFlag;
 use crate::engine::step_log::StepLog;
 use crate::render::manifests::Manifest;
 
-const TASK_POLL: Duration = Duration::from_secs(1);
+/// A task that ends at the last moment must still be deleted.
+const DELETION_TIME: Duration = Duration::from_secs(5);
 const DELETION_POLL: Duration = Duration::from_millis(300);
 
 impl Namespace {
@@ -109,31 +110,6 @@ impl Namespace {
         Ok(stored)
     }
 
-    /// Whether a container of a task is at work. One that never started is in nobody's way.
-    async fn is_running(&self, task: &LiveObject) -> Result<bool, Problem> {
-        if task.is_finished() || task.is_being_deleted() {
-            return Ok(false);
-        }
-        if task.value["kind"] != "Job" {
-            return Ok(has_running_container(&task.value));
-        }
-        let uid = task.value["metadata"]["uid"].as_str().unwrap_or_default();
-        let path = format!(
-            "/api/v1/namespaces/{}/pods?labelSelector=batch.kubernetes.io/controller-uid%3D{uid}",
-            self.api.target.namespace
-        );
-        let pods = self
-            .api
-            .get(&path, "the pods of the last task")
-            .await?
-            .unwrap_or_default();
-        Ok(pods["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(has_running_container))
-    }
-
     async fn create_as_it_was(&self, state: &Manifest) -> Result<Value, Problem> {
         let mut object = state.object.clone();
         for key in ["uid", "resourceVersion"] {
@@ -155,35 +131,26 @@ impl Namespace {
         let manifest = &action.manifest;
         let (path, label) = (self.path(manifest)?, manifest.label());
         let give_up = Instant::now() + timeout;
-        let mut has_told = false;
+
         while let Some(earlier) = self.read(manifest).await? {
             abort.check()?;
             self.planner
                 .fence
                 .check(self.planner.written(&earlier), &label)?;
-            // To stop a migration halfway could lose data.
-            let is_running = action.verb == Verb::Run && self.is_running(&earlier).await?;
-            if Instant::now() > give_up {
-                let state = if is_running {
-                    "is still running"
-                } else {
-                    "does not go away"
-                };
-                let help = format!("run again once it has ended, or delete {label} yourself");
-                let message = format!("the earlier {label} {state}");
-                return Err(Problem {
-                    help,
-                    ..Problem::caused(Outcome::TimedOut, Cause::NeedsPodDeletion, message)
-                });
-            }
-            if is_running {
-                if !std::mem::replace(&mut has_told, true) {
-                    log.say(format!(
-                        "waiting for the earlier {label}, which is still running"
-                    ));
-                }
-                sleep(TASK_POLL).await;
+            if action.verb == Verb::Run
+                && self.wait_for_earlier(manifest, give_up, abort, log).await?
+            {
                 continue;
+            }
+            if Instant::now() > give_up + DELETION_TIME {
+                return Err(Problem {
+                    help: format!("run again once it has gone, or delete {label} yourself"),
+                    ..Problem::caused(
+                        Outcome::TimedOut,
+                        Cause::NeedsPodDeletion,
+                        format!("the earlier {label} does not go away"),
+                    )
+                });
             }
             if earlier.is_being_deleted() || !self.api.delete(&path, &earlier.value, &label).await?
             {

@@ -14,6 +14,7 @@ mod record_format;
 mod records;
 mod rollout;
 mod source;
+mod tasks;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -28,7 +29,7 @@ use rollout::Rollout;
 use source::Source;
 
 use super::abort::AbortFlag;
-use super::{Applied, Applier, ApplyFailure, Preview, Setup, Write};
+use super::{Applied, Applier, ApplyFailure, Preview, Removal, Setup, Write};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
 use crate::decide::machine::{Direction, Failure};
@@ -45,7 +46,9 @@ pub struct ReleaseApplier {
     operation: Operation,
     /// Whose fences and records are this step's.
     owner: Option<String>,
+    former_owners: Vec<String>,
     source: Source,
+    is_exact: bool,
     is_dry_run: bool,
     abort: AbortFlag,
     /// By target: the new release, for the hooks that come after its apply.
@@ -138,6 +141,10 @@ impl Applier for ReleaseApplier {
         }
     }
 
+    async fn remove(&self, target: &ResolvedTarget, is_dry: bool) -> Result<Vec<Removal>, Problem> {
+        self.open_to_remove(target).await?.remove_all(is_dry).await
+    }
+
     async fn recorded(&self, desired: &Desired) -> Result<Awaited, Problem> {
         let mut awaited = Awaited::default();
         for more in try_join_all(
@@ -174,7 +181,19 @@ impl ReleaseApplier {
                 .service
                 .as_ref()
                 .map(|service| owner(service, &setup.step.group)),
+            former_owners: setup
+                .service
+                .iter()
+                .flat_map(|service| {
+                    setup
+                        .step
+                        .group
+                        .former()
+                        .map(|group| owner(service, &group))
+                })
+                .collect(),
             source: Source::new(setup),
+            is_exact: setup.is_exact,
             is_dry_run: setup.is_dry_run,
             abort: AbortFlag::default(),
             deployed: RefCell::default(),

@@ -22,29 +22,35 @@ use crate::render::manifests::Manifest;
 #[derive(Clone)]
 pub struct Namespace {
     pub api: Api,
+    pub records: RecordStore,
     pub planner: Arc<Planner>,
+    /// In a dry run: the wanted objects are those of the newest record.
+    pub is_newest_again: bool,
     kinds: Kinds,
     version_labels: VersionLabels,
 }
 
 impl Namespace {
-    pub fn new(api: Api, planner: Planner, version_labels: VersionLabels) -> Self {
+    pub fn new(records: RecordStore, planner: Planner, version_labels: VersionLabels) -> Self {
         Self {
-            api,
+            api: records.api.clone(),
+            records,
             kinds: Kinds::defined_by(&planner.wanted),
             planner: Arc::new(planner),
+            is_newest_again: false,
             version_labels,
         }
     }
 
-    pub fn records(&self) -> RecordStore {
-        RecordStore {
-            api: self.api.clone(),
-            owner: self.planner.fence.owner.clone(),
-        }
+    fn live_object(&self, value: Value, label: &str) -> Result<LiveObject, Problem> {
+        let mut live = LiveObject::read(value, label)?;
+        live.fences = live
+            .fences
+            .renamed(&self.records.former_owners, &self.records.owner);
+        Ok(live)
     }
 
-    async fn discover(&mut self, manifests: &[Arc<Manifest>]) -> Result<(), Problem> {
+    pub async fn discover(&mut self, manifests: &[Arc<Manifest>]) -> Result<(), Problem> {
         for manifest in manifests {
             if !self.kinds.served.contains_key(manifest.api_version()) {
                 let list = self
@@ -65,6 +71,7 @@ impl Namespace {
         let mut wanted = self.planner.wanted.clone();
         self.discover(&wanted).await?;
         self.discover(&self.planner.to_restore()).await?;
+        self.discover(&self.planner.earlier_tasks()).await?;
         let mut places = HashMap::new();
         for manifest in &mut wanted {
             self.kind(manifest)?;
@@ -146,7 +153,7 @@ impl Namespace {
         let Some(value) = self.api.get(&path, &label).await? else {
             return Ok(None);
         };
-        Ok(Some(Arc::new(LiveObject::read(value, &label)?)))
+        Ok(Some(Arc::new(self.live_object(value, &label)?)))
     }
 
     pub async fn read_all<'a>(
@@ -200,16 +207,16 @@ impl Namespace {
                 return Ok(());
             }
         };
-        let planner = Arc::make_mut(&mut self.planner);
         for scaler in list["items"].as_array().into_iter().flatten() {
             let label = format!(
                 "hpa/{}",
                 scaler["metadata"]["name"].as_str().unwrap_or_default()
             );
-            planner
+            let scaler = self.live_object(scaler.clone(), &label)?;
+            Arc::make_mut(&mut self.planner)
                 .autoscalers
                 .get_or_insert_default()
-                .push(LiveObject::read(scaler.clone(), &label)?);
+                .push(scaler);
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Gives the planner its records and its wanted objects, for each thing that a run may do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -38,7 +38,11 @@ impl ReleaseApplier {
             retry_timeout: self.targets.retry_timeout(is_dry),
             is_dry,
         };
-        Ok(RecordStore { api, owner })
+        Ok(RecordStore {
+            api,
+            owner,
+            former_owners: self.former_owners.clone(),
+        })
     }
 
     /// For an apply, with the live objects that its plan needs. With no `write`, it is a dry run.
@@ -78,6 +82,19 @@ impl ReleaseApplier {
                 listing.records.first().map(|newest| &newest.heading.time),
             ),
         };
+        let mut later = None;
+        if intent == Intent::Restore && !self.is_exact {
+            later = Some(listing.later_releases().await);
+        }
+        let mut newest = Vec::new();
+        if let Some(record) = listing.records.first()
+            && write.is_none()
+        {
+            newest = listing
+                .objects(&record.heading.time)
+                .await
+                .unwrap_or_default();
+        }
         let planner = self.planner(&store, intent, time, wanted, listing);
         let mut namespace = self.checked(store, planner, desired).await?;
         namespace.read_autoscalers().await?;
@@ -86,8 +103,12 @@ impl ReleaseApplier {
             .read_all(planner.wanted.iter().chain(&planner.to_restore()))
             .await?;
         let planner = Arc::make_mut(&mut namespace.planner);
+        if let Some(later) = later {
+            planner.keep_what_came_since(&live, &later);
+        }
         planner.is_install = planner.finds_no_release(&live);
         planner.changes = planner.find_changes(&live);
+        namespace.is_newest_again = have_same_objects(&newest, &namespace.planner.wanted);
         Ok((namespace, live))
     }
 
@@ -125,10 +146,32 @@ impl ReleaseApplier {
         let wanted = listing.objects(time).await?;
         let planner = self.planner(&store, Intent::Restore, time.clone(), wanted, listing);
         Ok(Some(Namespace::new(
-            store.api,
+            store,
             planner,
             self.step.criteria.version_labels,
         )))
+    }
+
+    pub(super) async fn open_to_remove(
+        &self,
+        target: &ResolvedTarget,
+    ) -> Result<Namespace, Problem> {
+        let store = self.records(target, false)?;
+        let listing = store.list().await?;
+        // Its objects would be left behind, with nothing to name them.
+        if let Some(damaged) = listing.damaged().next() {
+            return Err(damaged);
+        }
+        let time = Stamp::following(
+            Timestamp::now(),
+            listing.records.first().map(|newest| &newest.heading.time),
+        );
+        let planner = self.planner(&store, Intent::Remove, time, Vec::new(), listing);
+        Ok(Namespace::new(
+            store,
+            planner,
+            self.step.criteria.version_labels,
+        ))
     }
 
     fn planner(
@@ -157,6 +200,7 @@ impl ReleaseApplier {
             autoscalers: Some(Vec::new()),
             is_install: false,
             changes: BTreeMap::new(),
+            kept: Vec::new(),
         }
     }
 
@@ -178,9 +222,11 @@ impl ReleaseApplier {
             .map(ToString::to_string)
             .unwrap_or_default();
         let objects = [planner.wanted.clone(), planner.to_restore()].concat();
-        self.source
-            .conceal_secrets(&objects, vec![store.owner, store.api.target.key(""), image]);
-        let mut namespace = Namespace::new(store.api, planner, self.step.criteria.version_labels);
+        self.source.conceal_secrets(
+            &objects,
+            vec![store.owner.clone(), store.api.target.key(""), image],
+        );
+        let mut namespace = Namespace::new(store, planner, self.step.criteria.version_labels);
         namespace.validate(&self.step.manifests.namespaces).await?;
         Ok(namespace)
     }
@@ -229,4 +275,15 @@ async fn undo(
         }
         Err(problem) => Err(problem),
     }
+}
+
+fn have_same_objects(recorded: &[Arc<Manifest>], wanted: &[Arc<Manifest>]) -> bool {
+    let by_key: HashMap<_, _> = recorded
+        .iter()
+        .map(|manifest| (manifest.key(), &manifest.object))
+        .collect();
+    recorded.len() == wanted.len()
+        && wanted
+            .iter()
+            .all(|manifest| by_key.get(&manifest.key()) == Some(&&manifest.object))
 }

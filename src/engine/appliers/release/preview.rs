@@ -27,7 +27,10 @@ impl ReleaseApplier {
                 "a release goes to each namespace once: keep one of the two",
             ));
         }
-        let mut all = Preview::default();
+        let mut all = Preview {
+            owns_objects: true,
+            ..Preview::default()
+        };
         let (mut headings, mut takes_over) = (Vec::new(), false);
         for (one, past) in try_join_all(
             targets
@@ -41,6 +44,9 @@ impl ReleaseApplier {
             all.max_wait = all.max_wait.max(one.max_wait);
             all.has_post_hooks |= one.has_post_hooks;
             all.starts_pods |= one.starts_pods;
+            all.changes |= one.changes;
+            all.other_owners.extend(one.other_owners);
+            all.kept.extend(one.kept);
             all.awaited.merge(one.awaited);
             // A target that is new, or has missed a release, must not cost the others their way
             // back.
@@ -79,10 +85,7 @@ impl ReleaseApplier {
                 .any(|state| !state.is("Namespace") && !state.is("CustomResourceDefinition")),
         };
         if !namespace.is_new(&plan) {
-            namespace
-                .records()
-                .create(desired, planner, previous)
-                .await?;
+            namespace.records.create(desired, planner, previous).await?;
         }
         let tried = namespace
             .dry_run(&plan, self.targets.retry_timeout(false))
@@ -90,6 +93,13 @@ impl ReleaseApplier {
         let mut preview = Preview {
             diff: tried.diff,
             starts_pods: tried.starts_pods,
+            changes: tried.changes || !namespace.is_newest_again,
+            other_owners: tried.other_owners,
+            kept: planner
+                .kept
+                .iter()
+                .map(|kept| format!("In {}, {kept}", target.place()))
+                .collect(),
             newest_fence: planner
                 .records
                 .first()
@@ -99,6 +109,9 @@ impl ReleaseApplier {
         };
         if !preview.diff.is_empty() {
             preview.diff.insert(0, format!("In {}:", target.place()));
+        }
+        if !planner.earlier_tasks().is_empty() {
+            preview.max_wait += self.step.timeout;
         }
         for phase in &plan.phases {
             preview.has_post_hooks |= phase.part == Part::PostHooks && self.step.waits;

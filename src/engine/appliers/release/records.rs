@@ -8,18 +8,22 @@ use serde_json::{Value, json};
 
 use super::api::{Api, JSON, MERGE_PATCH};
 use super::record_format::{self, GOOD_LABEL, OWNER_LABEL, PART_LABEL, name_of, read_heading};
+use crate::adapters::http::encode;
 use crate::adapters::kubernetes::{ApiError, Call};
 use crate::adapters::runner::off_thread;
-use crate::decide::release::{Heading, Intent, Planner, Record};
-use crate::domain::{Cause, Desired, Fence, Outcome, Problem, Stamp};
+use crate::decide::release::{Heading, Intent, LaterReleases, Planner, Record};
+use crate::domain::{Cause, Desired, Fence, Fences, Outcome, Problem, Stamp};
 use crate::render::manifests::Manifest;
 
 const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
+#[derive(Clone)]
 pub struct RecordStore {
     pub api: Api,
     pub owner: String,
+    /// Their records count as the owner's.
+    pub former_owners: Vec<String>,
 }
 
 pub struct Listing {
@@ -36,6 +40,23 @@ impl Listing {
         off_thread(move || record_format::unpack(&packed?))
             .await
             .ok_or_else(|| self.damage(time))
+    }
+
+    /// For [`Planner::keep_what_came_since`]. A damaged record has nothing to say.
+    pub async fn later_releases(&self) -> LaterReleases {
+        let mut later = LaterReleases::default();
+        for record in &self.records {
+            let objects = self.objects(&record.heading.time).await.unwrap_or_default();
+            if record.is_good {
+                later.last_good = objects;
+                break;
+            } else if !record.heading.amended {
+                later
+                    .failed
+                    .extend(objects.into_iter().filter(|manifest| manifest.is("Secret")));
+            }
+        }
+        later
     }
 
     pub fn damaged(&self) -> impl Iterator<Item = Problem> {
@@ -66,11 +87,20 @@ impl RecordStore {
         format!("{}/{}", self.secrets_path(), name_of(&self.owner, time))
     }
 
+    fn owners(&self) -> impl Iterator<Item = &String> {
+        [&self.owner].into_iter().chain(&self.former_owners)
+    }
+
     async fn labelled(&self, label: &str, accept: &str) -> Result<Vec<Value>, Problem> {
+        let slugs: Vec<String> = self.owners().map(|owner| Fence::slug(owner)).collect();
+        let selector = match &slugs[..] {
+            [only] => format!("{label}={only}"),
+            _ => format!("{label} in ({})", slugs.join(",")),
+        };
         let path = format!(
-            "{}?labelSelector={label}%3D{}",
+            "{}?labelSelector={}",
             self.secrets_path(),
-            Fence::slug(&self.owner)
+            encode(&selector)
         );
         let call = Call {
             accept,
@@ -106,9 +136,16 @@ impl RecordStore {
             packed: BTreeMap::new(),
             owner: self.owner.clone(),
         };
+        let former = self.former_owners.clone();
         off_thread(move || {
             for head in &heads {
-                let (record, packed) = record_format::read(head, &parts)?;
+                let (mut record, packed) = record_format::read(head, &parts)?;
+                for state in record.previous.iter_mut().filter(|_| !former.is_empty()) {
+                    let object = &mut Arc::make_mut(state).object;
+                    Fences::on(object, "")?
+                        .renamed(&former, &listing.owner)
+                        .write_to(&mut object["metadata"]["annotations"]);
+                }
                 if let Some(packed) = packed {
                     listing.packed.insert(record.heading.time.clone(), packed);
                 }
@@ -159,7 +196,10 @@ impl RecordStore {
         planner: &Arc<Planner>,
         previous: Vec<Arc<Manifest>>,
     ) -> Result<(), Problem> {
-        let mut heading = Heading::new(desired, &planner.fence.time);
+        let mut heading = Heading {
+            amended: !planner.kept.is_empty(),
+            ..Heading::new(desired, &planner.fence.time)
+        };
         let release = planner.clone();
         let (packed, heading) = off_thread(move || {
             (
@@ -241,10 +281,13 @@ impl RecordStore {
     }
 
     pub async fn delete(&self, time: &Stamp) -> Result<(), Problem> {
-        self.api
-            .delete(&self.path(time), &Value::Null, "an old release record")
-            .await
-            .map(drop)
+        for owner in self.owners() {
+            let path = format!("{}/{}", self.secrets_path(), name_of(owner, time));
+            self.api
+                .delete(&path, &Value::Null, "an old release record")
+                .await?;
+        }
+        Ok(())
     }
 
     pub async fn mark_good(&self, time: &Stamp) -> Result<(), Problem> {

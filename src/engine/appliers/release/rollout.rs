@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::api::check_faults;
 use super::namespace::Namespace;
 use crate::config::Step;
 use crate::decide::release::{Action, Intent, Part, Phase, Plan, Stage, Verb, expired_records};
-use crate::domain::{Cause, ObjectKey, Problem, some_of};
+use crate::domain::{Cause, ObjectKey, Outcome, Problem, some_of};
 use crate::engine::appliers::abort::AbortFlag;
 use crate::engine::appliers::{Applied, ApplyFailure, MAX_CONCURRENT, Write};
 use crate::engine::step_log::StepLog;
@@ -46,6 +47,7 @@ impl Rollout<'_> {
             phases.partition(|phase| phase.stage == Stage::Namespaces);
         self.run_phases(&first, &mut progress).await?;
         self.store_record(plan).await?;
+        self.wait_for_earlier_tasks(&mut progress).await?;
         self.run_phases(&rest, &mut progress).await?;
         check_faults(progress.faults.iter())?;
 
@@ -63,6 +65,38 @@ impl Rollout<'_> {
             }
         }
         Ok(applied)
+    }
+
+    /// A migration's name often holds its version, so the next one would not find it in its way.
+    async fn wait_for_earlier_tasks(&self, progress: &mut Progress) -> Result<(), Problem> {
+        let give_up = Instant::now() + self.step.timeout;
+        for task in self.namespace.planner.earlier_tasks() {
+            progress.has_waited |= self
+                .namespace
+                .wait_for_earlier(&task, give_up, self.abort, self.log)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Whoever reads of a timeout must not take the migration for stopped.
+    async fn name_running_tasks(&self, phase: &Phase, mut failed: ApplyFailure) -> ApplyFailure {
+        if failed.failure.outcome != Outcome::TimedOut {
+            return failed;
+        }
+        for action in phase
+            .actions
+            .iter()
+            .filter(|action| action.verb == Verb::Run)
+        {
+            if self.namespace.has_running(&action.manifest).await == Ok(true) {
+                let label = action.manifest.label();
+                failed.failure.message +=
+                    &format!("; {label} is still running, and is left to finish");
+                failed.failure.help = Some("Run again, which waits for it first, and raise `timeout` if it needs that long.".to_owned());
+            }
+        }
+        failed
     }
 
     pub async fn run_post_hooks(&self, plan: &Plan) -> Result<(), ApplyFailure> {
@@ -119,7 +153,9 @@ impl Rollout<'_> {
                         some_of(awaited.labels(), 5)
                     ));
                 }
-                self.wait_for(&awaited).await?;
+                if let Err(failed) = self.wait_for(&awaited).await {
+                    return Err(self.name_running_tasks(phase, failed).await);
+                }
                 progress.has_waited = true;
             }
         }
@@ -199,13 +235,13 @@ impl Rollout<'_> {
             return Err(superseded);
         }
         self.namespace
-            .records()
+            .records
             .check_is_newest(&self.write.time)
             .await
     }
 
     async fn store_record(&self, plan: &Plan) -> Result<(), Problem> {
-        let (planner, store) = (&self.namespace.planner, self.namespace.records());
+        let (planner, store) = (&self.namespace.planner, &self.namespace.records);
         store.check_is_newest(&self.write.time).await?;
         // What was there before the first release is no release.
         if matches!(planner.intent, Intent::Undo { base: None, .. }) {
