@@ -12,6 +12,10 @@ COPY src src
 # COPY keeps the files' old times, and cargo would take the empty crate for fresh.
 RUN touch src/lib.rs src/main.rs && cargo install --locked --path . --root /out
 
+FROM ${BUILD_IMAGE} AS tools
+COPY scripts/fetch-tools /
+RUN /fetch-tools /out
+
 FROM ${RUNTIME_IMAGE}
 # A base that has all three needs no package mirror.
 RUN if ! { command -v git && command -v ssh && test -s /etc/ssl/certs/ca-certificates.crt; }; then \
@@ -21,6 +25,7 @@ RUN if ! { command -v git && command -v ssh && test -s /etc/ssl/certs/ca-certifi
     fi
 # The checkout belongs to the runner's user, and git distrusts another user's repository.
 RUN git config --system --add safe.directory /github/workspace
+COPY --from=tools /out/ /usr/local/bin/
 COPY --from=build /out/bin/mfd /usr/local/bin/mfd
 # mfd dispatches on its name. A shell wrapper would drop the INPUT_* variables that have hyphens.
 RUN ln -s mfd /usr/local/bin/mfd-action && ln -s mfd /usr/local/bin/mfd-action-post

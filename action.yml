@@ -7,7 +7,7 @@ branding:
 # Each input is the flag of the same name. Defaults live in mfd, so that deploy.yaml can override them.
 inputs:
   command:
-    description: "What to run: deploy (the default), wait, mark, rollback, restart, run, hold, unhold, remove, promote, plan, validate, status, history and others"
+    description: "What to run: deploy (the default), diff, wait, mark, rollback, restart, run, hold, unhold, remove, promote, plan, validate, status, history and others"
   step:
     description: Only this step, or this parallel block; several may be listed
   from:
@@ -155,6 +155,8 @@ inputs:
     description: A GitHub App to act as, in place of the token
   app-key:
     description: "That App's private key, in PEM [default: MFD_APP_KEY]"
+  registry-host:
+    description: The registry that the login is for, where a step uses several
   registry-username:
     description: "The user for the image registry [default: the Docker config's]"
   registry-password:
@@ -201,6 +203,28 @@ inputs:
     description: "Kinds that hold data and may be pruned all the same: pvc, persistentvolume, namespace, crd"
   allow-protected-namespace:
     description: Allow manifests in default, kube-system and kube-public
+  namespaces:
+    description: Other namespaces that the release may write to
+  create-namespace:
+    description: Create the target's namespace if it does not exist
+  envsubst:
+    description: The variables whose $NAME is filled in, from var or the environment
+  chart:
+    description: "A chart to deploy with Helm: a folder, an archive, an oci:// address, or a name in chart-repo"
+  chart-repo:
+    description: The URL of the chart's repository
+  chart-version:
+    description: The chart's version in its repository
+  release:
+    description: "The Helm release [default: the service]"
+  values:
+    description: Files of values for the chart
+  set:
+    description: Values for the chart, as one PATH=VALUE a line
+  exit-code:
+    description: "For diff: fail if anything would change"
+  comment:
+    description: "For diff: keep it in a comment on the pull request"
   slack-channels:
     description: The first gets the step's live message, and the others its result
   operators:

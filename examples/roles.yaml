@@ -71,6 +71,16 @@ rules:
     resources: [pods/log]
     verbs: [get]
 ---
+# For a chart, beside mfd-apply-manifests.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mfd-apply-helm
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update, delete]
+---
 # Whoever may create pods can use every Secret and service account of the namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -4,9 +4,11 @@ image: ghcr.io/acme/shop:{sha}
 pipeline:
   - step: pr-{pr}
     mark: false
-    timeout: 10m
-    github_deployment: true
+    apply: helm
+    helm:
+      chart: ./chart
+      set: {image.tag: "{image_tag}", ingress.host: "pr-{pr}.preview.example.com"}
+    create_namespace: true
+    prune_also: [namespace, pvc]
     environment_url: https://pr-{pr}.preview.example.com
-    targets:
-      - namespace: shop-pr-{pr}
-        selector: app.kubernetes.io/instance=shop
+    targets: [{namespace: "shop-pr-{pr}"}]

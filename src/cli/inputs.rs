@@ -9,7 +9,7 @@ use crate::domain::{Problem, did_you_mean};
 
 const DEFAULT_COMMAND: &str = "deploy";
 /// Lists whose items may hold spaces and commas.
-const ONE_PER_LINE: [&str; 4] = ["var", "argv", "env", "label"];
+const ONE_PER_LINE: [&str; 5] = ["var", "set", "argv", "env", "label"];
 
 /// By flag name. An empty input counts as unset.
 pub fn from_env() -> Result<BTreeMap<String, String>, Problem> {

@@ -31,7 +31,8 @@ const PROJECT_FLAGS: [&str; 6] = [
     "git_url",
     "var",
 ];
-const TARGET_FLAGS: [&str; 8] = [
+const TARGET_FLAGS: [&str; 9] = [
+    "release",
     "context",
     "namespace",
     "workloads",
@@ -41,6 +42,7 @@ const TARGET_FLAGS: [&str; 8] = [
     "manifests",
     "mark",
 ];
+const CHART_FLAGS: [&str; 5] = ["chart", "chart_repo", "chart_version", "values", "set"];
 const WRITE_FLAGS: [&str; 3] = ["apply", "allow_protected_namespace", "follow_ref"];
 
 #[derive(Debug, Args)]
@@ -92,6 +94,14 @@ struct Credentials {
     /// That App's private key, in PEM [default: MFD_APP_KEY]
     #[arg(long, global = true, value_name = "PEM", allow_hyphen_values = true)]
     app_key: Option<Secret>,
+    /// The registry that the login below is for, where a step uses several
+    #[arg(
+        long,
+        global = true,
+        value_name = "HOST",
+        requires = "registry_username"
+    )]
+    registry_host: Option<String>,
     /// The user for the image registry [default: the Docker config's]
     #[arg(long, global = true, value_name = "NAME")]
     registry_username: Option<String>,
@@ -255,7 +265,10 @@ impl Globals {
                 http.clone(),
                 console.clone(),
             ),
-            registries: Rc::new(Registries::new(http, console.clone(), login, token)),
+            registries: Rc::new(
+                Registries::new(http, console.clone(), login, token)
+                    .with_login_host(flags.registry_host.as_deref()),
+            ),
             audit: Rc::new(AuditLog::open(self.audit_log.as_deref(), console.clone())?),
             metrics: Rc::new(Metrics::from_env(console.clone())),
             directory,
@@ -299,10 +312,15 @@ fn repeated(given: &ArgMatches) -> RepeatedFlags {
         .iter()
         .map(|flag| flag.key)
         .filter(|key| !TARGET_FLAGS.contains(key) && !WRITE_FLAGS.contains(key));
+    let mut write: Vec<String> = WRITE_FLAGS.into_iter().flat_map(words).collect();
+    // A rollback takes no chart, and must still know that the step is Helm's.
+    if words("apply").is_empty() && !words("chart").is_empty() {
+        write.extend(["--apply", "helm"].map(str::to_owned));
+    }
     RepeatedFlags {
         project: PROJECT_FLAGS.into_iter().flat_map(words).collect(),
         target: TARGET_FLAGS.into_iter().flat_map(words).collect(),
-        write: WRITE_FLAGS.into_iter().flat_map(words).collect(),
-        deploy: others.flat_map(words).collect(),
+        write,
+        deploy: others.chain(CHART_FLAGS).flat_map(words).collect(),
     }
 }

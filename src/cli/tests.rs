@@ -77,7 +77,7 @@ fn a_step_flag_takes_its_form_from_the_type_of_its_key() {
         .to_string();
     for form in [
         "--mark[=<BOOL>]",
-        "--apply <none|image|manifests|app>",
+        "--apply <none|image|manifests|app|helm>",
         "--timeout <DURATION>",
         "--warn <NUMBER>",
         "--keep-marks <NUMBER>",
@@ -91,7 +91,14 @@ fn a_step_flag_takes_its_form_from_the_type_of_its_key() {
         .map(|flag| flag.key);
     assert_eq!(
         lists.collect::<Vec<_>>(),
-        ["manifests", "prune_also", "slack_channels", "operators"]
+        [
+            "manifests",
+            "prune_also",
+            "namespaces",
+            "envsubst",
+            "slack_channels",
+            "operators"
+        ]
     );
 }
 
@@ -164,6 +171,8 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
         "configuration",
         "commands",
         "pipelines",
+        "helm",
+        "diff",
         "alarms",
         "slack",
         "manifests",

@@ -1,9 +1,11 @@
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 
 use super::de::Reader;
-use super::entries::{Listed, check_entry, check_former_names, check_name, items_of};
-use super::frontend::{Frontend, NoFrontend};
+use super::entries::{
+    Listed, check_entry, check_former_names, check_is_not_renamed, check_name, items_of,
+};
+
+use super::helm::HelmSettings;
 use super::keys::{Apply, DEPLOY_YAML, FileKeys};
 use super::requires::Promotions;
 use super::settings::Settings;
@@ -12,8 +14,8 @@ use super::targets::Scope;
 use super::values::Texts;
 use super::weight::weight;
 use super::yaml::{self, Node};
-use super::{Overrides, Plan, Stage, Step, TargetFlags, Variables, limits, slack, targets};
-use crate::domain::{Group, Operation, Problem, Version, did_you_mean, is_ref_name};
+use super::{Plan, Request, Stage, Step, Steps, Variables, limits, slack, targets};
+use crate::domain::{Group, Operation, Problem, did_you_mean, is_ref_name};
 
 /// A deploy.yaml whose keys and values have been checked. The default is no file at all.
 #[derive(Debug, Default)]
@@ -21,64 +23,6 @@ pub struct DeployFile {
     root: Node,
     keys: FileKeys,
     pub notices: Vec<Problem>,
-}
-
-/// Which steps a command asks for. With neither, all.
-#[derive(Debug, Clone, Default)]
-pub struct Steps {
-    pub only: Vec<String>,
-    pub from: Option<String>,
-}
-
-impl Steps {
-    /// Each text may name several, with commas between them.
-    pub fn named<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> Self {
-        let mut only: Vec<String> = Vec::new();
-        for text in names {
-            let mut names: Vec<&str> = yaml::split_words(text.as_ref()).collect();
-            // A blank text, as from an unset shell variable, must not come to mean every step.
-            if names.is_empty() {
-                names.push("");
-            }
-            for name in names {
-                if !only.iter().any(|known| known == name) {
-                    only.push(name.to_owned());
-                }
-            }
-        }
-        Self { only, from: None }
-    }
-}
-
-/// What the command line adds to the file.
-#[derive(Clone, Default)]
-pub struct Request {
-    pub operation: Operation,
-    pub steps: Steps,
-    pub service: Option<String>,
-    pub tag_prefix: Option<String>,
-    pub version: Option<Version>,
-    pub variables: Variables,
-    pub overrides: Overrides,
-    pub target: TargetFlags,
-    pub frontend: Option<Rc<dyn Frontend>>,
-    pub authors: Vec<String>,
-    /// The step whose verified version is deployed.
-    pub version_of: Option<String>,
-}
-
-impl Request {
-    pub(super) fn frontend(&self) -> &dyn Frontend {
-        self.frontend.as_deref().unwrap_or(&NoFrontend)
-    }
-
-    /// The groups that stand in for a pipeline. A deploy always follows the file.
-    fn groups_in_use(&self) -> Option<BTreeSet<&str>> {
-        if self.operation == Operation::Deploy {
-            return None;
-        }
-        self.frontend().groups()
-    }
 }
 
 impl DeployFile {
@@ -123,6 +67,15 @@ impl DeployFile {
 
     pub fn plan(&self, request: &Request) -> Result<Plan, Problem> {
         request.overrides.check()?;
+        if request.helm.name_a_chart()
+            && !request.operation.is_deploy()
+            && request.operation != Operation::Inspect
+        {
+            return Err(Problem::invalid(
+                "a chart and its values cannot be obeyed: this command deploys no new version",
+                "leave them out; --release names the release",
+            ));
+        }
 
         let needs_steps = self.exists() && request.groups_in_use().is_none();
         if needs_steps && items_of(&self.root, "pipeline").is_empty() {
@@ -136,6 +89,12 @@ impl DeployFile {
         let listed = self.with_groups_in_use(self.list(&variables, request)?, request);
         self.check_weight(&listed)?;
         check_former_names(&listed)?;
+        if request.operation == Operation::Remove
+            && request.target.namespace.is_none()
+            && request.target.contexts.is_empty()
+        {
+            check_is_not_renamed(&listed, &request.steps.only)?;
+        }
         let mut promotions = Promotions::new(request);
         for (listed, is_selected) in self.select(listed, &request.steps)? {
             let mut layers = listed.layers.clone();
@@ -147,11 +106,14 @@ impl DeployFile {
             let stage = stages.entry(listed.stage).or_insert(Stage {
                 steps: Vec::new(),
                 gated: false,
+                is_split: false,
             });
             // Leaving a gated step out does not open its gate for the steps on either side of it.
             stage.gated |= settings.trigger_next_step_manually.unwrap_or(false);
             let group = listed.group(&prefix, &variables)?;
             promotions.add(&listed, &group, &settings, &layers, is_selected)?;
+            stage.is_split |=
+                !is_selected && listed.all_or_none().is_some() && settings.disabled != Some(true);
             if is_selected {
                 let requires = promotions.required_by(&listed, &settings, &variables)?;
                 let step = self.step(&listed, settings, group, &variables, request)?;
@@ -371,14 +333,34 @@ impl DeployFile {
         variables.set("step", name);
         let apply = if request.operation == Operation::Restart {
             Apply::Restart
+        } else if request.helm.are_given() {
+            settings.apply.unwrap_or(Apply::Helm)
         } else if request.operation == Operation::Remove && listed.layers.is_empty() {
             settings.apply.unwrap_or(Apply::Manifests)
         } else {
             settings.apply.unwrap_or(Apply::None)
         };
-        let has_release = settings.manifests.is_some() || settings.is_app;
+        let only_looks = request.operation.is_read_only() || apply == Apply::Restart;
+        let mut helm = None;
+        if apply == Apply::Helm || (only_looks && (settings.is_helm || request.helm.are_given())) {
+            let deploys = request.operation.is_deploy() && settings.disabled != Some(true);
+            helm = Some(HelmSettings::read(
+                &settings,
+                &request.helm,
+                &variables,
+                deploys || request.operation == Operation::Mark,
+                place.as_ref(),
+            )?);
+        } else if request.helm.are_given() {
+            return Err(Problem::invalid(
+                format!("step {name} does not deploy with Helm, and Helm's flags are given"),
+                "leave them out, or choose the steps with --step",
+            )
+            .at(place.as_ref()));
+        }
+        let has_release = settings.manifests.is_some() || settings.is_app || helm.is_some();
         let scope = match apply {
-            Apply::Manifests | Apply::App => Scope::Applied,
+            Apply::Manifests | Apply::App | Apply::Helm => Scope::Applied,
             Apply::None | Apply::Restart if has_release => Scope::Recorded,
             _ => Scope::Nothing,
         };
@@ -392,7 +374,7 @@ impl DeployFile {
         let builder = StepBuilder {
             all_or_none: listed
                 .all_or_none()
-                .filter(|_| request.operation == Operation::Deploy),
+                .filter(|_| matches!(request.operation, Operation::Deploy | Operation::Inspect)),
             has_fixed_targets: targets::are_fixed(settings.targets.as_deref(), &request.target),
             group,
             place,
@@ -401,7 +383,8 @@ impl DeployFile {
             settings,
             variables,
             apply,
-            image: self.keys.image.as_ref(),
+            images: self.keys.image.as_deref(),
+            helm,
             operation: request.operation,
             is_build: frontend.is_build_step(name, listed.layers.first().copied()),
             is_asked_for: !request.steps.only.is_empty(),

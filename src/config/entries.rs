@@ -146,3 +146,24 @@ pub(super) fn check_former_names(listed: &[Listed<'_>]) -> Result<(), Problem> {
     }
     Ok(())
 }
+
+/// Its objects are the renamed step's now.
+pub(super) fn check_is_not_renamed(listed: &[Listed<'_>], names: &[String]) -> Result<(), Problem> {
+    for step in listed {
+        let Some(was) = step.was() else { continue };
+        if let Some(name) = was
+            .words()?
+            .into_iter()
+            .find(|former| names.iter().any(|name| name == former))
+        {
+            return Err(was.problem(
+                format!(
+                    "`{name}` is the former name of step {}, which has its objects now",
+                    step.name
+                ),
+                "name that step, or pass the --namespace that it has left",
+            ));
+        }
+    }
+    Ok(())
+}

@@ -78,8 +78,8 @@ fn misplaced(name: &str) -> Option<&'static str> {
 pub struct FileKeys {
     /// The service's name, for reports and tags.
     pub service: Option<Text>,
-    /// The image of a commit, with variables.
-    pub image: Option<Text>,
+    /// The image of a commit, with variables, or several.
+    pub image: Option<Vec<Text>>,
     /// What every tag's name starts with.
     pub tag_prefix: Option<Text>,
     /// The step whose version the list of commits going out starts from.
@@ -127,8 +127,8 @@ pub struct EntryKeys {
 pub struct StepKeys {
     /// The workloads to wait for.
     pub targets: Option<Vec<Located<TargetKeys>>>,
-    /// This step's image, in place of the top-level one, or false if it deploys other software.
-    pub image: Option<Text>,
+    /// This step's images, in place of the top-level ones, or false if it deploys other software.
+    pub image: Option<Vec<Text>>,
     /// Skip this step.
     pub disabled: Option<bool>,
     /// Go on, and leave the run's outcome alone, if this step fails.
@@ -156,9 +156,17 @@ pub struct StepKeys {
     /// crd.
     #[schemars(extend("x-flag" = true))]
     pub prune_also: Option<Located<Words>>,
-    /// Other namespaces in which the release may have objects that are not waited for, such as
-    /// Roles.
+    /// Other namespaces that the release may write to.
+    #[schemars(extend("x-flag" = true))]
     pub namespaces: Option<Located<Words>>,
+    /// Create the target's namespace if it does not exist.
+    #[schemars(extend("x-flag" = true))]
+    pub create_namespace: Option<bool>,
+    /// The variables whose $NAME and ${NAME} are filled in, from --var or the environment.
+    #[schemars(extend("x-flag" = true))]
+    pub envsubst: Option<Located<Words>>,
+    /// The chart to deploy, and its values.
+    pub helm: Option<Located<HelmKeys>>,
     /// Allow manifests in default, kube-system and kube-public.
     #[schemars(extend("x-flag" = true))]
     pub allow_protected_namespace: Option<bool>,
@@ -312,6 +320,7 @@ pub enum Apply {
     Image,
     Manifests,
     App,
+    Helm,
     // Only `mfd restart` sets it.
     #[serde(skip_deserializing)]
     Restart,
@@ -353,6 +362,24 @@ pub struct TargetKeys {
     pub ready_when: Option<Vec<Located<RuleKeys>>>,
     /// A custom resource has failed when one of these holds.
     pub failed_when: Option<Vec<Located<RuleKeys>>>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub struct HelmKeys {
+    /// A folder, an archive, an oci:// address, or a name in `repo`.
+    pub chart: Option<Text>,
+    /// The URL of the chart's repository.
+    pub repo: Option<Text>,
+    /// The chart's version in its repository.
+    pub version: Option<Text>,
+    /// The release's name, in place of the service's.
+    pub release: Option<Text>,
+    /// Files of values. Later ones outrank earlier ones.
+    pub values: Option<Vec<Text>>,
+    /// Values by their paths, such as image.tag. They outrank the files.
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    #[expect(dead_code, reason = "read as nodes, which keep their types")]
+    pub set: Option<IgnoredAny>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

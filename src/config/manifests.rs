@@ -16,6 +16,9 @@ pub struct ManifestSettings {
     pub allow_protected_namespace: bool,
     /// Beside the target's.
     pub namespaces: Vec<String>,
+    pub create_namespace: bool,
+    /// The names of the variables.
+    pub envsubst: Vec<String>,
 }
 
 impl ManifestSettings {
@@ -46,17 +49,37 @@ impl ManifestSettings {
         }
         let mut namespaces = Vec::new();
         if let Some(names) = &keys.namespaces {
-            for name in &names.value.0 {
-                if !Target::is_object_name(name) {
+            for name in variables.render_words(names)? {
+                if !Target::is_object_name(&name) {
                     return Err(names.node.problem(
                         format!("`{name}` is not a namespace"),
                         "use lower-case letters, digits and `-`",
                     ));
                 }
-                namespaces.push(name.clone());
+                namespaces.push(name);
+            }
+        }
+        let mut envsubst = Vec::new();
+        if let Some(names) = &keys.envsubst {
+            for written in &names.value.0 {
+                // envsubst's own list is written as '$A ${B}'.
+                let name = written.trim_matches(['$', '{', '}']);
+                if name.is_empty()
+                    || name.starts_with(|c: char| c.is_ascii_digit())
+                    || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+                    || ["true", "false"].contains(&name)
+                {
+                    return Err(names.node.problem(
+                        format!("`{written}` is not a variable's name"),
+                        "list the variables to fill in, as in `envsubst: [DOMAIN]`",
+                    ));
+                }
+                envsubst.push(name.to_owned());
             }
         }
         Ok(Self {
+            envsubst,
+            create_namespace: keys.create_namespace.unwrap_or(false),
             namespaces,
             paths,
             prune: keys.prune.unwrap_or(true),

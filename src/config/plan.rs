@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::app::AppSettings;
+use super::helm::HelmSettings;
 use super::keys::Apply;
 use super::manifests::ManifestSettings;
 use super::slack::SlackSettings;
@@ -38,6 +39,8 @@ pub struct Stage {
     pub steps: Vec<Step>,
     /// A person must start whatever comes next.
     pub gated: bool,
+    /// It asks for all steps or none, and the run leaves some out.
+    pub is_split: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -59,7 +62,10 @@ pub struct Step {
     pub manifests: ManifestSettings,
     /// Absent where the objects come from a release record.
     pub app: Option<AppSettings>,
-    pub image: Option<Node>,
+    /// For a step that deploys with Helm, also if this run only looks at it.
+    pub helm: Option<HelmSettings>,
+    /// Templates, of which each has a repository of its own.
+    pub images: Vec<Node>,
     /// It says `image: false`: what it deploys is not built from the commit.
     pub is_other_software: bool,
     pub variables: Variables,
@@ -100,7 +106,7 @@ impl Step {
     }
 
     pub fn reads_files(&self) -> bool {
-        !self.is_skipped() && matches!(self.apply, Apply::Manifests | Apply::App)
+        !self.is_skipped() && matches!(self.apply, Apply::Manifests | Apply::App | Apply::Helm)
     }
 
     pub fn is_skipped(&self) -> bool {
@@ -109,6 +115,15 @@ impl Step {
 
     pub fn applies(&self) -> bool {
         self.apply != Apply::None
+    }
+
+    /// Whether it can deploy an image by a digest that only the run finds out.
+    pub fn can_pin(&self) -> bool {
+        self.applies()
+            && self
+                .helm
+                .as_ref()
+                .is_none_or(HelmSettings::passes_the_image_on)
     }
 
     pub(super) fn key_that_needs_an_image(&self) -> Option<&'static str> {
@@ -125,14 +140,13 @@ impl Step {
         if self.is_other_software {
             return Ok(Desired {
                 image: None,
+                more_images: Vec::new(),
                 exact: false,
                 ..asked.clone()
             });
         }
-        let image = match (&asked.image, &self.image, &asked.version) {
-            (None, Some(template), Some(version)) => Some(self.render_image(template, version)?),
-            (given, ..) => given.clone(),
-        };
+        let mut images = self.images_for(asked)?.into_iter();
+        let image = images.next();
         if image.is_none()
             && let Some(key) = self.key_that_needs_an_image()
         {
@@ -146,9 +160,62 @@ impl Step {
         }
         Ok(Desired {
             image,
+            more_images: images.collect(),
             exact: asked.exact || self.apply == Apply::Image,
             ..asked.clone()
         })
+    }
+
+    /// A given image takes the place of the one of its repository, and comes first.
+    fn images_for(&self, asked: &Desired) -> Result<Vec<Image>, Problem> {
+        let version = match &asked.version {
+            Some(version) if asked.image.is_none() || self.images.len() > 1 => version,
+            _ => return Ok(Vec::from_iter(asked.image.clone())),
+        };
+        let invalid = |message: String, help: &str| {
+            Err(Problem::invalid(message, help).at(self.place.as_ref()))
+        };
+        let mut version = version.clone();
+        if self.images.len() > 1 && version.digest.take().is_some() && asked.image.is_none() {
+            return invalid(
+                format!(
+                    "step {} has several images, and a digest is of only one",
+                    self.name()
+                ),
+                "name that one with --image REPOSITORY:TAG@DIGEST",
+            );
+        }
+        let mut images: Vec<Image> = Vec::new();
+        for template in &self.images {
+            let image = self.render_image(template, &version)?;
+            if images
+                .iter()
+                .any(|other| other.repository() == image.repository())
+            {
+                return Err(template.problem(
+                    format!("{} is listed twice", image.repository()),
+                    "list each repository once",
+                ));
+            }
+            images.push(image);
+        }
+        if let Some(given) = &asked.image {
+            let Some(index) = images
+                .iter()
+                .position(|image| image.repository() == given.repository())
+            else {
+                return invalid(
+                    format!(
+                        "{given} is of none of the repositories of step {}",
+                        self.name()
+                    ),
+                    "with several images, --image takes the place of one of them",
+                );
+            };
+            images.remove(index);
+            images.insert(0, given.clone());
+        }
+        Ok(images)
     }
 
     fn render_image(&self, template: &Node, version: &Version) -> Result<Image, Problem> {

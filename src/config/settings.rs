@@ -54,6 +54,10 @@ impl Overrides {
         }
     }
 
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     pub fn check(&self) -> Result<(), Problem> {
         self.read().map(drop)
     }
@@ -71,6 +75,10 @@ pub struct Settings {
     pub flags: StepKeys,
     /// A wait or a restart applies no app, and still looks at one.
     pub is_app: bool,
+    /// The same for Helm.
+    pub is_helm: bool,
+    /// The entries of `helm.set`, from the lowest precedence to the highest.
+    pub helm_set: Vec<Node>,
 }
 
 impl Settings {
@@ -85,10 +93,21 @@ impl Settings {
                 }
             }
         }
-        let is_written_as_app = entries
-            .get("apply")
-            .is_some_and(|apply| apply.text() == Ok("app"));
+        let written_apply = entries.get("apply").and_then(|apply| apply.text().ok());
         let mappings = [merged("env", layers)?, merged("node_selector", layers)?];
+        let mut helm = merged("helm", layers)?;
+        if let Some(written) = entries.get("helm") {
+            helm.place.clone_from(&written.place);
+            entries.insert("helm", &helm);
+        }
+        let mut helm_set = Vec::new();
+        for set in layers
+            .iter()
+            .rev()
+            .filter_map(|layer| layer.get("helm")?.get("set"))
+        {
+            helm_set.extend_from_slice(set.entries()?);
+        }
         for mapping in &mappings {
             entries.insert(&mapping.name, mapping);
         }
@@ -97,7 +116,9 @@ impl Settings {
         }
         let keys = read_keys(entries.into_iter().collect())?;
         Ok(Self {
-            is_app: is_written_as_app || keys.apply == Some(Apply::App),
+            is_app: written_apply == Some("app") || keys.apply == Some(Apply::App),
+            is_helm: written_apply == Some("helm") || keys.apply == Some(Apply::Helm),
+            helm_set,
             flags: overrides.read()?,
             keys,
         })
@@ -129,5 +150,6 @@ fn merged(key: &str, layers: &[&Node]) -> Result<Node, Problem> {
         name: key.to_owned(),
         place: None,
         value: Value::Map(entries.into_values().cloned().collect()),
+        is_typed: false,
     })
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::app::AppSettings;
+use super::helm::HelmSettings;
 use super::keys::OnDiverged;
 use super::manifests::ManifestSettings;
 use super::settings::Settings;
@@ -20,8 +21,9 @@ pub struct StepBuilder<'a> {
     pub apply: Apply,
     pub defaults: StepDefaults,
     pub variables: Variables,
-    /// The one at the top of the file.
-    pub image: Option<&'a Node>,
+    /// Those at the top of the file.
+    pub images: Option<&'a [Node]>,
+    pub helm: Option<HelmSettings>,
     pub slack: SlackSettings,
     pub operation: Operation,
     pub is_build: bool,
@@ -62,18 +64,16 @@ impl StepBuilder<'_> {
         let waits = settings.wait_for_deployment.unwrap_or(true) && !is_only_marked;
         let marks = settings.mark.unwrap_or(true);
         let apply = self.apply;
-        let is_other_software = settings
-            .image
-            .as_ref()
-            .is_some_and(|image| image.boolean() == Ok(false));
-        let image = if is_other_software {
-            None
+        let is_other_software =
+            matches!(settings.image.as_deref(), Some([only]) if only.boolean() == Ok(false));
+        let images = if is_other_software {
+            &[]
         } else {
             settings
                 .image
-                .as_ref()
-                .or(self.image)
-                .or(defaults.image.as_ref())
+                .as_deref()
+                .or(self.images)
+                .unwrap_or(defaults.image.as_slice())
         };
         let app = if apply == Apply::App
             && !matches!(operation, Operation::Rollback | Operation::Remove)
@@ -101,7 +101,8 @@ impl StepBuilder<'_> {
             apply,
             manifests: ManifestSettings::read(settings, variables)?,
             app,
-            image: image.cloned(),
+            images: images.to_vec(),
+            helm: self.helm.clone(),
             is_other_software,
             variables: variables.clone(),
             verify_image: settings.verify_image_exists.unwrap_or(false),
@@ -247,10 +248,10 @@ impl StepBuilder<'_> {
         {
             return Err(node.is_not("a full ref name", "write it as refs/heads/deploy/{step}"));
         }
-        if let Some(template) = &step.image {
+        for template in &step.images {
             step.variables.with_any_version().render(template)?;
         }
-        if let Some(node) = &self.settings.image
+        if let Some([node]) = self.settings.image.as_deref()
             && step.is_other_software
             && let Some(key) = step.key_that_needs_an_image()
         {
@@ -282,6 +283,22 @@ impl StepBuilder<'_> {
                 "name their files or folders, or - for standard input",
             );
         }
+        let flags = &self.settings.flags;
+        if self.operation.is_deploy()
+            && !step.reads_files()
+            && (flags.envsubst.is_some() || flags.create_namespace == Some(true))
+        {
+            return problem(
+                "applies no release, so --envsubst and --create-namespace cannot be obeyed",
+                "leave them out, or set `apply`",
+            );
+        }
+        if step.apply == Apply::App && step.images.len() > 1 {
+            return problem(
+                "has `apply: app` and several images",
+                "give it the one that its processes run",
+            );
+        }
         match (step.targets.is_empty(), step.waits, step.applies()) {
             (true, ..) if self.operation == Operation::Restart => problem(
                 "has nothing to restart",
@@ -289,7 +306,7 @@ impl StepBuilder<'_> {
             ),
             (true, _, true) => problem(
                 "has no target to apply to",
-                "give it `targets`, or pass --workloads or --selector",
+                "give it `targets`, or pass --workloads, or for a release --namespace",
             ),
             (true, true, _) if self.operation == Operation::Wait => problem(
                 "has nothing to wait for",

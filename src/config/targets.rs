@@ -52,7 +52,7 @@ impl TargetFlags {
             (Scope::Applied | Scope::Recorded, false) => return Ok(Selection::Applied {}),
             (Scope::Applied, true) => {
                 return Err(Problem::invalid(
-                    "a step with `apply: manifests` or `apply: app` waits for what it applies",
+                    "a step that applies a release waits for what it applies",
                     "give its target only a context and a namespace",
                 ));
             }
@@ -159,7 +159,7 @@ pub fn read(
     scope: Scope,
 ) -> Result<Vec<Target>, Problem> {
     if flags.names_workloads()
-        || (scope == Scope::Applied && list.is_none() && flags.namespace.is_some())
+        || (scope != Scope::Nothing && list.is_none() && flags.namespace.is_some())
     {
         return flags.expand(scope, &StatusRules::default(), None);
     }

@@ -114,6 +114,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
                 name: origin.name,
                 place: origin.place.map(|(file, line)| Place { file, line }),
                 value: origin.text.map_or(Value::Null, Value::Text),
+                is_typed: false,
             },
             is_empty_mapping: origin.is_empty_mapping,
         })

@@ -51,6 +51,12 @@ impl Variables {
         self.values.insert(name.to_owned(), value.into());
     }
 
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        self.values
+            .entry(name.to_owned())
+            .or_insert_with(|| value.to_owned());
+    }
+
     pub fn with_version(&self, version: &Version) -> Self {
         let mut variables = self.clone();
         let values = [

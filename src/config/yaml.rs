@@ -23,6 +23,8 @@ pub struct Node {
     pub name: String,
     pub place: Option<Place>,
     pub value: Value,
+    /// Its text is a number or a boolean that was written without quotes.
+    pub is_typed: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -113,6 +115,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Node, Problem> {
             line: 1,
         }),
         value: Value::Null,
+        is_typed: false,
     });
     // Where unknown keys are allowed, as in soa-configs, such a key would be passed over in
     // silence.
@@ -237,6 +240,7 @@ struct SourceFile<'a> {
 
 fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &SourceFile<'_>) -> Node {
     let span = raw.defined.span();
+    let is_typed = matches!(raw.value, Raw::Typed(_));
     let value = match raw.value {
         Raw::Null => Value::Null,
         Raw::Text(text) => Value::Text(text),
@@ -276,6 +280,7 @@ fn build(name: &str, raw: Spanned<Raw>, key_line: Option<u64>, source: &SourceFi
             line,
         }),
         value,
+        is_typed,
     }
 }
 
@@ -342,6 +347,7 @@ impl Node {
             name: name.into(),
             place: None,
             value: Value::Text(text.into()),
+            is_typed: false,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::history::History;
 use crate::domain::{
-    Cause, Commit, Desired, Mark, Outcome, Problem, Relation, StandingHold, Version,
+    Cause, Commit, Desired, Image, Mark, Outcome, Problem, Relation, StandingHold, Version,
 };
 
 /// What a guard has against a deploy.
@@ -180,19 +180,21 @@ pub fn check_moving_tag(
     history: &History,
     applies: bool,
 ) -> Result<(), Problem> {
-    let (Some(version), Some(image)) = (&desired.version, &desired.image) else {
+    let moves = |image: &&Image| {
+        image.digest().is_none()
+            && !image.reference().contains(|c: char| c.is_ascii_digit())
+            && image.commits().next().is_none()
+    };
+    let (Some(version), Some(image)) = (&desired.version, desired.images().find(moves)) else {
         return Ok(());
     };
     let tag = image.tag().unwrap_or("latest");
-    let moves = image.digest().is_none()
-        && !tag.contains(|c: char| c.is_ascii_digit())
-        && image.commits().next().is_none();
     let is_repeat = history
         .newest()
         .is_some_and(|newest| newest.version == *version);
     // Otherwise the pods' labels can name the commit.
     let is_only_evidence = applies || desired.exact;
-    if moves && is_only_evidence && !is_repeat {
+    if is_only_evidence && !is_repeat {
         return Err(Problem::invalid(
             format!(
                 "the tag `{tag}` of {} cannot show that {version} is serving",

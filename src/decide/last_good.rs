@@ -182,7 +182,7 @@ impl Candidates<'_> {
                     Some(_) => return None,
                 }
                 let key = Target::key(&target.context, &target.namespace, &workload.name);
-                templates.insert(key, own_part(template, self.desired.image.as_ref()));
+                templates.insert(key, own_part(template, self.desired));
             }
         }
         has_pods.then_some(templates)
@@ -203,7 +203,7 @@ impl Candidates<'_> {
         // An image that was given outright is this version's alone, but its repository tells
         // where a digest is.
         if image.is_none()
-            && self.step.image.is_none()
+            && self.step.images.is_empty()
             && let (Some(ours), Some(digest)) = (&self.desired.image, &version.digest)
         {
             image = Some(Image::new(format!("{}@{digest}", ours.repository())));
@@ -229,8 +229,8 @@ impl Candidates<'_> {
 }
 
 /// Sidecars are not this deploy's to restore.
-fn own_part(template: &Snapshot, ours: Option<&Image>) -> Snapshot {
-    let is_own = |image: &Image| ours.is_some_and(|ours| ours.repository() == image.repository());
+fn own_part(template: &Snapshot, ours: &Desired) -> Snapshot {
+    let is_own = |image: &Image| ours.has_repository_of(image);
     let mut own = template.clone();
     if own.images.values().any(is_own) {
         own.images.retain(|_, image| is_own(image));

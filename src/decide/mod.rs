@@ -4,6 +4,7 @@ pub mod alarms;
 pub mod authority;
 pub mod deadline;
 pub mod guards;
+pub mod helm;
 pub mod history;
 pub mod last_good;
 pub mod machine;

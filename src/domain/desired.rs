@@ -13,6 +13,8 @@ pub struct Desired {
     /// A pull request's other commit: images are built from its head or from its merge commit.
     pub alias: Option<Commit>,
     pub image: Option<Image>,
+    /// Those of the same commit in other repositories.
+    pub more_images: Vec<Image>,
     /// The image was given outright, so no other source of a version counts.
     pub exact: bool,
     /// What a rollback puts back, by [`super::Target::key`]. It outranks all of the above.
@@ -58,6 +60,24 @@ impl Desired {
             version: Some(version),
             ..Self::default()
         }
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.image.iter().chain(&self.more_images)
+    }
+
+    /// In place of the one of the same repository.
+    pub fn replace_image(&mut self, new: &Image) {
+        for image in self.image.iter_mut().chain(&mut self.more_images) {
+            if image.repository() == new.repository() {
+                image.clone_from(new);
+            }
+        }
+    }
+
+    pub fn has_repository_of(&self, other: &Image) -> bool {
+        self.images()
+            .any(|image| image.repository() == other.repository())
     }
 
     pub fn is_current(&self) -> bool {

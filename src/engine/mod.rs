@@ -2,6 +2,7 @@
 
 pub mod appliers;
 pub mod checks;
+pub mod diff;
 pub mod guards;
 pub mod holds;
 mod marks;

@@ -66,6 +66,12 @@ pub(super) async fn warn_of_left_places(
     let Some(Some(claim)) = marker.log.or_warn(store.claim_of(history, good).await) else {
         return;
     };
+    if claim.places.is_empty() && preview.newest_fence.is_none() {
+        marker.log.warn(format!(
+            "the step has not written to its targets before, so {} may be left behind elsewhere",
+            good.version
+        ));
+    }
     for place in claim
         .places
         .iter()

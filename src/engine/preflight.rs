@@ -310,12 +310,17 @@ async fn verify_image(
     step: &Step,
     desired: &Desired,
 ) -> Result<(), Problem> {
-    match &desired.image {
-        Some(image) if step.verify_image && !registries.has(image).await? => Err(Problem::caused(
-            Outcome::Refused,
-            Cause::ImageMissing,
-            format!("the registry has no image {image}"),
-        )),
-        _ => Ok(()),
+    registries
+        .check_login_is_for_one_of(desired.images())
+        .map_err(|problem| problem.at(step.place.as_ref()))?;
+    for image in desired.images().filter(|_| step.verify_image) {
+        if !registries.has(image).await? {
+            return Err(Problem::caused(
+                Outcome::Refused,
+                Cause::ImageMissing,
+                format!("the registry has no image {image}"),
+            ));
+        }
     }
+    Ok(())
 }

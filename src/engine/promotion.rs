@@ -62,6 +62,7 @@ pub(super) async fn promote(
         .collect();
     let mut histories = MarkStore::histories(&stores).await?;
     let mut proofs_left = MAX_PROOFS;
+    let mut unsettled: Vec<Image> = promoted.desired.images().cloned().collect();
 
     for (index, (required, must_have_verified)) in required.iter().enumerate().rev() {
         let (store, history) = (&stores[index], &mut histories[index]);
@@ -83,33 +84,38 @@ pub(super) async fn promote(
             step.refuses_rolled_back,
         ));
 
-        let (Some(mark), Some(ours), 1..) = (
-            earlier.passed_mark(version),
-            promoted.desired.image.clone(),
-            proofs_left,
-        ) else {
+        let Some(mark) = earlier
+            .passed_mark(version)
+            .filter(|_| proofs_left > 0 && !unsettled.is_empty())
+        else {
             continue;
         };
         proofs_left -= 1;
-
-        let ran = images_of(store, history, mark).await?;
-        let Some(ran) = ran.iter().find(|ran| ran.repository() == ours.repository()) else {
-            continue;
-        };
-        if *must_have_verified && (asked.image.is_some() || ours.digest().is_some()) {
-            promoted.objections.extend(earlier.other_image(&ours, ran));
-        }
-        if ours.digest().is_none() && ran.digest().is_some() && ran.unpinned() == ours {
-            proofs_left = 0;
-            promoted
-                .keep_the_bytes(
-                    &earlier,
-                    ran,
-                    step,
-                    &session.registries,
-                    &request.log(session, step),
-                )
-                .await;
+        for ran in images_of(store, history, mark).await? {
+            let Some(ours) = unsettled
+                .iter()
+                .find(|ours| ours.repository() == ran.repository())
+                .cloned()
+            else {
+                continue;
+            };
+            if *must_have_verified
+                && (asked.image.as_ref() == Some(&ours) || ours.digest().is_some())
+            {
+                promoted.objections.extend(earlier.other_image(&ours, &ran));
+            }
+            if ours.digest().is_none() && ran.digest().is_some() && ran.unpinned() == ours {
+                unsettled.retain(|image| *image != ours);
+                promoted
+                    .keep_the_bytes(
+                        &earlier,
+                        &ran,
+                        step,
+                        &session.registries,
+                        &request.log(session, step),
+                    )
+                    .await;
+            }
         }
     }
     Ok(promoted)
@@ -125,7 +131,7 @@ fn earlier<'a>(step: &'a Required, history: &'a History) -> Earlier<'a> {
 
 impl Promoted {
     fn pin(&mut self, image: &Image) {
-        self.desired.image = Some(image.clone());
+        self.desired.replace_image(image);
         self.desired.exact = true;
     }
 
@@ -143,19 +149,21 @@ impl Promoted {
             .await
             .ok()
             .and_then(Result::ok);
-        match (holds, step.applies()) {
-(Some(true), _) => {}
-(Some(false), true) => {
-log.warn(format!("{tag} was pushed again after {name} ran it, so the digest that {name} verified is deployed\nto ship the new build, give it a tag of its own, or pass --digest"));
-self.pin(ran);
-}
-(None, true) => {
-log.say(format!("the registry does not say what {tag} is now, so the digest that {name} verified is deployed"));
-self.pin(ran);
-}
-(Some(false), false) => self.objections.push(earlier.moved_tag(ran)),
-(None, false) => log.warn(format!("the registry does not say whether {tag} is still what {name} verified\ngive mfd a login for it")),
-}
+        match (holds, step.can_pin()) {
+            (Some(true), _) => {}
+            (Some(false), true) => {
+                log.warn(format!("{tag} was pushed again after {name} ran it, so the digest that {name} verified is deployed\nto ship the new build, give it a tag of its own, or pass --digest"));
+                self.pin(ran);
+            }
+            (None, true) => {
+                log.say(format!("the registry does not say what {tag} is now, so the digest that {name} verified is deployed"));
+                self.pin(ran);
+            }
+            (Some(false), false) => self.objections.push(earlier.moved_tag(ran)),
+            (None, false) => log.say(format!(
+                "the registry does not say whether {tag} is still what {name} verified"
+            )),
+        }
     }
 }
 
@@ -197,18 +205,17 @@ pub(super) async fn proof(
     desired: &Desired,
 ) -> Proof {
     let mut proof = Proof::default();
-    let Some(image) = &desired.image else {
-        return proof;
-    };
-    if image.digest().is_some() {
-        proof.images.push(image.clone());
-    } else if let Some(pulled) = pulled_as(views, image) {
-        let pinned = image.pinned(pulled.reference());
-        // The same layers may have another digest in another repository.
-        if pulled.repository() == image.repository()
-            || timeout(REGISTRY_TIMEOUT, registries.has(&pinned)).await == Ok(Ok(true))
-        {
-            proof.images.push(pinned);
+    for image in desired.images() {
+        if image.digest().is_some() {
+            proof.images.push(image.clone());
+        } else if let Some(pulled) = pulled_as(views, image) {
+            let pinned = image.pinned(pulled.reference());
+            // The same layers may have another digest in another repository.
+            if pulled.repository() == image.repository()
+                || timeout(REGISTRY_TIMEOUT, registries.has(&pinned)).await == Ok(Ok(true))
+            {
+                proof.images.push(pinned);
+            }
         }
     }
     proof

@@ -139,7 +139,7 @@ impl RunRequest {
         CommandBuilder {
             step: self.steps_are_named.then(|| step.name()),
             flags: &session.repeated,
-            has_image_template: step.image.is_some(),
+            has_image_template: !step.images.is_empty(),
         }
     }
 

@@ -133,7 +133,7 @@ impl CommandBuilder<'_> {
     /// `is_marked`: the version has had a mark, which `mfd rollback` otherwise insists on.
     pub fn undo(self, good: &Desired, is_marked: bool) -> Option<Suggestion> {
         // Only the run that fails can go back there.
-        if good.release == Some(Release::BeforeFirst) {
+        if good.release == Some(Release::BeforeFirst) || good.is_current() {
             return None;
         }
         let force: &[&str] = if is_marked || good.version.is_none() {

@@ -2,7 +2,7 @@
 
 use super::log::seconds;
 use super::text::{html, markdown, one_line, preformatted};
-use super::{Report, StepReport, Suggestion, alarms, progress};
+use super::{Report, StepReport, Suggestion, alarms, diff, progress};
 use crate::domain::{Outcome, TargetView, count, some_of};
 
 /// GitHub drops a larger summary whole.
@@ -194,7 +194,7 @@ fn details(report: &Report, step: &StepReport) -> Vec<String> {
         ));
     }
     if !step.diff.is_empty() {
-        let diff = preformatted(step.diff.iter().take(5000));
+        let diff = diff::markdown(&step.diff, MAX_SUMMARY_BYTES / 2);
         blocks.push(folded("What would change", true, &diff));
     }
     if !step.targets.is_empty() {

@@ -392,7 +392,7 @@ fn a_secrets_values_are_hidden_however_they_are_written_and_also_in_parts() {
         file: "a.yaml".into(),
         text: text.into(),
     }
-    .manifests(&Default::default())
+    .manifests(&Default::default(), &Default::default())
     .unwrap()
     .remove(0);
     assert!(

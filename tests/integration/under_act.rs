@@ -5,7 +5,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::support::github::TOKEN;
+use crate::support::chart::Charted;
+use crate::support::github::{FakeGitHub, TOKEN};
 use crate::support::lab::{HELD, Space, lab_file};
 use crate::support::{Project, output_of};
 
@@ -27,10 +28,28 @@ jobs:
         run: echo "$OUTPUTS" >outputs.json
 "#;
 
-#[test]
-#[ignore = "needs scripts/test-action"]
-fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
-    let (space, project) = (Space::new(), Project::new());
+const CHART_WORKFLOW: &str = r#"on: push
+jobs:
+  deploy:
+    runs-on: ubuntu-latest
+    steps:
+      - id: mfd
+        uses: ./
+        with:
+          kubeconfig: ${{ secrets.KUBECONFIG }}
+          chart: ./chart
+          release: shop
+          namespace: NAMESPACE
+          set: |
+            image.tag={sha}
+            replicas=1
+      - env:
+          OUTPUTS: ${{ toJSON(steps.mfd.outputs) }}
+        run: echo "$OUTPUTS" >outputs.json
+"#;
+
+/// Makes the project the action too, with one workflow.
+fn add_action(project: &Project, workflow: &str) {
     let files = [
         "action.yml",
         "Dockerfile",
@@ -38,6 +57,7 @@ fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
         "Cargo.toml",
         "Cargo.lock",
         "src",
+        "scripts",
     ];
     output_of(
         Command::new("cp")
@@ -47,53 +67,86 @@ fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
             .current_dir(env!("CARGO_MANIFEST_DIR")),
         "",
     );
-    project.write(".github/workflows/deploy.yml", WORKFLOW);
+    project.write(".github/workflows/deploy.yml", workflow);
+}
+
+/// Whether it passed, whether the step after mfd ran, mfd's outputs, and the log.
+fn act(
+    project: &Project,
+    github: &FakeGitHub,
+    commit: &str,
+    timeout: &str,
+) -> (bool, bool, serde_json::Value, String) {
+    let event = project.write(
+        "../event.json",
+        json!({"after": commit, "ref": "refs/heads/main"}).to_string(),
+    );
+    let mut act = Command::new("act");
+    act.args(
+        "push -P ubuntu-latest=mfd-runner:test --pull=false --network host --bind \
+             --no-cache-server --container-daemon-socket -"
+            .split(' '),
+    );
+    act.args([
+        "--var",
+        &format!("TIMEOUT={timeout}"),
+        "-s",
+        &format!("GITHUB_TOKEN={TOKEN}"),
+        "-s",
+        "KUBECONFIG",
+        "-e",
+    ])
+    .arg(event);
+    act.args([
+        "--env",
+        &format!("GITHUB_API_URL={}", github.api_url()),
+        "--env",
+        "GITHUB_REPOSITORY=acme/shop",
+    ]);
+    let output = act
+        .env(
+            "KUBECONFIG",
+            std::fs::read_to_string(lab_file("kubeconfig")).unwrap(),
+        )
+        .current_dir(&project.folder)
+        .output()
+        .unwrap();
+    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    println!("{log}");
+    let outputs: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(project.folder.join("outputs.json")).unwrap())
+            .unwrap();
+    let next_step_ran = std::fs::remove_file(project.folder.join("next-step-ran")).is_ok();
+    (output.status.success(), next_step_ran, outputs, log)
+}
+
+#[test]
+#[ignore = "needs scripts/test-action"]
+fn a_chart_is_deployed_by_the_images_own_helm_with_no_file() {
+    let shop = Charted::idle("helm", "");
+    std::fs::remove_file(shop.project.folder.join("deploy.yaml")).unwrap();
+    add_action(
+        &shop.project,
+        &CHART_WORKFLOW.replace("NAMESPACE", &shop.space.name),
+    );
+    let commit = shop.space.release_of(&shop.project, "healthy");
+    let (passed, _, outputs, _) = act(&shop.project, &shop.project.github(), &commit, "");
+    assert_eq!((passed, &outputs["outcome"]), (true, &json!("deployed")));
+    assert_eq!(
+        (shop.space.serving(), shop.statuses()),
+        (vec![commit], vec!["deployed".to_owned()])
+    );
+}
+
+#[test]
+#[ignore = "needs scripts/test-action"]
+fn a_good_commit_lets_the_next_step_run_and_a_stuck_one_does_not() {
+    let (space, project) = (Space::new(), Project::new());
+    add_action(&project, WORKFLOW);
     project.write("deploy.yaml", space.pipeline(""));
     space.apply(&space.web("none"));
     let github = project.github();
-    let act = |commit: &str, timeout: &str| {
-        let event = project.write(
-            "../event.json",
-            json!({"after": commit, "ref": "refs/heads/main"}).to_string(),
-        );
-        let mut act = Command::new("act");
-        act.args(
-            "push -P ubuntu-latest=mfd-runner:test --pull=false --network host --bind \
-             --no-cache-server --container-daemon-socket -"
-                .split(' '),
-        );
-        act.args([
-            "--var",
-            &format!("TIMEOUT={timeout}"),
-            "-s",
-            &format!("GITHUB_TOKEN={TOKEN}"),
-            "-s",
-            "KUBECONFIG",
-            "-e",
-        ])
-        .arg(event);
-        act.args([
-            "--env",
-            &format!("GITHUB_API_URL={}", github.api_url()),
-            "--env",
-            "GITHUB_REPOSITORY=acme/shop",
-        ]);
-        let output = act
-            .env(
-                "KUBECONFIG",
-                std::fs::read_to_string(lab_file("kubeconfig")).unwrap(),
-            )
-            .current_dir(&project.folder)
-            .output()
-            .unwrap();
-        let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        println!("{log}");
-        let outputs: serde_json::Value =
-            serde_json::from_slice(&std::fs::read(project.folder.join("outputs.json")).unwrap())
-                .unwrap();
-        let next_step_ran = std::fs::remove_file(project.folder.join("next-step-ran")).is_ok();
-        (output.status.success(), next_step_ran, outputs, log)
-    };
+    let act = |commit: &str, timeout: &str| act(&project, &github, commit, timeout);
 
     let good = space.release_of(&project, "healthy");
     let (passed, next_step_ran, outputs, log) = act(&good, "3m");

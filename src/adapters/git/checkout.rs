@@ -158,6 +158,86 @@ impl OtherCheckout {
             .collect()
     }
 
+    /// For a tool that follows references of its own: all of the commit's files, in `scratch`, with the
+    /// checkout's edits and untracked files.
+    pub async fn export(&self, scratch: &Path) -> Result<(), Problem> {
+        let commit = self.commit.short();
+        if !self.has_commit {
+            return Err(self.refusal(format!("does not have {commit} to take the files from")));
+        }
+        if let Some(file) = self
+            .edited
+            .iter()
+            .find(|file| self.changes.contains_key(*file))
+        {
+            return Err(self.refusal(format!(
+                "has edits to {}, which is different in {commit}",
+                Runner::relative(file)
+            )));
+        }
+        if self.restore(Path::new("."), scratch).await.is_none() {
+            return Err(self.refusal(format!("git cannot read the files of {commit}")));
+        }
+        let untracked = ask(&self.root, &["ls-files", "-z", "--others", "--directory"])
+            .await
+            .unwrap_or_default();
+        let untracked = untracked
+            .split_terminator('\0')
+            .map(|name| self.root.join(name.trim_end_matches('/')));
+        for file in untracked.chain(self.edited.iter().cloned()) {
+            let copy = scratch.join(file.strip_prefix(&self.root).unwrap_or(&file));
+            let placed = std::fs::create_dir_all(copy.parent().unwrap_or(scratch)).and_then(|()| {
+                if file.is_file() {
+                    std::fs::copy(&file, &copy).map(drop)
+                } else if !file.exists() {
+                    std::fs::remove_file(&copy).or(Ok(()))
+                } else if copy.exists() {
+                    Ok(())
+                } else {
+                    std::os::unix::fs::symlink(&file, &copy)
+                }
+            });
+            placed.map_err(|error| {
+                self.refusal(format!(
+                    "{} cannot be copied: {error}",
+                    Runner::relative(&file)
+                ))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Where [`Self::export`] puts a path. `None` for one outside the checkout.
+    pub fn exported(&self, path: &Path, scratch: &Path) -> Option<PathBuf> {
+        Some(scratch.join(real_path(path).strip_prefix(&self.root).ok()?))
+    }
+
+    fn refusal(&self, why: String) -> Problem {
+        Problem::invalid(
+            format!("the checkout is of {}, and {why}", self.head.short()),
+            format!(
+                "check {} out, as with `ref` of actions/checkout",
+                self.commit.short()
+            ),
+        )
+    }
+
+    /// `inner` starts at the checkout's root.
+    async fn restore(&self, inner: &Path, scratch: &Path) -> Option<PathBuf> {
+        let mut restore = git_in(&self.root);
+        restore
+            .env("GIT_INDEX_FILE", scratch.join(".index"))
+            .args(["--literal-pathspecs", "--work-tree"])
+            .arg(scratch);
+        restore
+            .args(["restore", "--source", self.commit.as_str(), "--"])
+            .arg(inner);
+        run(restore, "", DEADLINE)
+            .await
+            .ok()
+            .map(|_| scratch.join(inner))
+    }
+
     /// git lists a link or a submodule, and not what is in it.
     fn is_behind_a_change(&self, file: &Path, real: &Path) -> bool {
         file.ancestors().any(|ancestor| {
@@ -173,12 +253,7 @@ impl OtherCheckout {
     pub async fn locate(&self, file: &Path, scratch: &Path) -> Result<Option<PathBuf>, Problem> {
         let real = real_path(file);
         let (name, commit) = (Runner::relative(file), self.commit.short());
-        let refuse = |why: String| {
-            Problem::invalid(
-                format!("the checkout is of {}, and {why}", self.head.short()),
-                format!("check {commit} out, as with `ref` of actions/checkout"),
-            )
-        };
+        let refuse = |why| self.refusal(why);
         if self.is_behind_a_change(file, &real) {
             return Err(refuse(format!(
                 "{name} is in a link or submodule that may differ in {commit}"
@@ -205,17 +280,9 @@ impl OtherCheckout {
         }
 
         let inner = real.strip_prefix(&self.root).unwrap_or(&real);
-        let mut restore = git_in(&self.root);
-        restore
-            .env("GIT_INDEX_FILE", scratch.join(".index"))
-            .args(["--literal-pathspecs", "--work-tree"])
-            .arg(scratch);
-        restore
-            .args(["restore", "--source", self.commit.as_str(), "--"])
-            .arg(inner);
-        match run(restore, "", DEADLINE).await {
-            Ok(_) => Ok(Some(scratch.join(inner))),
-            Err(_) => Err(refuse(format!("git cannot read {name} of {commit}"))),
+        match self.restore(inner, scratch).await {
+            Some(path) => Ok(Some(path)),
+            None => Err(refuse(format!("git cannot read {name} of {commit}"))),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The one client of GitHub's REST API, and the one budget that all of its requests share.
 
+mod comments;
 mod pace;
 mod publisher;
 mod refs;

@@ -26,8 +26,8 @@ pub(super) const LATER_DEADLINE: Duration = Duration::from_secs(30);
 pub struct Cluster {
     pub context: String,
     pub default_namespace: String,
-    config: Mutex<kube::Config>,
-    identity: Option<Identity>,
+    pub(super) config: Mutex<kube::Config>,
+    pub(super) identity: Option<Identity>,
     access: Arc<Access>,
     pub(super) console: Console,
     /// Dropped after a failure: a new one has new connections, and runs its credential plugin

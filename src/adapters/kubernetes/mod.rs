@@ -5,6 +5,7 @@ pub mod attach;
 mod client;
 mod discovery;
 pub mod evidence;
+mod handover;
 mod health;
 mod identity;
 mod kubeconfig;

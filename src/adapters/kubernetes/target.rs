@@ -93,6 +93,13 @@ impl ResolvedTarget {
         format!("{}/{}", self.cluster.context, self.namespace)
     }
 
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            ..self.clone()
+        }
+    }
+
     pub fn missing_namespace(&self) -> Problem {
         Problem::invalid(
             format!(

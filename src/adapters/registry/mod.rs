@@ -15,6 +15,7 @@ mod repository;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use connection::Connection;
@@ -25,7 +26,7 @@ use repository::{Access, Repository};
 
 use crate::adapters::http::Http;
 use crate::adapters::runner::{Console, lock};
-use crate::domain::{Cause, Image, Outcome, Problem, Secret};
+use crate::domain::{Cause, Image, Outcome, Problem, Secret, some_of};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Login {
@@ -38,6 +39,8 @@ pub struct Registries {
     console: Console,
     /// In place of the Docker config's.
     login: Option<Login>,
+    /// The registry that the login is for, if that was said.
+    login_host: Option<String>,
     /// ghcr.io takes the workflow's token.
     github_token: Option<Secret>,
     connections: Mutex<Vec<Arc<Connection>>>,
@@ -54,9 +57,54 @@ impl Registries {
             http,
             console,
             login,
+            login_host: None,
             github_token,
             connections: Mutex::default(),
         }
+    }
+
+    pub fn with_login_host(self, host: Option<&str>) -> Self {
+        // As an image would name it, with Docker Hub's spellings made one.
+        let named = |host: &str| {
+            Image::new(format!("{host}/x"))
+                .registry_and_path()
+                .0
+                .to_owned()
+        };
+        Self {
+            login_host: host.map(named),
+            ..self
+        }
+    }
+
+    /// A password must not go to a registry that it is not for.
+    pub fn check_login_is_for_one_of<'a>(
+        &self,
+        images: impl Iterator<Item = &'a Image>,
+    ) -> Result<(), Problem> {
+        let hosts: BTreeSet<&str> = images.map(|image| image.registry_and_path().0).collect();
+        if self.login.is_some() && self.login_host.is_none() && hosts.len() > 1 {
+            return Err(Problem::invalid(
+                format!(
+                    "there is one registry login, and the step uses {}",
+                    some_of(hosts, 5)
+                ),
+                "say which it is for with registry-host",
+            ));
+        }
+        Ok(())
+    }
+
+    /// For another program that pulls from the registry: the login, and whether there is no TLS.
+    pub async fn access_to(&self, image: &Image) -> Result<(Option<Login>, bool), Problem> {
+        let repository = self
+            .to_read(image)
+            .await
+            .map_err(|fault| fault.problem(Outcome::Refused, format!("cannot pull {image}")))?;
+        Ok((
+            repository.connection.login.clone(),
+            repository.connection.origin.scheme() == "http",
+        ))
     }
 
     pub async fn has(&self, image: &Image) -> Result<bool, Problem> {
@@ -112,8 +160,10 @@ impl Registries {
     /// Without the workflow's token, which expires with the job.
     pub async fn lasting_login_for(&self, host: &str) -> Option<Login> {
         match &self.login {
-            Some(login) => Some(login.clone()),
-            None => self.stored_login_for(host).await,
+            Some(login) if self.login_host.as_ref().is_none_or(|own| own == host) => {
+                Some(login.clone())
+            }
+            _ => self.stored_login_for(host).await,
         }
     }
 

@@ -165,6 +165,24 @@ impl Console {
         output.flush()
     }
 
+    /// The lines of a unified diff, on standard output. A workflow's log shows colours too.
+    pub fn diff(&self, lines: &[String]) {
+        let has_colour = (self.0.in_workflow || std::io::stdout().is_terminal())
+            && env("NO_COLOR").is_none()
+            && env("TERM").as_deref() != Some("dumb");
+        for line in lines {
+            let style = match line.as_bytes() {
+                _ if !has_colour => Style::new(),
+                [b'-', b'-', b'-', ..] | [b'+', b'+', b'+', ..] | [b'#', ..] => Style::new().bold(),
+                [b'-', ..] => AnsiColor::Red.on_default(),
+                [b'+', ..] => AnsiColor::Green.on_default(),
+                [b'@', ..] => AnsiColor::Cyan.on_default(),
+                _ => Style::new(),
+            };
+            self.write(&format!("{style}{}{style:#}", self.clean(line)), false);
+        }
+    }
+
     pub fn block(&self, outcome: Outcome, block: &str) {
         let block = self.clean(block);
         let has_colour = self.0.bars.is_some() && env("NO_COLOR").is_none();

@@ -7,12 +7,14 @@ mod debug_log;
 mod files;
 mod journal;
 pub mod keyboard;
+mod program;
 pub mod signals;
 mod workflow;
 
 pub use console::Console;
-pub use files::{read_file, read_file_within};
+pub use files::{Scratch, read_file, read_file_within};
 pub use journal::Journal;
+pub use program::{Output, Program};
 pub use workflow::Runner;
 
 /// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default

@@ -67,6 +67,10 @@ impl Runner {
         event().is_none_or(|event| event["repository"]["private"] != true)
     }
 
+    pub fn pull_request() -> Option<u64> {
+        event()?["pull_request"]["number"].as_u64()
+    }
+
     /// A path as annotations need it: from the root of the repository.
     pub fn relative(path: &Path) -> String {
         let workspace = env("GITHUB_WORKSPACE").zip(std::path::absolute(path).ok());

@@ -58,11 +58,19 @@ pub(super) fn answer(
 ) -> u8 {
     let console = &session.console;
     write_json(console, result_file, answer.clone());
-    output(
-        console,
-        "result",
-        &console.hide_in(answer.clone()).to_string(),
-    );
+    let mut brief = answer.clone();
+    // A diff may be larger than an output can be.
+    for step in brief
+        .get_mut("steps")
+        .and_then(|steps| steps.as_array_mut())
+        .into_iter()
+        .flatten()
+    {
+        if let Some(step) = step.as_object_mut() {
+            step.remove("diff");
+        }
+    }
+    output(console, "result", &console.hide_in(brief).to_string());
     code
 }
 

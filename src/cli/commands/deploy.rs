@@ -1,10 +1,10 @@
 use clap::Args;
 
 use super::flags::{ForceFlags, RunFlags, StepChoice};
-use super::project::{File, Project};
+use super::project::Project;
 use super::{Problems, Work};
 use crate::adapters::git::MarkStore;
-use crate::domain::{Desired, Image, Operation, Problem, Version};
+use crate::domain::{Desired, Image, Problem, Version};
 use crate::engine::promotion;
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
@@ -32,13 +32,7 @@ pub struct Deploy {
 
 impl Deploy {
     pub async fn prepare(self, session: &Session) -> Result<Work, Problems> {
-        let mut project = Project::for_run(
-            session,
-            &self.run,
-            File::Required,
-            Operation::Deploy,
-            self.steps.into(),
-        )?;
+        let mut project = Project::for_deploy(session, &self.run, self.steps.into())?;
         project.request.version_of = self.version_of;
         let (desired, image) = match project.request.version_of {
             Some(_) => verified_version(session, &mut project).await?,
@@ -96,7 +90,13 @@ fn give_image(request: &mut RunRequest, verified: &Image) {
             .and_then(|desired| desired.image);
         let image = match own {
             None => verified.clone(),
-            Some(own) if own.repository() == verified.repository() => verified.clone(),
+            Some(_)
+                if step
+                    .desired(&request.desired)
+                    .is_ok_and(|own| own.has_repository_of(verified)) =>
+            {
+                verified.clone()
+            }
             // `mfd promote` keeps the digest.
             Some(own)
                 if own.tag() == verified.tag()
@@ -107,8 +107,8 @@ fn give_image(request: &mut RunRequest, verified: &Image) {
             }
             Some(_) => continue,
         };
-        // Whatever else applies the version goes by the tag.
-        let image = if step.applies() || image.tag().is_none() {
+        // Such a step goes by the tag.
+        let image = if step.can_pin() || image.tag().is_none() {
             image
         } else {
             image.unpinned()

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Args, FromArgMatches};
 
+use crate::config::helm::HelmFlags;
 use crate::config::schema::{self, FlagKind};
 use crate::config::{Overrides, TargetFlags};
 use crate::domain::{Commit, Desired, Image, Problem, Version};
@@ -188,6 +189,42 @@ impl From<TargetArgs> for TargetFlags {
     }
 }
 
+#[derive(Debug, Clone, Default, Args)]
+#[command(next_help_heading = "Helm")]
+pub struct HelmArgs {
+    /// A chart to deploy with Helm: a folder, an archive, an oci:// address, or a name in chart-repo
+    #[arg(long, value_name = "CHART")]
+    chart: Option<String>,
+    /// The URL of the chart's repository
+    #[arg(long, value_name = "URL")]
+    chart_repo: Option<String>,
+    /// The chart's version in its repository
+    #[arg(long, value_name = "VERSION")]
+    chart_version: Option<String>,
+    /// The Helm release [default: the service]
+    #[arg(long, value_name = "NAME")]
+    release: Option<String>,
+    /// A file of values for the chart; repeat it for several
+    #[arg(long, value_name = "FILE")]
+    values: Vec<String>,
+    /// One value for the chart; repeat it for several
+    #[arg(long, value_name = "PATH=VALUE")]
+    set: Vec<String>,
+}
+
+impl From<HelmArgs> for HelmFlags {
+    fn from(args: HelmArgs) -> Self {
+        Self {
+            chart: args.chart,
+            repo: args.chart_repo,
+            version: args.chart_version,
+            release: args.release,
+            values: args.values,
+            set: args.set,
+        }
+    }
+}
+
 /// A flag for each step key that has one. The values are read with the file's own rules.
 #[derive(Debug, Clone, Default)]
 pub struct StepFlags(pub Overrides);
@@ -255,6 +292,8 @@ pub struct RunFlags {
     pub target: TargetArgs,
     #[command(flatten)]
     pub settings: StepFlags,
+    #[command(flatten)]
+    pub helm: HelmArgs,
     /// Whom to mention in Slack, in place of the commits' authors: an e-mail address or a member
     /// ID; repeat it for several
     #[arg(long, value_name = "WHO", help_heading = "Step")]

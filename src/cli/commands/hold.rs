@@ -6,10 +6,13 @@ use super::project::Project;
 use super::{Problems, Work};
 use crate::adapters::git::MarkStore;
 use crate::config::Steps;
-use crate::domain::{Problem, StandingHold};
+use crate::domain::{Act, Problem, StandingHold};
 use crate::engine::holds::{lift_hold, put_hold};
 use crate::engine::recorder::Recorder;
 use crate::engine::session::Session;
+
+/// How many entries of the log are searched for a hold that has been lifted.
+const LOG_DEPTH: usize = 10;
 
 #[derive(Debug, Args)]
 pub struct PutHold {
@@ -25,7 +28,7 @@ pub struct LiftHold {
     /// The hold to lift, where a group has several; repeat it for more
     #[arg(long, value_name = "ID")]
     id: Vec<String>,
-    /// Why; the history keeps it. Of several holds, it picks the one with the same reason
+    /// Why; the history keeps it. If it is a hold's own reason, only that hold is lifted
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
     #[command(flatten)]
@@ -81,10 +84,22 @@ impl LiftHold {
     pub async fn run(self, session: &Session) -> Result<Work, Problems> {
         let (recorder, stores) = self.groups.open(session, self.reason.as_deref()).await?;
         // Nothing is lifted until it is clear for every group what is meant.
-        let mut groups = Vec::new();
+        let (mut standing, mut names_a_hold) = (Vec::new(), false);
         for store in &stores {
-            let holds = store.holds(&store.history().await?).await?;
-            groups.push((store, self.choose(&store.group.name, holds)?));
+            let history = store.history().await?;
+            standing.push(store.holds(&history).await?);
+            // A job that is run again finds its own hold lifted, and must not take another's.
+            if recorder.reason.is_some() && self.id.is_empty() {
+                let past = store.interventions(&history, LOG_DEPTH).await?;
+                names_a_hold |= past.iter().any(|entry| {
+                    matches!(entry.act, Act::Hold { .. }) && entry.reason == recorder.reason
+                });
+            }
+        }
+        let reason = recorder.reason.as_deref().filter(|_| names_a_hold);
+        let mut groups = Vec::new();
+        for (store, holds) in stores.iter().zip(standing) {
+            groups.push((store, self.choose(&store.group.name, holds, reason)?));
         }
         let stands = |id: &&String| {
             groups
@@ -114,28 +129,28 @@ impl LiftHold {
         Ok(Work::Answered(json!({"schema": 1, "on_hold": on_hold})))
     }
 
-    /// The holds to lift, and those that stay.
+    /// The holds to lift, and those that stay. `reason` is one that a hold has been given.
     fn choose(
         &self,
         group: &str,
         holds: Vec<StandingHold>,
+        reason: Option<&str>,
     ) -> Result<(Vec<StandingHold>, Vec<StandingHold>), Problem> {
         if !self.id.is_empty() {
             return Ok(holds
                 .into_iter()
                 .partition(|hold| self.id.contains(&hold.id)));
-        } else if holds.len() < 2 {
-            return Ok((holds, Vec::new()));
         }
-        let has_the_reason =
-            |hold: &StandingHold| Some(hold.reason()) == self.reason.as_deref().map(str::trim);
-        if holds.iter().filter(|hold| has_the_reason(hold)).count() != 1 {
+        let (lifted, left): (Vec<_>, Vec<_>) = holds
+            .into_iter()
+            .partition(|hold| reason.is_none_or(|reason| hold.reason() == reason));
+        if lifted.len() > 1 {
             return Err(Problem::invalid(
-                format!("{group} has {} holds:{}", holds.len(), listed(&holds)),
+                format!("{group} has {} holds:{}", lifted.len(), listed(&lifted)),
                 "say which to lift with --id, or repeat its --reason",
             ));
         }
-        Ok(holds.into_iter().partition(has_the_reason))
+        Ok((lifted, left))
     }
 }
 

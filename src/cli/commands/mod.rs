@@ -2,6 +2,7 @@
 
 mod deliver;
 mod deploy;
+mod diff;
 mod flags;
 mod history;
 mod hold;
@@ -35,6 +36,8 @@ use crate::report::Report;
 pub enum Command {
     /// Take a commit through the pipeline in deploy.yaml, or part of it
     Deploy(deploy::Deploy),
+    /// Show what a deploy would change in the clusters
+    Diff(diff::Diff),
     /// Mark a commit for one deploy group
     #[command(visible_alias = "mark")]
     MarkForDeployment(mark::MarkForDeployment),
@@ -130,6 +133,7 @@ impl Command {
                 | Self::CheckRollbackStatus(_)
                 | Self::Status(_)
                 | Self::History(_)
+                | Self::Diff(_)
                 | Self::Plan(_)
                 | Self::Promote(_)
                 | Self::Run(_)
@@ -147,6 +151,7 @@ impl Command {
             Self::Run(command) => command.prepare(session).await,
             Self::Hold(command) => command.run(session).await,
             Self::Unhold(command) => command.run(session).await,
+            Self::Diff(command) => command.run(session).await,
             Self::Remove(command) => command.run(session).await,
             Self::Promote(command) => command.run(session).await,
             Self::GetLatestDeployment(command) => command.run(session).await,

@@ -37,10 +37,16 @@ impl PrintPlan {
                 .iter()
                 .filter(|step| !step.is_skipped())
                 .collect();
-            let jobs: Vec<Value> = steps
+            let mut jobs: Vec<Value> = steps
                 .iter()
                 .map(|step| json!({"step": step.name(), "environment": step.environment}))
                 .collect();
+            // Only one process can keep them together.
+            if steps.iter().any(|step| step.is_all_or_none) {
+                jobs.truncate(1);
+                jobs[0]["step"] =
+                    json!(Vec::from_iter(steps.iter().map(|step| step.name())).join(","));
+            }
             let steps: Vec<Value> = steps
                 .iter()
                 .map(|step| describe(step, &desired, &project.paasta))
@@ -80,6 +86,7 @@ fn describe(step: &Step, desired: &Desired, paasta: &Paasta) -> Value {
         "step": step.name(), "tag_prefix": step.group.prefix, "mark": step.marks,
         "apply": step.apply, "wait_for_deployment": step.waits,
         "image": step.desired(desired).ok().and_then(|desired| desired.image),
+        "images": step.desired(desired).map(|desired| Vec::from_iter(desired.images().cloned())).ok(),
         "timeout": step.timeout.as_secs_f64(), "warn": step.warn_percent,
         "auto_rollback": step.recovery.auto_rollback,
         "auto_certify_delay": step.recovery.certify_delay.as_secs_f64(),

@@ -8,6 +8,7 @@ use super::flags::{ForceFlags, ProjectFlags, RunFlags, VersionFlags};
 use crate::adapters::git::{MarkStore, OtherCheckout, Remote, head_of_checkout};
 use crate::adapters::ldap::Directory;
 use crate::adapters::runner::{Runner, read_file};
+use crate::config::helm::HelmFlags;
 use crate::config::{DeployFile, Plan, Request, Step, Steps, Variables};
 use crate::domain::{Commit, Desired, Operation, Problem};
 use crate::engine::appliers::Inputs;
@@ -35,6 +36,8 @@ pub struct Project<'a> {
     folder: PathBuf,
     pub paasta: Rc<Paasta>,
     git_url: Option<String>,
+    /// It deploys nothing, so its commit need not be pushed.
+    pub only_looks: bool,
 }
 
 impl<'a> Project<'a> {
@@ -129,6 +132,7 @@ impl<'a> Project<'a> {
             folder,
             paasta,
             git_url: flags.git_url.clone(),
+            only_looks: false,
         })
     }
 
@@ -143,6 +147,41 @@ impl<'a> Project<'a> {
         (project.request.overrides, project.request.target) =
             (flags.settings.0.clone(), flags.target.clone().into());
         project.request.authors.clone_from(&flags.author);
+        project.request.helm = flags.helm.clone().into();
+        Ok(project)
+    }
+
+    /// Flags that say what to apply stand in for deploy.yaml. Their one step is named after where it goes.
+    pub fn for_deploy(
+        session: &'a Session,
+        flags: &RunFlags,
+        steps: Steps,
+    ) -> Result<Self, Problems> {
+        let needs_file =
+            !flags.settings.0.has("apply") && !HelmFlags::from(flags.helm.clone()).are_given();
+        let file = if needs_file {
+            File::Required
+        } else {
+            File::Optional
+        };
+        let mut project = Self::for_run(session, flags, file, Operation::Deploy, steps)?;
+        let request = &mut project.request;
+        if !project.file.exists() && request.steps.only.is_empty() {
+            let words = request
+                .target
+                .contexts
+                .iter()
+                .chain(&request.target.namespace);
+            // EKS names a context by the cluster's ARN.
+            let last_parts: Vec<&str> = words
+                .filter_map(|word| word.rsplit(['/', ':', '@']).next())
+                .collect();
+            request.steps.only = vec![if last_parts.is_empty() {
+                "deploy".to_owned()
+            } else {
+                last_parts.join(".").replace([',', ' '], ".")
+            }];
+        }
         Ok(project)
     }
 
@@ -237,7 +276,16 @@ impl<'a> Project<'a> {
         }
         if request.operation.is_deploy() && !session.resumes {
             let checkout = self.other_checkout(&request).await;
-            request.inputs = Rc::new(Inputs::read(&request.plan, &self.folder, checkout).await?);
+            request.inputs = Rc::new(
+                Inputs::read(
+                    &request.plan,
+                    &self.folder,
+                    checkout,
+                    &session.registries,
+                    &session.console,
+                )
+                .await?,
+            );
         }
         self.tell_notices();
         Ok(request)
@@ -301,6 +349,7 @@ impl<'a> Project<'a> {
         flags: ForceFlags,
     ) -> Result<RunRequest, Problem> {
         let operation = self.request.operation;
+        let only_looks = self.only_looks || operation.is_read_only();
         if operation.is_deploy() && desired.version.is_none() {
             return Err(Problem::invalid(
                 "there is no commit to deploy",
@@ -320,13 +369,13 @@ impl<'a> Project<'a> {
         });
         let remote = if !needs_remote {
             None
-        } else if operation.is_read_only() {
+        } else if only_looks {
             self.remote().await.ok()
         } else {
             Some(self.remote().await?)
         };
         if let (Some(remote), Some(version)) = (&remote, &mut desired.version)
-            && (is_abbreviated || !operation.is_read_only())
+            && (is_abbreviated || !only_looks)
         {
             version.commit = whole_commit(remote.as_ref(), &version.commit).await?;
             self.request.version = Some(version.clone());

@@ -28,6 +28,9 @@ pub struct Remove {
     /// Kinds that hold data and may be deleted all the same: pvc, persistentvolume, namespace, crd
     #[arg(long, value_name = "KIND")]
     prune_also: Vec<String>,
+    /// The Helm release, for a step that deploy.yaml does not have
+    #[arg(long, value_name = "NAME")]
+    release: Option<String>,
     /// A kube context, in place of the step's; repeat it for several
     #[arg(long, value_name = "NAME")]
     context: Vec<String>,
@@ -53,6 +56,7 @@ impl Remove {
         let is_redirected = !self.context.is_empty();
         project.request.target.contexts = self.context;
         project.request.target.namespace = self.namespace;
+        project.request.helm.release = self.release;
         if !self.prune_also.is_empty() {
             project
                 .request

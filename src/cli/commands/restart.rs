@@ -8,7 +8,9 @@ use crate::domain::{Desired, Operation, Problem};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 
-const VERSION_KEYS: [&str; 8] = [
+const VERSION_KEYS: [&str; 10] = [
+    "create_namespace",
+    "envsubst",
     "on_diverged",
     "apply",
     "prune",

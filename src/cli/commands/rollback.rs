@@ -74,11 +74,17 @@ impl Rollback {
         let mut project = Project::for_run(session, &self.run, file, Operation::Rollback, groups)?;
         let is_paasta = project.paasta.soa.is_some();
         let has_file = project.file.exists();
-        let has_targets = has_file || project.request.target.names_workloads();
+        let has_targets = has_file
+            || project.request.target.names_workloads()
+            || project.request.target.namespace.is_some();
         let overrides = &mut project.request.overrides;
         overrides.require("auto_rollback", "false", "a rollback does not undo itself")?;
         overrides.forbid(&["approval_timeout"], "a rollback passes every gate")?;
         overrides.forbid(&["on_diverged"], "a rollback goes back on purpose")?;
+        overrides.forbid(
+            &["create_namespace", "envsubst"],
+            "a rollback reads no file",
+        )?;
         overrides.set_default("auto_certify_delay", "0");
         if is_paasta || !has_targets {
             overrides.set_default("wait_for_deployment", "false");
@@ -165,9 +171,10 @@ impl Rollback {
         for ((store, history), previous) in stores.iter().zip(&histories).zip(previous) {
             let group = &store.group.name;
             let version = match (&asked.version, previous) {
-                // As in PaaSTA, a version will do that was marked for any of the groups.
                 (Some(asked), _) => {
-                    self.choose(store, [history].into_iter().chain(&histories), asked)
+                    // In PaaSTA, a version will do that was marked for any of the groups.
+                    let others = histories.iter().filter(|_| is_paasta);
+                    self.choose(store, [history].into_iter().chain(others), asked)
                         .await?
                 }
                 (None, Previous::To(version)) => version.clone(),

@@ -36,7 +36,7 @@ impl Validate {
             (project.request.variables.lenient(), version.clone());
         let plan = project.plan()?;
         for step in plan.steps().filter(|step| !step.is_skipped()) {
-            if step.image.is_some() {
+            if !step.images.is_empty() {
                 step.desired(&Desired {
                     version: version.clone(),
                     ..Desired::default()

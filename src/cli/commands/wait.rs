@@ -10,7 +10,9 @@ use crate::domain::{Desired, Operation, Problem};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 
-const WRITING_KEYS: [&str; 12] = [
+const WRITING_KEYS: [&str; 14] = [
+    "create_namespace",
+    "envsubst",
     "on_diverged",
     "prune",
     "prune_also",

@@ -481,7 +481,7 @@ fn a_step_of_other_software_has_no_image_and_cannot_need_one() {
         ..Desired::default()
     };
     let step = with("").unwrap().stages.remove(0).steps.remove(0);
-    assert!(step.is_other_software && step.image.is_none());
+    assert!(step.is_other_software && step.images.is_empty());
     assert_eq!(
         step.desired(&asked),
         Ok(Desired::of(asked.version.clone().unwrap()))

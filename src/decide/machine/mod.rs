@@ -151,7 +151,7 @@ impl Machine {
                 self.deadline.at + self.rules.recovery.certify_delay
             }
             Phase::Waiting | Phase::Certifying => self.deadline.at,
-            Phase::Deciding => now,
+            Phase::Deciding | Phase::AwaitingBlock => now,
             _ => return None,
         };
         if let Some((_, countdown_end)) = self.countdown() {
@@ -288,6 +288,9 @@ impl Machine {
 
     /// The rollout that is under way will not complete.
     fn fail(&mut self, failure: Failure) {
+        if self.phase == Phase::AwaitingBlock {
+            self.effects.push(Effect::TellBlock(false));
+        }
         let next = match failure.outcome {
             Outcome::Superseded => return self.end(failure.into()),
             _ if self.direction == Direction::Back => {
@@ -346,7 +349,7 @@ impl Machine {
 
     fn finalize(&mut self) {
         if self.direction == Direction::Forward && self.rules.is_all_or_none {
-            return self.enter(Phase::AwaitingBlock, Some(Effect::AwaitBlock));
+            return self.enter(Phase::AwaitingBlock, Some(Effect::TellBlock(true)));
         }
         self.enter(Phase::Finalizing, Some(Effect::Finalize(self.direction)));
     }

@@ -212,8 +212,8 @@ pub enum Effect {
     RunPostHooks,
     /// Read every target and check afresh.
     Confirm,
-    /// Tell the other steps of the block that this one is ready. The watches go on.
-    AwaitBlock,
+    /// Tell the other steps of the block whether this one is ready. The watches and checks go on.
+    TellBlock(bool),
     GatherEvidence,
     /// Check that no newer mark exists, record the mark as verified, and prune.
     Finalize(Direction),

@@ -169,7 +169,10 @@ impl Machine {
                 self.rules.is_all_or_none = false;
                 self.begin(Direction::Forward);
             }
-            Control::Complete => self.finalize(),
+            Control::Complete => {
+                self.failing_alarms.clear();
+                self.finalize();
+            }
             Control::Abandon => self.abandon(),
             Control::Snooze => self.snooze(),
             Control::EnableAutoRollback | Control::DisableAutoRollback => {

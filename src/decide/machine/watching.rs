@@ -84,6 +84,13 @@ impl Machine {
     }
 
     pub(super) fn review(&mut self) {
+        if self.phase == Phase::AwaitingBlock
+            && !(self.all_ready() && self.failing_alarms.is_empty())
+        {
+            self.enter(Phase::Certifying, Some(Effect::TellBlock(false)));
+            self.start_certify_delay();
+            return self.react_to_alarms();
+        }
         if matches!(self.phase, Phase::Waiting | Phase::Certifying)
             && let Some(unknown) = self.only_unknown_left()
         {

@@ -101,7 +101,8 @@ impl Planner {
     }
 
     pub(super) fn is_autoscaled(&self, workload: &Manifest, found: &LiveObject) -> bool {
-        if self.autoscalers.is_none() && is_scaled_by_controller(&found.value) {
+        let are_unknown = self.autoscalers.is_none() || workload.other_namespace().is_some();
+        if are_unknown && is_scaled_by_controller(&found.value) {
             return true;
         }
         let live = self

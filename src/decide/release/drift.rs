@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::managers::own_fields;
+use super::managers::{fields_of, is_scaled_by_controller, own_fields};
 use super::{LiveObject, Planner, Verb, fields, items};
 use crate::domain::Fences;
 use crate::render::manifests::Manifest;
@@ -56,6 +56,21 @@ impl Planner {
             (Verb::Leave, "it is as the release has it")
         }
     }
+}
+
+/// The same for an object that Helm has applied.
+pub fn differs_from_helms(manifest: &Manifest, live: &Value) -> bool {
+    let mut manifest = manifest.clone();
+    manifest.set_other_namespace(None);
+    let mut wanted = manifest.object;
+    for key in ["apiVersion", "status"] {
+        wanted[key] = Value::Null;
+    }
+    wanted["metadata"]["namespace"] = Value::Null;
+    if is_scaled_by_controller(live) {
+        wanted["spec"]["replicas"] = Value::Null;
+    }
+    differs(&wanted, live, &fields_of(live, "helm"))
 }
 
 /// Whoever changes or removes a field takes it from mfd. So one that is still mfd's is as it was

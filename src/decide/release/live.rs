@@ -28,6 +28,18 @@ impl LiveObject {
         !self.value["metadata"]["deletionTimestamp"].is_null()
     }
 
+    /// Argo's Workflows, Tekton's runs and their like note when they start, and when they end.
+    pub fn is_custom_task_under_way(&self) -> bool {
+        let has = |fields: [&str; 2]| {
+            fields
+                .iter()
+                .any(|field| !self.value["status"][field].is_null())
+        };
+        self.value["kind"] != "Pod"
+            && has(["startTime", "startedAt"])
+            && !has(["completionTime", "finishedAt"])
+    }
+
     /// For a Job or a Pod.
     pub fn is_finished(&self) -> bool {
         let status = &self.value["status"];

@@ -37,8 +37,12 @@ fn is_deploy_tool(entry: &Value) -> bool {
 
 /// What one manager owns, as a tree of `f:NAME` and `k:KEY`.
 pub(super) fn own_fields(live: &Value) -> Value {
+    fields_of(live, OWN_MANAGER)
+}
+
+pub(super) fn fields_of(live: &Value, manager: &str) -> Value {
     let mut own = Value::Null;
-    for entry in entries(live).filter(|entry| entry["manager"] == OWN_MANAGER) {
+    for entry in entries(live).filter(|entry| entry["manager"] == manager) {
         unite(&mut own, &entry["fieldsV1"]);
     }
     own

@@ -20,15 +20,18 @@ mod stored_data;
 mod tests;
 
 pub use dependencies::{may_heal, pod_template};
+pub use drift::differs_from_helms;
 pub use kinds::{KindInfo, Kinds};
 pub use live::{Live, LiveObject, has_running_container};
 pub use managers::adoption_patch;
 pub use order::{Part, Stage};
 pub use plan::{Action, Intent, Phase, Plan, Planner, Rules, Verb};
 pub use record::{Heading, KEPT_RECORDS, Record, expired_records, outline, record_of};
+pub use removal::{HOLDS_DATA, TAKES_CLAIMS};
 use serde_json::Value;
 pub use settings::CHANGE_MARK;
 pub use since::LaterReleases;
+pub use stored_data::spare_data;
 
 /// Nothing in them is ever deleted.
 pub const PROTECTED_NAMESPACES: [&str; 3] = ["default", "kube-system", "kube-public"];

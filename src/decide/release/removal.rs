@@ -17,6 +17,10 @@ use crate::domain::Fences;
 use crate::render::app::is_taken_over;
 use crate::render::manifests::{Manifest, is_marked_keep};
 
+/// The reasons to stay that `prune_also` overrides.
+pub const HOLDS_DATA: &str = "it holds data";
+pub const TAKES_CLAIMS: &str = "its claims would go with it";
+
 impl Planner {
     /// The objects of earlier releases that this one may have to delete, each as the newest of
     /// them had it.
@@ -178,10 +182,24 @@ impl Planner {
         self.intent == Intent::Remove && live.fences.created_by(&self.fence.owner).is_some()
     }
 
+    /// Why an object must outlast its release, whoever would delete it.
+    pub fn reason_to_spare(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
+        let may_go = |kind: &str| self.rules.prune_also.contains(&kind.to_lowercase());
+        if is_marked_keep(&manifest.object) || is_marked_keep(&live.value) {
+            Some("it is marked to be kept")
+        } else if holds_data(manifest) && !may_go(manifest.kind()) {
+            Some(HOLDS_DATA)
+        } else if deletes_claims(&live.value, "whenDeleted") && !may_go("PersistentVolumeClaim") {
+            Some(TAKES_CLAIMS)
+        } else {
+            None
+        }
+    }
+
     /// Why an object may not be deleted, even if it is this step's.
     fn protection(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
         let (rules, value) = (&self.rules, &live.value);
-        let may_go = |kind: &str| rules.prune_also.contains(&kind.to_lowercase());
+
         let has_controller =
             items(&value["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
         Some(if live.fences.has_owner_beside(&self.fence.owner) {
@@ -195,12 +213,8 @@ impl Planner {
             && !self.may_remove_namespace(live)
         {
             "it holds the release"
-        } else if is_marked_keep(&manifest.object) || is_marked_keep(value) {
-            "it is marked to be kept"
-        } else if holds_data(manifest) && !may_go(manifest.kind()) {
-            "it holds data"
-        } else if deletes_claims(value, "whenDeleted") && !may_go("PersistentVolumeClaim") {
-            "its claims would go with it"
+        } else if let Some(reason) = self.reason_to_spare(manifest, live) {
+            reason
         } else if live.is_being_deleted() {
             "it is already being deleted"
         } else if is_taken_over(value) || has_other_deploy_tool(value) || has_controller {

@@ -60,7 +60,10 @@ impl Planner {
         }
         let mut marks = Vec::new();
         if manifest.annotation("mfd/restart-on-change") != Some("false") {
-            for label in read_at_start(pod) {
+            for mut label in read_at_start(pod) {
+                if let Some(namespace) = manifest.other_namespace() {
+                    label += &format!(" in {namespace}");
+                }
                 marks.extend(
                     self.changes
                         .get(&label)

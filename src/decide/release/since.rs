@@ -73,8 +73,9 @@ impl Planner {
         let changed =
             text(&live.value["metadata"]["annotations"][CHANGE_MARK]).trim_end_matches('+');
         let last_good = self.records.iter().find(|record| record.is_good);
-        let is_changed_by_failure =
-            last_good.is_some_and(|good| *changed > *good.heading.time.to_string());
+        // Helm leaves no mark, so there the value alone tells.
+        let is_changed_by_failure = last_good
+            .is_some_and(|good| changed.is_empty() || *changed > *good.heading.time.to_string());
         let is_it = |other: &&Arc<Manifest>| other.key() == secret.key();
 
         let mut newer = Vec::new();

@@ -36,7 +36,7 @@ pub(super) fn deletes_claims(object: &Value, when: &str) -> bool {
 }
 
 /// Changes an earlier state of an object so that going back to it loses nothing.
-pub(super) fn spare_data(earlier: &mut Value, live: &Value) {
+pub fn spare_data(earlier: &mut Value, live: &Value) {
     let live_spec = &live["spec"];
     let has_grown = live_spec["replicas"].as_u64() > earlier["spec"]["replicas"].as_u64();
     match earlier["kind"].as_str() {

@@ -21,15 +21,15 @@ pub(super) fn match_version(
     snapshot: Option<&Snapshot>,
     labels: VersionLabels,
 ) -> VersionMatch {
-    let by_image = || {
-        desired
-            .image
-            .as_ref()
-            .and_then(|image| by_image(template, image))
-    };
+    let by_image = || by_images(template, desired);
     let decided = match snapshot {
         Some(snapshot) => Some(by_snapshot(template, snapshot)),
         None if desired.exact => by_image(),
+        None if !desired.more_images.is_empty()
+            && let Some(matched) = by_image() =>
+        {
+            Some(matched)
+        }
         None => by_digest(template, desired)
             .or_else(|| by_platform_labels(&template.labels, desired, labels))
             .or_else(by_image)
@@ -112,6 +112,21 @@ pub(super) fn by_snapshot(template: &Template, snapshot: &Snapshot) -> VersionMa
         return VersionMatch::Another("the one from before mfd's write".to_owned());
     }
     VersionMatch::Ours(Vec::new())
+}
+
+/// Each of the version's repositories that the template has must be at the version.
+fn by_images(template: &Template, desired: &Desired) -> Option<VersionMatch> {
+    let mut repositories = Vec::new();
+    for matched in desired
+        .images()
+        .filter_map(|image| by_image(template, image))
+    {
+        match matched {
+            VersionMatch::Ours(more) => repositories.extend(more),
+            other => return Some(other),
+        }
+    }
+    (!repositories.is_empty()).then_some(VersionMatch::Ours(repositories))
 }
 
 fn by_image(template: &Template, wanted: &Image) -> Option<VersionMatch> {

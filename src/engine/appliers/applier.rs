@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
+use futures::future::try_join_all;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,7 +16,7 @@ use crate::decide::machine::{Direction, Failure};
 use crate::decide::release::Heading;
 use crate::decide::verdict::runs;
 use crate::domain::{
-    Cause, Desired, Operation, Outcome, Problem, Stamp, TargetView, VersionLabels, count,
+    Cause, Desired, Evidence, Operation, Outcome, Problem, Stamp, TargetView, VersionLabels, count,
 };
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
@@ -47,7 +48,8 @@ pub trait Applier {
         Ok(())
     }
 
-    /// Asks an apply that is under way to end soon. The caller goes on polling it until it has.
+    /// Asks an apply that is under way to end soon, with all that it has started. The caller goes on
+    /// polling it until it has.
     async fn abort(&self);
 
     /// The last word on a version that is serving: what no watch of a workload shows.
@@ -105,6 +107,40 @@ pub trait Applier {
     }
 }
 
+/// What an earlier run has released, for a command that applies nothing itself.
+#[async_trait(?Send)]
+pub trait Released {
+    /// Nothing, for a target that names workloads of its own.
+    async fn recorded_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<Awaited, Problem>;
+
+    /// A run that has not certified its release may still be applying it.
+    async fn wait_until_applied(&self, desired: &Desired, timeout: Duration)
+    -> Result<(), Failure>;
+
+    async fn recorded_in_all(
+        &self,
+        targets: &Targets,
+        desired: &Desired,
+    ) -> Result<Awaited, Problem> {
+        let mut awaited = Awaited::default();
+        for more in try_join_all(
+            targets
+                .all
+                .iter()
+                .map(|target| self.recorded_in(target, desired)),
+        )
+        .await?
+        {
+            awaited.merge(more);
+        }
+        Ok(awaited)
+    }
+}
+
 /// What an applier is made from. Each takes the parts that it needs.
 pub struct Setup {
     pub step: Rc<Step>,
@@ -144,6 +180,21 @@ pub struct Preview {
     pub kept: Vec<String>,
     /// [`Applier::remove`] can delete what is applied.
     pub owns_objects: bool,
+}
+
+impl Preview {
+    /// Adds that of another target.
+    pub(super) fn add(&mut self, other: Self) {
+        self.diff.extend(other.diff);
+        self.newest_fence = self.newest_fence.take().max(other.newest_fence);
+        self.awaited.merge(other.awaited);
+        self.max_wait = self.max_wait.max(other.max_wait);
+        self.has_post_hooks |= other.has_post_hooks;
+        self.starts_pods |= other.starts_pods;
+        self.changes |= other.changes;
+        self.other_owners.extend(other.other_owners);
+        self.kept.extend(other.kept);
+    }
 }
 
 /// What becomes of one object when its step is removed.
@@ -191,6 +242,18 @@ pub struct ApplyFailure {
     pub failure: Box<Failure>,
     /// The task that failed, for its evidence.
     pub view: Option<Box<TargetView>>,
+    /// What had to be gathered at once, since the task is deleted when it fails.
+    pub evidence: Vec<Evidence>,
+}
+
+impl From<(Failure, Option<TargetView>)> for ApplyFailure {
+    fn from((failure, view): (Failure, Option<TargetView>)) -> Self {
+        Self {
+            failure: Box::new(failure),
+            view: view.map(Box::new),
+            evidence: Vec::new(),
+        }
+    }
 }
 
 impl From<Problem> for ApplyFailure {
@@ -200,9 +263,6 @@ impl From<Problem> for ApplyFailure {
             problem.outcome = Outcome::Failed;
             problem.cause.get_or_insert(Cause::ApplyRejected);
         }
-        Self {
-            failure: Box::new(problem.into()),
-            view: None,
-        }
+        (problem.into(), None).into()
     }
 }

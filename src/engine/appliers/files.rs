@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
 use crate::adapters::git::OtherCheckout;
-use crate::adapters::runner::{Runner, read_file, read_file_within};
+use crate::adapters::kustomize;
+use crate::adapters::runner::{Runner, Scratch, read_file, read_file_within};
 use crate::config::app::{PROCFILE, TSURU_YAML};
 use crate::config::yaml::{self, Node};
 use crate::config::{SourceFile, limits};
@@ -21,7 +20,9 @@ pub struct FileReader<'a> {
     /// deploy.yaml's.
     folder: &'a Path,
     /// With a folder for the files that are taken from the commit.
-    checkout: Option<(OtherCheckout, TempDir)>,
+    checkout: Option<(OtherCheckout, Scratch)>,
+    /// All of the commit's files, once a tool has needed them.
+    pub export: Option<Scratch>,
     /// It can be read only once, so every step gets what it held.
     stdin: Option<Vec<u8>>,
 }
@@ -31,16 +32,11 @@ impl<'a> FileReader<'a> {
         let mut reader = Self {
             folder,
             checkout: None,
+            export: None,
             stdin: None,
         };
         if let Some(checkout) = checkout {
-            let scratch = TempDir::new().map_err(|error| {
-                Problem::invalid(
-                    format!("cannot make a temporary folder: {error}"),
-                    "set TMPDIR",
-                )
-            })?;
-            reader.checkout = Some((checkout, scratch));
+            reader.checkout = Some((checkout, Scratch::new()?));
         }
         Ok(reader)
     }
@@ -67,11 +63,22 @@ impl<'a> FileReader<'a> {
                 add("stdin".to_owned(), bytes)?;
                 continue;
             }
-            let root = if node.place.is_some() {
-                self.folder.join(node.text()?)
-            } else {
-                PathBuf::from(node.text()?)
-            };
+            let root = self.path_of(node)?;
+            if let Some(file) = self.kustomization_at(&root).await? {
+                let (folder, shown) = (file.parent().unwrap_or(&root), Runner::relative(&file));
+                let built = kustomize::build(
+                    &self.for_a_tool(&Path::new(".").join(folder)).await?,
+                    &shown,
+                )
+                .await;
+                add(
+                    format!("{shown}, as built"),
+                    built
+                        .map_err(|problem| problem.at(node.place.as_ref()))?
+                        .as_bytes(),
+                )?;
+                continue;
+            }
             let files = self
                 .files_at(&root)
                 .map_err(|error| unreadable(&root, error))?;
@@ -96,6 +103,68 @@ impl<'a> FileReader<'a> {
             }
         }
         Ok(sources)
+    }
+
+    pub fn path_of(&self, node: &Node) -> Result<PathBuf, Problem> {
+        Ok(if node.place.is_some() {
+            self.folder.join(node.text()?)
+        } else {
+            PathBuf::from(node.text()?)
+        })
+    }
+
+    /// `root` is a folder, or the kustomization itself.
+    async fn kustomization_at(&self, root: &Path) -> Result<Option<PathBuf>, Problem> {
+        for name in kustomize::FILE_NAMES {
+            let file = if root.ends_with(name) {
+                root.to_owned()
+            } else {
+                root.join(name)
+            };
+            if self.locate(&file).await?.is_some_and(|path| path.is_file()) {
+                return Ok(Some(file));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where a tool finds the commit's version of a folder, and of all that it refers to.
+    pub async fn for_a_tool(&mut self, path: &Path) -> Result<PathBuf, Problem> {
+        let Some((checkout, _)) = &self.checkout else {
+            return Ok(path.to_owned());
+        };
+        let export = match &mut self.export {
+            Some(export) => export,
+            none => {
+                let export = Scratch::new()?;
+                checkout.export(export.path()).await?;
+                none.insert(export)
+            }
+        };
+        Ok(checkout
+            .exported(path, export.path())
+            .unwrap_or_else(|| path.to_owned()))
+    }
+
+    pub async fn values_file(&self, node: &Node) -> Result<SourceFile, Problem> {
+        let path = self.path_of(node)?;
+        let file = Runner::relative(&path);
+        let found = self
+            .locate(&path)
+            .await?
+            .ok_or(io::ErrorKind::NotFound.into());
+        let bytes = found
+            .and_then(|path| read_file_within(&path, limits::MANIFEST_FILE_BYTES))
+            .map_err(|error| {
+                node.problem(
+                    format!("cannot read {file}: {error}"),
+                    "check `values`; its paths start at deploy.yaml's folder",
+                )
+            })?;
+        Ok(SourceFile {
+            text: yaml::to_text(&file, &bytes, limits::MANIFEST_FILE_BYTES)?,
+            file,
+        })
     }
 
     /// The Procfile and tsuru.yaml, by name.
@@ -205,14 +274,16 @@ fn check_is_for_mfd(file: &Path, node: &Node) -> Result<(), Problem> {
             format!("{name} is a template of a kind that mfd does not render"),
             "the rendered files",
         )
-    } else if file
-        .file_stem()
-        .is_some_and(|stem| stem == "kustomization" || stem == "Chart")
-    {
-        (
-            format!("{name} needs another tool"),
-            "`kustomize build` or `helm template`",
-        )
+    } else if file.file_stem().is_some_and(|stem| stem == "Chart") {
+        return Err(node.problem(
+            format!("{name} is a Helm chart's"),
+            "deploy its folder with `apply: helm`",
+        ));
+    } else if file.file_stem().is_some_and(|stem| stem == "kustomization") {
+        return Err(node.problem(
+            format!("{name} is a kustomization among other files"),
+            "name its own folder in `manifests`, and mfd builds it",
+        ));
     } else {
         return Ok(());
     };

@@ -21,6 +21,7 @@ use crate::domain::{
     some_of,
 };
 use crate::engine::targets::Targets;
+use crate::report::diff::Differ;
 
 const JSON_PATCH: &str = "application/json-patch+json";
 
@@ -58,14 +59,14 @@ impl Applier for ImageApplier {
             other_owners,
         } in tried
         {
-            for (name, new) in &after.images {
-                if let Some(old) = before.images.get(name).filter(|old| *old != new) {
-                    preview
-                        .diff
-                        .push(format!("{key}, container {name}: {old} → {new}"));
-                }
-            }
             if before != after {
+                let shown = |template: &Snapshot| json!({"images": template.images, "labels": template.labels});
+                preview.diff.extend(Differ::default().lines(
+                    &key,
+                    "update",
+                    Some(&shown(&before)),
+                    &shown(&after),
+                ));
                 preview.starts_pods = true;
                 preview.changes = true;
                 preview.other_owners.extend(other_owners);
@@ -87,10 +88,13 @@ impl Applier for ImageApplier {
 
     fn summary(&self, write: &Write, written: usize) -> String {
         let workloads = count(written, "workload");
-        match &write.desired.image {
-            Some(image) => format!("applied {image} to {workloads}"),
-            None => format!("applied {workloads}"),
+        if write.desired.image.is_none() {
+            return format!("applied {workloads}");
         }
+        format!(
+            "applied {} to {workloads}",
+            some_of(write.desired.images().map(Image::as_str), 5)
+        )
     }
 
     async fn abort(&self) {
@@ -130,11 +134,21 @@ impl ImageApplier {
             .iter()
             .map(|target| self.write_target(target, &write, true));
         let tried: Vec<Written> = try_join_all(tries).await?.into_iter().flatten().collect();
-        if tried.is_empty() {
+        let is_run = |image: &&Image| {
+            tried.iter().any(|written| {
+                written
+                    .after
+                    .images
+                    .values()
+                    .chain(written.before.images.values())
+                    .any(|found| found.repository() == image.repository())
+            })
+        };
+        if let Some(image) = desired.images().find(|image| !is_run(image)) {
             let message = format!(
                 "no workload of step {} runs {}",
                 self.step.name(),
-                repository(&write)
+                image.repository()
             );
             return Err(self.invalid(message, "check `image`, and the step's targets"));
         }
@@ -345,10 +359,6 @@ impl ImageApplier {
 }
 
 fn repository(write: &Write) -> String {
-    write
-        .desired
-        .image
-        .as_ref()
-        .map(Image::repository)
-        .unwrap_or_default()
+    let repositories: Vec<String> = write.desired.images().map(Image::repository).collect();
+    repositories.join(" or ")
 }

@@ -1,5 +1,7 @@
 //! The change that puts an image on one object.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::domain::{
@@ -80,13 +82,15 @@ impl<'a> Patchable<'a> {
 
     /// The template as it should be. `None` if no container runs the image's repository.
     pub fn wanted(&self, desired: &Desired) -> Option<Snapshot> {
-        let image = desired.image.as_ref()?;
-        let own = self
-            .containers()
-            .filter(|(.., found)| found.repository() == image.repository());
-        let images = own
-            .map(|(_, name, _)| (name.to_owned(), image.clone()))
-            .collect();
+        let mut images = BTreeMap::new();
+        for (_, name, found) in self.containers() {
+            if let Some(image) = desired
+                .images()
+                .find(|image| image.repository() == found.repository())
+            {
+                images.insert(name.to_owned(), image.clone());
+            }
+        }
         let labels = self.labels.all().filter_map(|key| {
             Some((
                 key.to_owned(),

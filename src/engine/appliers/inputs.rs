@@ -1,13 +1,18 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 use std::rc::Rc;
 
 use super::files::FileReader;
 use crate::adapters::git::OtherCheckout;
-use crate::adapters::registry::ImageFacts;
-use crate::config::{Apply, Plan, SourceFile};
-use crate::domain::{Image, Problem};
+use crate::adapters::helm::{LocalChart, Remote};
+use crate::adapters::http::split_credentials;
+use crate::adapters::registry::{ImageFacts, Registries};
+use crate::adapters::runner::{Console, Runner, Scratch};
+use crate::config::helm::Chart;
+use crate::config::{Apply, Plan, SourceFile, Step};
+use crate::domain::{Desired, Image, Problem, Version};
 
 /// What a run's releases are made from. All files are read before the first write.
 #[derive(Default)]
@@ -18,6 +23,10 @@ pub struct Inputs {
     pub(super) app_files: Vec<(&'static str, SourceFile)>,
     /// Those of all the run's steps.
     pub(super) step_names: Vec<String>,
+    /// By step, each with its files of values.
+    pub(super) charts: BTreeMap<String, (Rc<LocalChart>, Vec<SourceFile>)>,
+    /// A chart may be in it.
+    export: Option<Scratch>,
     /// A run asks again at each step, cluster and dry run, and layers are large.
     pub(super) images: RefCell<BTreeMap<Image, Rc<ImageCache>>>,
 }
@@ -43,10 +52,30 @@ impl Inputs {
         plan: &Plan,
         folder: &Path,
         checkout: Option<OtherCheckout>,
+        registries: &Registries,
+        console: &Console,
     ) -> Result<Self, Problem> {
         let mut inputs = Self::without_files(plan);
         let mut reader = FileReader::new(folder, checkout)?;
+        let mut charts = BTreeMap::<_, Rc<LocalChart>>::new();
         for step in plan.steps().filter(|step| step.reads_files()) {
+            if let Some(chart) = step.helm.as_ref().and_then(|helm| helm.chart.as_ref()) {
+                let mut values = Vec::new();
+                for file in &chart.values {
+                    values.push(reader.values_file(file).await?);
+                }
+                let key = (chart.name.text()?, &chart.repo, &chart.version);
+                if let Entry::Vacant(slot) = charts.entry(key) {
+                    let fetched = fetch_chart(step, chart, &mut reader, registries, console).await;
+                    slot.insert(Rc::new(
+                        fetched.map_err(|problem| problem.at(chart.name.place.as_ref()))?,
+                    ));
+                }
+                inputs
+                    .charts
+                    .insert(step.name().to_owned(), (charts[&key].clone(), values));
+                continue;
+            }
             inputs.manifests.insert(
                 step.name().to_owned(),
                 reader.manifests(&step.manifests.paths).await?,
@@ -55,6 +84,65 @@ impl Inputs {
                 inputs.app_files = reader.app_files().await?;
             }
         }
+        inputs.export = reader.export;
         Ok(inputs)
     }
+}
+
+async fn fetch_chart(
+    step: &Step,
+    chart: &Chart,
+    reader: &mut FileReader<'_>,
+    registries: &Registries,
+    console: &Console,
+) -> Result<LocalChart, Problem> {
+    let (name, repo) = (chart.name.text()?, chart.repo.as_deref());
+    for secret in split_credentials(repo.unwrap_or(name)).1 {
+        console.mask(&secret);
+    }
+    if repo.is_none() && !name.contains("://") {
+        let path = reader.path_of(&chart.name)?;
+        let found = reader.for_a_tool(&path).await?;
+        // `bitnami/redis` is a chart in a repository that `helm repo add` has named.
+        if found.exists() || name.starts_with(['.', '/']) || name.matches('/').count() != 1 {
+            if chart.version.is_some() {
+                return Err(Problem::invalid(
+                    format!("{name} is on the disk, so it has only one version"),
+                    "remove `version`, or give `repo`",
+                ));
+            }
+            return LocalChart::at(&found, Runner::relative(&path)).await;
+        }
+    }
+    let address = match repo {
+        Some(repo) if repo.starts_with("oci://") => {
+            format!("{}/{name}", repo.trim_end_matches('/'))
+        }
+        _ => name.to_owned(),
+    };
+    let mut remote = Remote {
+        name: &address,
+        repo,
+        version: chart.version.as_deref(),
+        login: None,
+        is_plain_http: false,
+    };
+    let image = address.strip_prefix("oci://").map(Image::new);
+    if let Some(image) = &image {
+        let own = step
+            .desired(&Desired::of(Version {
+                digest: None,
+                ..Version::placeholder()
+            }))
+            .unwrap_or_default();
+        registries.check_login_is_for_one_of(own.images().chain([image]))?;
+        let (login, is_plain_http) = registries.access_to(image).await?;
+        remote = Remote {
+            repo: None,
+            login: login.map(|login| (image.registry_and_path().0, login)),
+            is_plain_http,
+            ..remote
+        };
+    }
+    LocalChart::pull(&remote).await
 }

@@ -3,6 +3,7 @@
 mod abort;
 mod applier;
 mod files;
+mod helm;
 mod image;
 mod image_patch;
 mod inputs;
@@ -24,7 +25,15 @@ pub fn for_step(setup: &Setup) -> Rc<dyn Applier> {
         Apply::None => Rc::new(none::NoApplier::new(setup)),
         Apply::Image => Rc::new(image::ImageApplier::new(setup)),
         Apply::Manifests | Apply::App => Rc::new(release::ReleaseApplier::new(setup)),
+        Apply::Helm => Rc::new(helm::HelmApplier::new(setup)),
         Apply::Restart => Rc::new(restart::Restarter::new(setup)),
+    }
+}
+
+fn released(setup: &Setup) -> Box<dyn applier::Released> {
+    match setup.step.helm {
+        Some(_) => Box::new(helm::HelmApplier::new(setup)),
+        None => Box::new(release::ReleaseApplier::new(setup)),
     }
 }
 

@@ -1,19 +1,21 @@
 //! `apply: none`: something else follows the marks.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::release::ReleaseApplier;
+use super::applier::Released;
 use super::{Applied, Applier, ApplyFailure, Preview, Setup, Write};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::decide::machine::Failure;
 use crate::domain::{Desired, Problem, Stamp};
-use crate::engine::targets::Awaited;
+use crate::engine::targets::{Awaited, Targets};
 
 pub struct NoApplier {
     /// A wait applies nothing, and may still be for a release.
-    release: ReleaseApplier,
+    release: Box<dyn Released>,
+    targets: Rc<Targets>,
     /// What is wrong with a target that names no workloads, if there is one.
     nothing_to_await: Option<Problem>,
 }
@@ -32,7 +34,8 @@ impl NoApplier {
             nothing_to_await = Some(problem.at(setup.step.place.as_ref()));
         }
         Self {
-            release: ReleaseApplier::new(setup),
+            release: super::released(setup),
+            targets: setup.targets.clone(),
             nothing_to_await,
         }
     }
@@ -62,6 +65,6 @@ impl Applier for NoApplier {
     }
 
     async fn recorded(&self, desired: &Desired) -> Result<Awaited, Problem> {
-        self.release.recorded(desired).await
+        self.release.recorded_in_all(&self.targets, desired).await
     }
 }

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::abort::AbortFlag;
-use super::release::ReleaseApplier;
+use super::applier::Released;
 use super::workloads::Workloads;
 use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, Preview, Setup, WayBack, Write};
 use crate::adapters::kubernetes::ResolvedTarget;
@@ -18,6 +18,7 @@ use crate::decide::verdict::objects::Template;
 use crate::decide::verdict::written::snapshot_of_write;
 use crate::domain::{Cause, Desired, Kind, Outcome, Problem, Resource, Version, count};
 use crate::engine::targets::{Awaited, Targets};
+use crate::report::diff;
 
 const ANNOTATION: &str = "kubectl.kubernetes.io/restartedAt";
 /// Not `mfd`, or the next apply would take the annotation off, and so restart the pods again.
@@ -28,7 +29,7 @@ pub struct Restarter {
     targets: Rc<Targets>,
     is_named_step: bool,
     /// It knows the workloads of a target that names none.
-    release: ReleaseApplier,
+    release: Box<dyn Released>,
     abort: AbortFlag,
 }
 
@@ -46,7 +47,7 @@ impl Applier for Restarter {
         let diff = awaited
             .snapshots
             .keys()
-            .map(|key| format!("{key} restarts"))
+            .map(|key| diff::remark(format!("{key} restarts")))
             .collect();
         Ok(Preview {
             diff,
@@ -81,13 +82,13 @@ impl Restarter {
             step: setup.step.clone(),
             targets: setup.targets.clone(),
             is_named_step: setup.is_named,
-            release: ReleaseApplier::new(setup),
+            release: super::released(setup),
             abort: AbortFlag::default(),
         }
     }
 
     async fn try_all(&self, desired: &Desired) -> Result<Awaited, Problem> {
-        let released = self.release.recorded(desired).await?;
+        let released = self.release.recorded_in_all(&self.targets, desired).await?;
         let restarts = self
             .targets
             .all
@@ -173,14 +174,14 @@ impl Restarter {
     /// A step's selector or release may hold other software, such as a database.
     fn runs_the_service(&self, object: &Value) -> bool {
         let any_version = self.step.desired(&Desired::of(Version::placeholder()));
-        let Some(own) = any_version.ok().and_then(|desired| desired.image) else {
+        let Some(own) = any_version.ok().filter(|desired| desired.image.is_some()) else {
             return true;
         };
         let template = Template::from_value(&object["spec"]["template"]).unwrap_or_default();
         template
             .images
             .iter()
-            .any(|(_, image)| image.repository() == own.repository())
+            .any(|(_, image)| own.has_repository_of(image))
     }
 
     async fn restart(

@@ -72,6 +72,9 @@ impl<'a> Pipeline<'a> {
         let mut reports = Vec::new();
         let mut stages = Vec::new();
         for stage in &request.plan.stages {
+            if stage.is_split && stage.steps.iter().any(|step| step.is_all_or_none) {
+                session.console.warn("`roll-back-all` covers only the steps of this run, and it leaves some of the block out");
+            }
             let mut slots = Vec::new();
             for step in &stage.steps {
                 if !step.is_skipped() && !request.left_alone.contains_key(step.name()) {

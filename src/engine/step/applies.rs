@@ -66,10 +66,6 @@ impl Applies {
         self.pending.contains_key(&index)
     }
 
-    pub fn is_idle(&self) -> bool {
-        self.pending.is_empty()
-    }
-
     pub async fn next(&mut self) -> Progress {
         loop {
             let are_down =

@@ -75,14 +75,12 @@ impl Driver<'_> {
         if !std::mem::take(&mut self.runs_post_hooks) {
             task = None;
         }
-        if task.is_some() || !applies.is_idle() {
-            let stopping = join3(
-                self.parts.applier.abort(),
-                OptionFuture::from(task),
-                applies.drain(),
-            );
-            drop(tokio::time::timeout(ABORT_TIMEOUT, stopping).await);
-        }
+        let stopping = join3(
+            self.parts.applier.abort(),
+            OptionFuture::from(task),
+            applies.drain(),
+        );
+        drop(tokio::time::timeout(ABORT_TIMEOUT, stopping).await);
     }
 
     pub(super) fn on_progress(&mut self, progress: Progress) -> Vec<Event> {
@@ -157,6 +155,7 @@ impl Driver<'_> {
         if let Some(ApplyFailure {
             failure,
             view: of_task,
+            ..
         }) = self.lost.remove(&index)
         {
             view = of_task.map_or(view, |view| *view);

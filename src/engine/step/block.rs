@@ -39,6 +39,12 @@ impl Block {
         });
     }
 
+    pub(super) fn unsettle(&self, step: &Step) {
+        self.0.send_modify(|state| {
+            state.pending.insert(step.name().to_owned());
+        });
+    }
+
     pub(super) async fn verdict(&self) -> Event {
         let mut states = self.0.subscribe();
         drop(

@@ -37,11 +37,7 @@ impl Driver<'_> {
     pub(super) async fn carry_out(&mut self, effect: Effect) -> Option<Ending> {
         if matches!(
             effect,
-            Effect::Mark(_)
-                | Effect::AwaitBlock
-                | Effect::GatherEvidence
-                | Effect::Finalize(_)
-                | Effect::Finish(_)
+            Effect::Mark(_) | Effect::GatherEvidence | Effect::Finalize(_) | Effect::Finish(_)
         ) {
             // The checks stop too, so that reports show the readings that decided.
             self.parts.checks.abort().await;
@@ -55,7 +51,12 @@ impl Driver<'_> {
             Effect::Finalize(direction) => self.task = Some(self.finalize(direction)),
             Effect::Watch(direction) => self.watch(direction),
             Effect::Confirm => self.confirm(),
-            Effect::AwaitBlock => {
+            Effect::TellBlock(false) => {
+                if let Some(block) = &self.block {
+                    block.unsettle(&self.parts.step);
+                }
+            }
+            Effect::TellBlock(true) => {
                 self.reporter
                     .note("waiting for the other steps of the block");
                 self.settle_in_block(false);
@@ -292,7 +293,12 @@ impl Driver<'_> {
         match done {
             Done::Marked(Ok(marked)) => vec![self.on_marked(marked)],
             Done::Applied(Ok(())) => vec![Event::Applied],
-            Done::Applied(Err(ApplyFailure { failure, view })) => {
+            Done::Applied(Err(ApplyFailure {
+                failure,
+                view,
+                evidence,
+            })) => {
+                self.reporter.report.evidence.extend(evidence);
                 self.watches = None;
                 self.reporter.state.views = Vec::from_iter(view.map(|view| *view));
                 vec![Event::Stopped(*failure)]
@@ -302,8 +308,15 @@ impl Driver<'_> {
             Done::Marked(Err(problem)) => {
                 vec![Event::Stopped(problem.into())]
             }
-            Done::Gathered(evidence, newer) => {
-                self.reporter.report.evidence.extend(evidence);
+            Done::Gathered(mut evidence, newer) => {
+                let gathered = &mut self.reporter.report.evidence;
+                // The applier may have read a task's log while that was still there.
+                let is_same = |a: &Evidence, b: &Evidence| {
+                    (&a.context, &a.namespace, &a.workload.uids)
+                        == (&b.context, &b.namespace, &b.workload.uids)
+                };
+                evidence.retain(|new| !gathered.iter().any(|old| is_same(old, new)));
+                gathered.extend(evidence);
                 superseded(newer)
                     .into_iter()
                     .chain([Event::EvidenceGathered])

@@ -85,6 +85,30 @@ impl Awaited {
         desired
     }
 
+    /// The namespaces of a target's cluster in which there is something to wait for, as targets.
+    pub fn namespaces(&self, target: &ResolvedTarget) -> Vec<ResolvedTarget> {
+        let context = format!("{}/", target.cluster.context);
+        let namespaces = self
+            .objects
+            .keys()
+            .filter_map(|place| place.strip_prefix(&context));
+        namespaces
+            .map(|namespace| target.in_namespace(namespace))
+            .collect()
+    }
+
+    /// Takes out what is in other namespaces than the target's, which the step's watches do not see.
+    pub fn split_off_elsewhere(&mut self, target: &ResolvedTarget) -> Self {
+        let objects = self
+            .objects
+            .extract_if(.., |place, _| *place != target.place())
+            .collect();
+        Self {
+            objects,
+            snapshots: self.snapshots.clone(),
+        }
+    }
+
     /// The target, with what was applied to it as its workloads.
     pub fn narrow(&self, target: &ResolvedTarget) -> ResolvedTarget {
         let mut target = target.clone();

@@ -206,14 +206,30 @@ impl Targets {
         Ok(views.into_iter().flatten().collect())
     }
 
-    /// Waits for some objects of one target, such as the tasks of a release. A failure comes with
-    /// the view that shows it.
+    /// Waits for some objects in one target's cluster, such as the tasks of a release. A failure comes
+    /// with the view that shows it.
     pub async fn wait_for(
         &self,
         target: &ResolvedTarget,
         awaited: &Awaited,
         timeout: Duration,
         log: &StepLog,
+    ) -> Result<(), (Failure, Option<TargetView>)> {
+        let namespaces = awaited.namespaces(target);
+        let waits = namespaces
+            .iter()
+            .map(|target| self.follow(target, awaited, timeout, log, async |_| {}));
+        try_join_all(waits).await.map(drop)
+    }
+
+    /// The same in one namespace. `on_fault` is shown each view that has something wrong in it.
+    pub async fn follow(
+        &self,
+        target: &ResolvedTarget,
+        awaited: &Awaited,
+        timeout: Duration,
+        log: &StepLog,
+        on_fault: impl AsyncFn(&TargetView),
     ) -> Result<(), (Failure, Option<TargetView>)> {
         let criteria = Criteria {
             arrival_timeout: None,
@@ -241,6 +257,14 @@ impl Targets {
             let seen = Observation::from(&view);
             if seen.verdict == Verdict::Ready {
                 return Ok(());
+            }
+            if view.cause.is_some()
+                || view
+                    .workloads
+                    .iter()
+                    .any(|workload| !workload.findings.is_empty())
+            {
+                on_fault(&view).await;
             }
             if let Some(failure) = seen.failure() {
                 return Err((failure, Some(view)));

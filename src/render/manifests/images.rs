@@ -77,6 +77,46 @@ pub fn set_image(manifests: &mut [Manifest], image: &Image) -> Result<Vec<String
     Ok(warnings)
 }
 
+/// For a release that mfd may not change. A hook alone does not make it the commit's, if something
+/// else runs the repository too. Returns a warning for each container at another version.
+pub fn check_runs_image(manifests: &[Manifest], image: &Image) -> Result<Vec<String>, Problem> {
+    let (mut own, mut others) = (Vec::new(), Vec::new());
+    for manifest in manifests {
+        for found in images_of(&mut manifest.clone())
+            .into_iter()
+            .map(|text| Image::new(text.as_str()))
+        {
+            if found.repository() == image.repository() {
+                own.push((manifest, found));
+            } else if !others.contains(&found.to_string()) {
+                others.push(found.to_string());
+            }
+        }
+    }
+    if own.iter().any(|(manifest, _)| !manifest.is_hook()) {
+        own.retain(|(manifest, _)| !manifest.is_hook());
+    }
+    let Some((first, found)) = own.first() else {
+        return check_named_elsewhere(manifests, image, &others).map(|()| Vec::new());
+    };
+    if !own.iter().any(|(_, found)| image.is_met_by(found)) {
+        return Err(Problem::invalid(
+            format!(
+                "the chart's {} runs {found}, and not {image}",
+                first.label()
+            ),
+            "give the chart the image, as with `set: {image.tag: \"{image_tag}\"}`",
+        ));
+    }
+    own.retain(|(_, found)| !image.is_met_by(found));
+    Ok(own
+        .iter()
+        .map(|(manifest, found)| {
+            format!("{} stays at {found}, as the chart says", manifest.label())
+        })
+        .collect())
+}
+
 /// An operator may be given the image in a variable, or as a repository and a tag.
 fn check_named_elsewhere(
     manifests: &[Manifest],

@@ -3,17 +3,19 @@
 mod documents;
 mod ejson;
 mod env;
+mod envsubst;
 mod hooks;
 mod images;
 mod marks;
-mod scalar;
+pub(super) mod scalar;
 mod secret;
 
 use std::collections::BTreeMap;
 
 pub use ejson::Ejson;
+pub use envsubst::Envsubst;
 pub use hooks::{Timing, name_generated};
-pub use images::{check_images, set_image};
+pub use images::{check_images, check_runs_image, set_image};
 pub use marks::{KEEP_MARKS, is_marked_keep, is_marked_replace};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde_json::Value;
@@ -33,6 +35,14 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub fn namespace_named(name: &str) -> Self {
+        let object = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        Self {
+            object,
+            place: None,
+        }
+    }
+
     fn text(&self, pointer: &str) -> &str {
         self.object
             .pointer(pointer)
@@ -119,14 +129,15 @@ impl SourceFile {
     pub fn manifests(
         &self,
         variables: &BTreeMap<String, String>,
+        envsubst: &Envsubst,
     ) -> Result<Vec<Manifest>, Problem> {
         let documents = if self.file.ends_with(".j2") {
-            documents::read(&Self {
+            envsubst.read(&Self {
                 file: self.file.clone(),
                 text: self.render(variables)?,
             })?
         } else {
-            documents::read(self)?
+            envsubst.read(self)?
         };
         let mut manifests = Vec::new();
         for document in documents {
@@ -285,7 +296,7 @@ mod tests {
             file: file.into(),
             text: text.into(),
         }
-        .manifests(&variables)
+        .manifests(&variables, &Envsubst::default())
         .map_err(|problem| problem.to_string())
     }
 

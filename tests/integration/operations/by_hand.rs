@@ -130,3 +130,15 @@ fn a_block_that_asks_for_it_keeps_a_version_everywhere_or_nowhere() {
     );
     assert_eq!(project.tagged("us", "-rollback"), [bad]);
 }
+
+#[test]
+fn a_rollback_does_not_take_a_group_to_a_version_that_only_another_has_had() {
+    let project = marking("[{step: staging}, {step: prod}]");
+    marked(&project, "deploy");
+    let staged = marked(&project, "deploy --step staging");
+    project
+        .mfd(&format!("rollback -a -c {staged}"))
+        .run()
+        .ends(1, "refused")
+        .says("never marked for prod");
+}

@@ -70,6 +70,11 @@ fn a_renamed_step_prunes_and_restores_what_it_released_before() {
         .run()
         .ends(0, "deployed");
     assert_eq!((space.has("cm/old"), space.has("cm/new")), (true, false));
+    project
+        .mfd("remove --step prod")
+        .run()
+        .ends(2, "invalid")
+        .says("former name");
     project.mfd("remove --step live").run().exits(0);
     assert_eq!((space.has("cm/old"), records(&space)), (false, 0));
 }

@@ -35,6 +35,9 @@ fn holds_stack_and_stay_on_record_with_what_was_forced_through_them() {
             .ends(1, "refused/on-hold")
             .says("year-end")
             .never_says("incident");
+        run("unhold -l prod --reason incident")
+            .exits(0)
+            .says("still on hold");
         run("deploy --force --reason hotfix").ends(0, "marked");
         run("unhold -l prod").exits(0).says("no longer on hold");
         for _ in 0..3 {

@@ -1,4 +1,5 @@
 pub mod api_proxy;
+pub mod chart;
 pub mod github;
 pub mod issuer;
 pub mod lab;

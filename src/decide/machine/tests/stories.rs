@@ -460,7 +460,9 @@ fn a_step_of_a_block_is_certified_only_once_all_have_passed() {
     let mut sim = in_a_block();
     assert_eq!(sim.see(Ready).pass(10_000).state(), "running");
     assert!(!sim.effects.contains(&Effect::Finalize(Forward)));
-    assert_eq!(sim.send(Event::BlockPassed).state(), "deployed");
+    assert!(sim.see(Waiting).effects.contains(&Effect::TellBlock(false)));
+    assert_eq!(sim.send(Event::BlockPassed).state(), "running");
+    assert_eq!(sim.see(Ready).send(Event::BlockPassed).state(), "deployed");
 }
 
 #[test]

@@ -187,7 +187,7 @@ pub fn check_faults<'a>(
 
 /// Servers and webhooks quote what they reject, in any form, so only phrases known to be safe get
 /// through.
-fn without_values(message: &str) -> String {
+pub fn without_values(message: &str) -> String {
     const SAFE: [&str; 10] = [
         "illegal base64",
         "expected string",

@@ -6,7 +6,7 @@ use http::Method;
 
 use super::api::{MERGE_PATCH, all_or_faults, rejected};
 use super::namespace::Namespace;
-use crate::decide::release::{Action, LiveObject, Verb, pod_template};
+use crate::decide::release::{Action, HOLDS_DATA, LiveObject, TAKES_CLAIMS, Verb, pod_template};
 use crate::domain::{Outcome, Problem, count};
 use crate::engine::appliers::{MAX_CONFLICTS, Removal};
 use crate::engine::step_log::StepLog;
@@ -55,10 +55,16 @@ impl Namespace {
                 ));
             }
         }
-        let mut removals = Vec::new();
+        let mut removals: Vec<Removal> = Vec::new();
         for mut action in actions {
             let manifest = action.manifest.clone();
-            if !is_dry {
+            if manifest.is("Namespace")
+                && action.verb == Verb::Delete
+                && (removals.iter().any(|removal| !removal.deleted)
+                    || self.records.is_shared(manifest.name(), None).await?)
+            {
+                (action.verb, action.reason) = (Verb::Keep, "it holds an object that stays");
+            } else if !is_dry {
                 action = self
                     .carry_out_removal(action, |live| self.planner.plan_removal(&manifest, live))
                     .await?;
@@ -70,15 +76,29 @@ impl Namespace {
                 reason: action.reason,
             });
         }
+        // A second run with `prune_also` finds its objects only through the records.
+        let data_stays = removals
+            .iter()
+            .any(|removal| [HOLDS_DATA, TAKES_CLAIMS].contains(&removal.reason));
         if !self.planner.records.is_empty() {
             removals.push(Removal {
                 place: self.api.target.place(),
                 object: count(self.planner.records.len(), "release record"),
-                deleted: true,
-                reason: "the step is removed",
+                deleted: !data_stays,
+                reason: if data_stays {
+                    "--prune-also needs them"
+                } else {
+                    "the step is removed"
+                },
             });
         }
-        for record in self.planner.records.iter().rev().filter(|_| !is_dry) {
+        for record in self
+            .planner
+            .records
+            .iter()
+            .rev()
+            .filter(|_| !is_dry && !data_stays)
+        {
             self.records.delete(&record.heading.time).await?;
         }
         Ok(removals)
@@ -124,7 +144,7 @@ impl Namespace {
     }
 
     /// Returns what was done in the end: the object may have changed since it was planned for.
-    async fn carry_out_removal(
+    pub async fn carry_out_removal(
         &self,
         mut action: Action,
         plan_again: impl Fn(Arc<LiveObject>) -> Action,

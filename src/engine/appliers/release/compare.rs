@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
@@ -11,21 +12,15 @@ use super::namespace::Namespace;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::decide::machine::Failure;
 use crate::domain::{Cause, Desired, Outcome, Problem, some_of};
+use crate::engine::appliers::applier::Released;
 use crate::engine::targets::Awaited;
 use crate::render::manifests::Manifest;
 
 const POLL: Duration = Duration::from_secs(2);
 
-impl ReleaseApplier {
-    /// Those that name no workloads of their own.
-    fn release_targets(&self) -> impl Iterator<Item = &ResolvedTarget> {
-        self.targets
-            .all
-            .iter()
-            .filter(|target| target.resources.is_empty())
-    }
-
-    pub async fn recorded_in(
+#[async_trait(?Send)]
+impl Released for ReleaseApplier {
+    async fn recorded_in(
         &self,
         target: &ResolvedTarget,
         desired: &Desired,
@@ -39,19 +34,7 @@ impl ReleaseApplier {
             .await
     }
 
-    pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
-        for target in self.release_targets() {
-            let mut namespace = self.open_to_compare(target, desired).await?;
-            namespace.read_autoscalers().await?;
-            if let Some(drift) = namespace.drift().await? {
-                return Ok(Some(drift));
-            }
-        }
-        Ok(None)
-    }
-
-    /// A run that has not certified its release may still be applying it.
-    pub async fn wait_until_applied(
+    async fn wait_until_applied(
         &self,
         desired: &Desired,
         timeout: Duration,
@@ -61,6 +44,27 @@ impl ReleaseApplier {
             .release_targets()
             .map(|target| self.wait_in(target, desired, give_up));
         try_join_all(waits).await.map(drop)
+    }
+}
+
+impl ReleaseApplier {
+    /// Those that name no workloads of their own.
+    fn release_targets(&self) -> impl Iterator<Item = &ResolvedTarget> {
+        self.targets
+            .all
+            .iter()
+            .filter(|target| target.resources.is_empty())
+    }
+
+    pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
+        for target in self.release_targets() {
+            let mut namespace = self.open_to_compare(target, desired).await?;
+            namespace.read_autoscalers().await?;
+            if let Some(drift) = namespace.drift().await? {
+                return Ok(Some(drift));
+            }
+        }
+        Ok(None)
     }
 
     async fn wait_in(

@@ -1,6 +1,7 @@
 //! A server-side dry run of a whole plan.
 
 use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -13,15 +14,82 @@ use crate::decide::release::{Action, Part, Plan, Verb, may_heal, pod_template};
 use crate::domain::Problem;
 use crate::engine::appliers::MAX_CONCURRENT;
 use crate::render::manifests::Manifest;
-use crate::report::diff;
+use crate::report::diff::{self, Differ};
 
-#[derive(Default)]
+/// What an apply would change, object by object.
 pub struct DryRun {
+    /// Absent where nobody will read the diff.
+    differ: Option<Differ>,
     pub diff: Vec<String>,
     pub starts_pods: bool,
-    /// Something other than a hook would change.
     pub changes: bool,
     pub other_owners: BTreeSet<String>,
+}
+
+impl DryRun {
+    pub fn new(differ: Option<Differ>) -> Self {
+        Self {
+            differ,
+            diff: Vec::new(),
+            starts_pods: false,
+            changes: false,
+            other_owners: BTreeSet::new(),
+        }
+    }
+
+    /// Returns whether the object changes.
+    pub fn add(
+        &mut self,
+        label: &str,
+        action: &str,
+        before: Option<&Value>,
+        after: &Value,
+    ) -> bool {
+        if !diff::differs(before, after) {
+            return false;
+        }
+        self.changes = true;
+        if let Some(differ) = &self.differ {
+            self.diff.extend(differ.lines(label, action, before, after));
+        }
+        true
+    }
+
+    /// A hook is applied anew each time, so only its manifest can change.
+    pub fn add_hook(&mut self, hook: &Manifest, newest: &[Arc<Manifest>]) {
+        let earlier = newest.iter().find(|earlier| earlier.key() == hook.key());
+        self.add(
+            &hook.label(),
+            "hook",
+            earlier.map(|earlier| &earlier.object),
+            &hook.object,
+        );
+    }
+
+    pub fn add_removal(&mut self, label: &str, is_deleted: bool, reason: &str) {
+        self.changes |= is_deleted;
+        if is_deleted {
+            self.diff.extend(diff::deletion(label, reason));
+        } else {
+            self.diff
+                .push(diff::remark(format!("{label} stays: {reason}")));
+        }
+    }
+
+    /// A release changes if it drops an object, even one that then stays.
+    pub fn note_dropped(&mut self, wanted: &[Arc<Manifest>], newest: &[Arc<Manifest>]) {
+        let keys: HashSet<_> = wanted.iter().map(|manifest| manifest.key()).collect();
+        for dropped in newest
+            .iter()
+            .filter(|manifest| !keys.contains(&manifest.key()))
+        {
+            self.changes = true;
+            self.diff.push(diff::remark(format!(
+                "{} leaves the release",
+                dropped.label()
+            )));
+        }
+    }
 }
 
 impl Namespace {
@@ -35,7 +103,12 @@ impl Namespace {
     }
 
     /// All faults are reported together. `patience` is for a webhook that is down.
-    pub async fn dry_run(&self, plan: &Plan, patience: Duration) -> Result<DryRun, Problem> {
+    pub async fn dry_run(
+        &self,
+        plan: &Plan,
+        patience: Duration,
+        differ: Option<Differ>,
+    ) -> Result<DryRun, Problem> {
         let is_new = self.is_new(plan);
         let mut seen = HashSet::new();
         let mut writes = Vec::new();
@@ -50,18 +123,21 @@ impl Namespace {
         let tries = stream::iter(&writes).map(|(_, action)| self.try_out(action, is_new));
         let answers: Vec<_> = tries.buffered(MAX_CONCURRENT).collect().await;
         let mut changed = Vec::new();
-        for ((part, action), answer) in writes.iter().zip(&answers) {
-            if answer
-                .as_ref()
-                .is_ok_and(|after| !diff_lines(*part, action, after.as_ref()).is_empty())
-            {
+        for ((_, action), answer) in writes.iter().zip(&answers) {
+            let before = action.live.as_ref().map(|live| &live.value);
+            if answer.as_ref().is_ok_and(|after| {
+                after
+                    .as_ref()
+                    .is_none_or(|after| diff::differs(before, after))
+            }) {
                 changed.push(&*action.manifest);
             }
         }
 
         let mut patient = self.clone();
         patient.api.retry_timeout = patience;
-        let mut dry_run = DryRun::default();
+        let mut dry_run = DryRun::new(differ);
+        dry_run.note_dropped(&self.planner.wanted, &self.newest);
         let mut faults = Vec::new();
         for ((part, action), answer) in writes.into_iter().zip(answers) {
             let answer = match answer {
@@ -75,9 +151,7 @@ impl Namespace {
             };
             match answer {
                 Ok(after) => {
-                    let lines = diff_lines(part, action, after.as_ref());
-                    if !lines.is_empty() && !action.manifest.is_hook() {
-                        dry_run.changes = true;
+                    if self.note(&mut dry_run, part, action, after.as_ref()) {
                         let fences = action.live.iter().map(|live| &live.fences);
                         dry_run
                             .other_owners
@@ -85,7 +159,7 @@ impl Namespace {
                                 fences.owners_beside(&self.planner.fence.owner)
                             }));
                     }
-                    dry_run.diff.extend(lines);
+
                     dry_run.starts_pods |= starts_pods(action, after.as_ref());
                 }
                 Err(refusal) => faults.push(refusal.problem),
@@ -93,14 +167,76 @@ impl Namespace {
         }
         faults.sort_by_key(|fault| fault.place.clone().map(|place| (place.file, place.line)));
         check_faults(faults.iter())?;
-        for action in plan
-            .cleanup
-            .iter()
-            .filter(|action| action.verb == Verb::Delete)
-        {
-            dry_run.diff.push(format!("- {}", action.manifest.label()));
+        for action in &plan.cleanup {
+            dry_run.add_removal(
+                &action.manifest.label(),
+                action.verb == Verb::Delete,
+                action.reason,
+            );
         }
         Ok(dry_run)
+    }
+
+    /// Returns whether an object that lasts would change.
+    fn note(
+        &self,
+        dry_run: &mut DryRun,
+        part: Part,
+        action: &Action,
+        after: Option<&Value>,
+    ) -> bool {
+        let (manifest, label) = (&action.manifest, action.manifest.label());
+        if action.verb == Verb::Run {
+            let when = match part {
+                Part::Setup | Part::PreHooks => "first",
+                Part::Release => "with the release",
+                Part::PostHooks => "last",
+            };
+            dry_run
+                .diff
+                .push(diff::remark(format!("{label} runs {when}")));
+        }
+        if manifest.is_hook() {
+            dry_run.add_hook(manifest, &self.newest);
+            return false;
+        }
+        let live = action.live.as_ref().map(|live| &live.value);
+        let verb = match action.verb {
+            Verb::Create => "create",
+            Verb::Adopt => "adopt",
+            // Only the copy that was tried beside it has no version.
+            Verb::Replace
+                if after.is_some_and(|after| after["metadata"]["resourceVersion"].is_null()) =>
+            {
+                "replace"
+            }
+            _ => "update",
+        };
+        match (live, after) {
+            // The server's defaults would bury what the manifest says.
+            (None, Some(_)) => dry_run.add(&label, verb, None, &manifest.object),
+            (Some(_), Some(after)) => {
+                let changes = dry_run.add(&label, verb, live, after);
+                if !changes && action.verb == Verb::Adopt {
+                    dry_run
+                        .diff
+                        .push(diff::remark(format!("{label} is adopted as it is")));
+                }
+                changes
+            }
+            (_, None) => {
+                let earlier = self
+                    .newest
+                    .iter()
+                    .find(|earlier| earlier.key() == manifest.key() && live.is_some());
+                dry_run.add(
+                    &label,
+                    &format!("{verb}, checked only once what it needs exists"),
+                    earlier.map(|earlier| &earlier.object),
+                    &manifest.object,
+                )
+            }
+        }
     }
 
     /// `None` for an object that cannot be tried until its definition or its namespace exists.
@@ -181,24 +317,4 @@ fn starts_pods(action: &Action, after: Option<&Value>) -> bool {
     !action.manifest.is_hook()
         && (pod_template(&live.value) != pod_template(after)
             || (is_custom && live.value["spec"] != after["spec"]))
-}
-
-fn diff_lines(part: Part, action: &Action, after: Option<&Value>) -> Vec<String> {
-    let label = action.manifest.label();
-    if action.verb == Verb::Run {
-        let when = match part {
-            Part::Setup | Part::PreHooks => "first",
-            Part::Release => "with the release",
-            Part::PostHooks => "last",
-        };
-        return vec![format!("> {label} runs {when}")];
-    }
-    let before = action.live.as_ref().map(|live| &live.value);
-    match after {
-        Some(after) => diff::lines(&label, before, after, action.manifest.is("Secret")),
-        None => vec![format!(
-            "{} {label} (checked only once what it needs exists)",
-            if before.is_some() { '~' } else { '+' }
-        )],
-    }
 }

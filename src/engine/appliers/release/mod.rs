@@ -1,19 +1,19 @@
 //! `apply: manifests` and `apply: app`: a release is a set of objects, stored as a record before
 //! it is applied. The planner decides what happens to each; this folder reads and writes.
 
-mod api;
+pub(super) mod api;
 mod app;
 mod cleanup;
 mod compare;
-mod dry_run;
+pub(super) mod dry_run;
 mod execute;
-mod namespace;
+pub(super) mod namespace;
 mod open;
 mod preview;
 mod record_format;
-mod records;
+pub(super) mod records;
 mod rollout;
-mod source;
+pub(super) mod source;
 mod tasks;
 
 use std::cell::RefCell;
@@ -23,12 +23,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use namespace::Namespace;
 use rollout::Rollout;
 use source::Source;
 
 use super::abort::AbortFlag;
+use super::applier::Released;
 use super::{Applied, Applier, ApplyFailure, Preview, Removal, Setup, Write};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
@@ -146,18 +147,7 @@ impl Applier for ReleaseApplier {
     }
 
     async fn recorded(&self, desired: &Desired) -> Result<Awaited, Problem> {
-        let mut awaited = Awaited::default();
-        for more in try_join_all(
-            self.targets
-                .all
-                .iter()
-                .map(|target| self.recorded_in(target, desired)),
-        )
-        .await?
-        {
-            awaited.merge(more);
-        }
-        Ok(awaited)
+        self.recorded_in_all(&self.targets, desired).await
     }
 
     async fn drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
@@ -239,7 +229,7 @@ impl ReleaseApplier {
 }
 
 /// Services that share a namespace must not take each other's objects.
-fn owner(service: &str, group: &Group) -> String {
+pub(super) fn owner(service: &str, group: &Group) -> String {
     if group.prefix.split('/').any(|part| part == service) {
         group.to_string()
     } else {

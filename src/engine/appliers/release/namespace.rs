@@ -24,8 +24,8 @@ pub struct Namespace {
     pub api: Api,
     pub records: RecordStore,
     pub planner: Arc<Planner>,
-    /// In a dry run: the wanted objects are those of the newest record.
-    pub is_newest_again: bool,
+    /// In a dry run: the objects of the newest release.
+    pub newest: Vec<Arc<Manifest>>,
     kinds: Kinds,
     version_labels: VersionLabels,
 }
@@ -37,7 +37,7 @@ impl Namespace {
             records,
             kinds: Kinds::defined_by(&planner.wanted),
             planner: Arc::new(planner),
-            is_newest_again: false,
+            newest: Vec::new(),
             version_labels,
         }
     }
@@ -105,17 +105,32 @@ impl Namespace {
         if !kind.resource.namespaced || stated.is_empty() || stated == own {
             return Ok(None);
         }
-        let help = match allowed.iter().find(|name| *name == stated) {
-            _ if kind.is_awaited(manifest) || manifest.is_task() => {
-                "remove its `namespace`, or deploy it in a step of its own"
+        match allowed.iter().find(|name| *name == stated) {
+            Some(name) => Ok(Some(name)),
+            None => Err(manifest.problem(
+                format!("it is for namespace {stated}, and the target is {own}"),
+                "remove its `namespace`, or list that one under `namespaces`",
+            )),
+        }
+    }
+
+    /// For objects that were released before: each is told its namespace, whichever that is.
+    pub async fn locate(
+        &mut self,
+        mut manifests: Vec<Arc<Manifest>>,
+    ) -> Result<Vec<Arc<Manifest>>, Problem> {
+        self.discover(&manifests).await?;
+        for manifest in &mut manifests {
+            let stated = Vec::from_iter(
+                manifest.object["metadata"]["namespace"]
+                    .as_str()
+                    .map(str::to_owned),
+            );
+            if let Ok(Some(other)) = self.other_namespace(manifest, &stated) {
+                Arc::make_mut(manifest).set_other_namespace(Some(other));
             }
-            Some(name) => return Ok(Some(name)),
-            None => "remove its `namespace`, or list that one under `namespaces`",
-        };
-        Err(manifest.problem(
-            format!("it is for namespace {stated}, and the target is {own}"),
-            help,
-        ))
+        }
+        Ok(manifests)
     }
 
     pub fn namespace_of<'a>(&'a self, manifest: &'a Manifest) -> &'a str {
@@ -249,7 +264,12 @@ impl Namespace {
             Some(stored) => snapshot_of_write(kind, before, stored, labels),
             None => snapshot_of_manifest(kind, &manifest.object, labels),
         };
-        awaited.add(&self.api.target, &info.resource, manifest.name(), snapshot);
+        awaited.add(
+            &self.api.target.in_namespace(self.namespace_of(manifest)),
+            &info.resource,
+            manifest.name(),
+            snapshot,
+        );
         awaited
     }
 }

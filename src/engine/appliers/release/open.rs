@@ -1,6 +1,6 @@
 //! Gives the planner its records and its wanted objects, for each thing that a run may do.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -64,10 +64,9 @@ impl ReleaseApplier {
         let listing = store.list().await?;
         let (intent, wanted) = match write.and_then(|write| write.undoes.as_ref()) {
             Some((failed, _)) => undo(target, &listing, desired, failed).await?,
-            None if self.operation.is_deploy() => (
-                Intent::Deploy,
-                self.source.render(&store.api, desired).await?,
-            ),
+            None if self.operation.is_deploy() => {
+                (Intent::Deploy, self.source.render(&store, desired).await?)
+            }
             None => (
                 Intent::Restore,
                 listing
@@ -108,7 +107,7 @@ impl ReleaseApplier {
         }
         planner.is_install = planner.finds_no_release(&live);
         planner.changes = planner.find_changes(&live);
-        namespace.is_newest_again = have_same_objects(&newest, &namespace.planner.wanted);
+        namespace.newest = newest;
         Ok((namespace, live))
     }
 
@@ -216,16 +215,9 @@ impl ReleaseApplier {
                 app::keep_present_login(&store.api, &mut planner.wanted).await?;
             }
         }
-        let image = desired
-            .image
-            .as_ref()
-            .map(ToString::to_string)
-            .unwrap_or_default();
+
         let objects = [planner.wanted.clone(), planner.to_restore()].concat();
-        self.source.conceal_secrets(
-            &objects,
-            vec![store.owner.clone(), store.api.target.key(""), image],
-        );
+        self.source.conceal_secrets(&objects, &store, desired);
         let mut namespace = Namespace::new(store, planner, self.step.criteria.version_labels);
         namespace.validate(&self.step.manifests.namespaces).await?;
         Ok(namespace)
@@ -275,15 +267,4 @@ async fn undo(
         }
         Err(problem) => Err(problem),
     }
-}
-
-fn have_same_objects(recorded: &[Arc<Manifest>], wanted: &[Arc<Manifest>]) -> bool {
-    let by_key: HashMap<_, _> = recorded
-        .iter()
-        .map(|manifest| (manifest.key(), &manifest.object))
-        .collect();
-    recorded.len() == wanted.len()
-        && wanted
-            .iter()
-            .all(|manifest| by_key.get(&manifest.key()) == Some(&&manifest.object))
 }

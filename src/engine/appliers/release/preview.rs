@@ -10,6 +10,7 @@ use crate::decide::release::{Heading, Part, Verb};
 use crate::domain::{Desired, Problem};
 use crate::engine::appliers::{Preview, WayBack};
 use crate::engine::targets::Awaited;
+use crate::report::diff;
 
 /// What one target adds to the step's [`WayBack`].
 struct Past {
@@ -39,15 +40,7 @@ impl ReleaseApplier {
         )
         .await?
         {
-            all.diff.extend(one.diff);
-            all.newest_fence = all.newest_fence.max(one.newest_fence);
-            all.max_wait = all.max_wait.max(one.max_wait);
-            all.has_post_hooks |= one.has_post_hooks;
-            all.starts_pods |= one.starts_pods;
-            all.changes |= one.changes;
-            all.other_owners.extend(one.other_owners);
-            all.kept.extend(one.kept);
-            all.awaited.merge(one.awaited);
+            all.add(one);
             // A target that is new, or has missed a release, must not cost the others their way
             // back.
             headings.extend(past.headings);
@@ -68,9 +61,7 @@ impl ReleaseApplier {
         desired: &Desired,
     ) -> Result<(Preview, Past), Problem> {
         let (mut namespace, mut live) = self.open(target, desired, None).await?;
-        if self.is_dry_run {
-            live.extend(namespace.read_dropped(&self.log).await?);
-        }
+        live.extend(namespace.read_dropped(&self.log).await?);
         let plan = namespace.plan(live).await;
         let planner = &namespace.planner;
         let previous = planner.previous_states(&plan);
@@ -88,12 +79,16 @@ impl ReleaseApplier {
             namespace.records.create(desired, planner, previous).await?;
         }
         let tried = namespace
-            .dry_run(&plan, self.targets.retry_timeout(false))
+            .dry_run(
+                &plan,
+                self.targets.retry_timeout(false),
+                self.is_dry_run.then(|| self.source.differ()),
+            )
             .await?;
         let mut preview = Preview {
             diff: tried.diff,
             starts_pods: tried.starts_pods,
-            changes: tried.changes || !namespace.is_newest_again,
+            changes: tried.changes,
             other_owners: tried.other_owners,
             kept: planner
                 .kept
@@ -108,7 +103,9 @@ impl ReleaseApplier {
             ..Preview::default()
         };
         if !preview.diff.is_empty() {
-            preview.diff.insert(0, format!("In {}:", target.place()));
+            preview
+                .diff
+                .insert(0, diff::remark(format!("In {}:", target.place())));
         }
         if !planner.earlier_tasks().is_empty() {
             preview.max_wait += self.step.timeout;

@@ -15,7 +15,7 @@ use crate::decide::release::{Heading, Intent, LaterReleases, Planner, Record};
 use crate::domain::{Cause, Desired, Fence, Fences, Outcome, Problem, Stamp};
 use crate::render::manifests::Manifest;
 
-const METADATA_ONLY: &str =
+pub const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone)]
@@ -119,6 +119,33 @@ impl RecordStore {
                 .unwrap_or_default()),
             Err(error) => Err(self.api.problem(&error, "read the release records")),
         }
+    }
+
+    /// Whether a namespace has another step's release, or a Helm release other than `own`.
+    pub async fn is_shared(&self, namespace: &str, own: Option<&str>) -> Result<bool, Problem> {
+        let path = format!("/api/v1/namespaces/{namespace}/secrets");
+        let call = Call {
+            accept: METADATA_ONLY,
+            ..Call::get(&path)
+        };
+        let list = self
+            .api
+            .target
+            .cluster
+            .json(&call, self.api.retry_timeout)
+            .await
+            .map_err(|error| self.api.problem(&error, "look for other releases"))?;
+        Ok(list["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .any(|secret| {
+                let labels = &secret["metadata"]["labels"];
+                match labels[OWNER_LABEL].as_str() {
+                    Some(slug) => self.owners().all(|owner| Fence::slug(owner) != slug),
+                    None => labels["owner"] == "helm" && labels["name"].as_str() != own,
+                }
+            }))
     }
 
     pub async fn list(&self) -> Result<Listing, Problem> {

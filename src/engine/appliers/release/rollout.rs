@@ -10,7 +10,7 @@ use super::api::check_faults;
 use super::namespace::Namespace;
 use crate::config::Step;
 use crate::decide::release::{Action, Intent, Part, Phase, Plan, Stage, Verb, expired_records};
-use crate::domain::{Cause, ObjectKey, Outcome, Problem, some_of};
+use crate::domain::{Cause, ObjectKey, Problem, some_of};
 use crate::engine::appliers::abort::AbortFlag;
 use crate::engine::appliers::{Applied, ApplyFailure, MAX_CONCURRENT, Write};
 use crate::engine::step_log::StepLog;
@@ -64,6 +64,16 @@ impl Rollout<'_> {
                 applied.awaited.merge(awaited);
             }
         }
+        let elsewhere = applied
+            .awaited
+            .split_off_elsewhere(&self.namespace.api.target);
+        if self.step.waits && elsewhere.has_objects() {
+            self.log.say(format!(
+                "waiting for {} in other namespaces",
+                some_of(elsewhere.labels(), 5)
+            ));
+            self.wait_for(&elsewhere).await?;
+        }
         Ok(applied)
     }
 
@@ -77,26 +87,6 @@ impl Rollout<'_> {
                 .await?;
         }
         Ok(())
-    }
-
-    /// Whoever reads of a timeout must not take the migration for stopped.
-    async fn name_running_tasks(&self, phase: &Phase, mut failed: ApplyFailure) -> ApplyFailure {
-        if failed.failure.outcome != Outcome::TimedOut {
-            return failed;
-        }
-        for action in phase
-            .actions
-            .iter()
-            .filter(|action| action.verb == Verb::Run)
-        {
-            if self.namespace.has_running(&action.manifest).await == Ok(true) {
-                let label = action.manifest.label();
-                failed.failure.message +=
-                    &format!("; {label} is still running, and is left to finish");
-                failed.failure.help = Some("Run again, which waits for it first, and raise `timeout` if it needs that long.".to_owned());
-            }
-        }
-        failed
     }
 
     pub async fn run_post_hooks(&self, plan: &Plan) -> Result<(), ApplyFailure> {
@@ -153,8 +143,17 @@ impl Rollout<'_> {
                         some_of(awaited.labels(), 5)
                     ));
                 }
-                if let Err(failed) = self.wait_for(&awaited).await {
-                    return Err(self.name_running_tasks(phase, failed).await);
+                if let Err(mut failed) = self.wait_for(&awaited).await {
+                    for task in phase
+                        .actions
+                        .iter()
+                        .filter(|action| action.verb == Verb::Run)
+                    {
+                        self.namespace
+                            .name_if_running(&task.manifest, &mut failed)
+                            .await;
+                    }
+                    return Err(failed);
                 }
                 progress.has_waited = true;
             }
@@ -224,10 +223,7 @@ impl Rollout<'_> {
             waited = waiting => waited,
             aborted = self.abort.wait() => return Err(aborted.into()),
         };
-        waited.map_err(|(failure, view)| ApplyFailure {
-            failure: Box::new(failure),
-            view: view.map(Box::new),
-        })
+        Ok(waited?)
     }
 
     async fn check_not_superseded(&self) -> Result<(), Problem> {

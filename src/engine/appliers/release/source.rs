@@ -1,5 +1,6 @@
 //! A new release's objects, from its files.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,19 +10,24 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::api::Api;
 use super::app::AppSource;
+use super::records::RecordStore;
 use crate::adapters::registry::Registries;
 use crate::adapters::runner::{env, off_thread};
 use crate::config::{Step, limits};
-use crate::domain::{Cause, Desired, Outcome, Problem, Secret, some_of};
+use crate::domain::{Cause, Desired, Fences, Outcome, Problem, Secret, some_of};
 use crate::engine::appliers::{Inputs, Setup};
 use crate::engine::step_log::StepLog;
-use crate::render::manifests::{Ejson, Manifest, check_images, name_generated, set_image};
+use crate::render::manifests::{
+    Ejson, Envsubst, Manifest, check_images, name_generated, set_image,
+};
+use crate::report::diff::Differ;
 
 pub struct Source {
     step: Rc<Step>,
     inputs: Rc<Inputs>,
     registries: Rc<Registries>,
     log: StepLog,
+    has_read_environment: Cell<bool>,
 }
 
 impl Source {
@@ -31,24 +37,28 @@ impl Source {
             inputs: setup.inputs.clone(),
             registries: setup.registries.clone(),
             log: setup.log.clone(),
+            has_read_environment: Cell::new(false),
         }
     }
 
     pub async fn render(
         &self,
-        api: &Api,
+        store: &RecordStore,
         desired: &Desired,
     ) -> Result<Vec<Arc<Manifest>>, Problem> {
-        let step = &self.step;
+        let (step, api) = (&self.step, &store.api);
         let variables = Arc::new(self.variables(api, desired));
+        let envsubst = Arc::new(self.envsubst(store, desired));
         let mut manifests = Vec::new();
         for source in self.inputs.manifests.get(step.name()).into_iter().flatten() {
             if source.is_ejson() {
                 let file = Ejson::parse(source)?;
                 manifests.extend(file.secrets(&self.private_key(api, &file).await?)?);
             } else {
-                let (source, variables) = (source.clone(), variables.clone());
-                manifests.extend(off_thread(move || source.manifests(&variables)).await?);
+                let (source, variables, envsubst) =
+                    (source.clone(), variables.clone(), envsubst.clone());
+                manifests
+                    .extend(off_thread(move || source.manifests(&variables, &envsubst)).await?);
             }
             limits::OBJECTS
                 .check(manifests.len())
@@ -84,7 +94,7 @@ impl Source {
                     .at(step.place.as_ref()),
             );
         }
-        if let Some(image) = &desired.image {
+        for image in desired.images() {
             let warnings = set_image(&mut manifests, image)
                 .map_err(|problem| problem.at(step.place.as_ref()))?;
             for warning in warnings {
@@ -92,7 +102,58 @@ impl Source {
             }
         }
         manifests.iter_mut().try_for_each(check_images)?;
+        if let Some(namespace) = self.own_namespace(store).await?
+            && manifests
+                .iter()
+                .all(|written| written.key() != namespace.key())
+        {
+            manifests.push(namespace);
+        }
         Ok(manifests.into_iter().map(Arc::new).collect())
+    }
+
+    /// Under `create_namespace`, the target's namespace is part of the release, unless something else has
+    /// made it.
+    pub async fn own_namespace(&self, store: &RecordStore) -> Result<Option<Manifest>, Problem> {
+        if !self.step.manifests.create_namespace {
+            return Ok(None);
+        }
+        let (api, name) = (&store.api, &store.api.target.namespace);
+        let is_own = match api.try_get(&format!("/api/v1/namespaces/{name}")).await {
+            Ok(None) => true,
+            Ok(Some(live)) => Fences::on(&live, name)?
+                .renamed(&store.former_owners, &store.owner)
+                .created_by(&store.owner)
+                .is_some(),
+            // A role within the namespace shows that it is there.
+            Err(error) if error.is_role_denial() => false,
+            Err(error) => return Err(api.problem(&error, "read the namespace")),
+        };
+        Ok(is_own.then(|| Manifest::namespace_named(name)))
+    }
+
+    /// What comes from the environment may be a secret. What comes from `--var` is on the command line.
+    pub fn envsubst(&self, store: &RecordStore, desired: &Desired) -> Envsubst {
+        let variables = self.variables(&store.api, desired);
+        let mut values = BTreeMap::new();
+        for name in &self.step.manifests.envsubst {
+            let mut value = variables.get(name).cloned();
+            if value.is_none() {
+                // A secret that a workflow lacks is empty.
+                value = std::env::var(name).ok().filter(|value| !value.is_empty());
+                self.conceal(value.iter().map(Secret::from), &[], store, desired);
+                self.has_read_environment.set(true);
+            }
+            values.insert(name.clone(), value);
+        }
+        Envsubst(values)
+    }
+
+    pub fn differ(&self) -> Differ {
+        Differ {
+            masks: self.log.console.masks(),
+            hides_old_values: self.has_read_environment.get(),
+        }
     }
 
     fn variables(&self, api: &Api, desired: &Desired) -> BTreeMap<String, String> {
@@ -140,18 +201,40 @@ impl Source {
         Ok(key)
     }
 
-    /// A value that is also in a name which every report shows, such as the service's, is no
-    /// secret, and hiding it would garble the result. `names` are such names.
-    pub fn conceal_secrets(&self, manifests: &[Arc<Manifest>], mut names: Vec<String>) {
+    pub fn conceal_secrets(
+        &self,
+        manifests: &[Arc<Manifest>],
+        store: &RecordStore,
+        desired: &Desired,
+    ) {
+        self.conceal(
+            manifests
+                .iter()
+                .flat_map(|manifest| manifest.secret_values()),
+            manifests,
+            store,
+            desired,
+        );
+    }
+
+    /// A value that is also in a name which every report shows, such as the service's, is no secret, and
+    /// hiding it would garble the result.
+    pub fn conceal(
+        &self,
+        values: impl Iterator<Item = Secret>,
+        manifests: &[Arc<Manifest>],
+        store: &RecordStore,
+        desired: &Desired,
+    ) {
+        let mut names = vec![store.owner.clone(), store.api.target.key("")];
+        names.extend(desired.images().map(ToString::to_string));
+        names.extend(desired.commit().map(ToString::to_string));
         names.extend(Outcome::ALL.map(|outcome| outcome.code().to_owned()));
         names.extend(Cause::ALL.iter().map(|cause| cause.code().to_owned()));
         names.extend(self.inputs.step_names.iter().cloned());
         names.extend(manifests.iter().map(|manifest| manifest.label()));
         let shown = names.join("\0");
-        for value in manifests
-            .iter()
-            .flat_map(|manifest| manifest.secret_values())
-        {
+        for value in values {
             if !shown.contains(value.expose().trim()) {
                 self.log.console.conceal(&value);
             }

@@ -6,6 +6,7 @@
 mod access;
 mod answer;
 mod checks;
+mod comments;
 mod commits;
 mod deployments;
 mod git;
@@ -76,6 +77,14 @@ impl FakeGitHub {
     /// answers.
     pub fn requests(&self) -> Vec<(String, u16)> {
         lock(&self.service.traffic).answered.clone()
+    }
+
+    pub fn comments(&self) -> Vec<Value> {
+        lock(&self.service.state).comments.all.clone()
+    }
+
+    pub fn comment_as_a_person(&self, number: &str, body: &str) {
+        lock(&self.service.state).comments.add(number, "User", body);
     }
 
     pub fn quota_used(&self) -> usize {

@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use super::access::{Access, Caller};
 use super::answer::{Answer, Refusal};
 use super::checks::Checks;
+use super::comments::Comments;
 use super::deployments::Deployments;
 use super::git::Git;
 use super::openapi::Call;
@@ -27,6 +28,7 @@ pub struct Service {
 pub struct State {
     pub access: Access,
     pub checks: Checks,
+    pub comments: Comments,
     pub deployments: Deployments,
     pub refs: Refs,
 }
@@ -90,6 +92,7 @@ impl Service {
             State {
                 access,
                 checks,
+                comments,
                 deployments,
                 refs,
             },
@@ -110,6 +113,9 @@ impl Service {
             "git/get-tag" => refs::get_tag(git, call),
             "git/list-matching-refs" => refs::list(git, call),
             "git/update-ref" => refs.update(git, call, may_write_workflows),
+            "issues/create-comment" => comments.create(call),
+            "issues/list-comments" => comments.list(call),
+            "issues/update-comment" => comments.update(call),
             "repos/compare-commits" => commits::compare(git, call),
             "repos/create-deployment" => deployments.create(git, call, &checks.runs),
             "repos/create-deployment-status" => deployments.add_status(call),

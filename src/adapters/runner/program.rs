@@ -1,0 +1,115 @@
+//! Another program, which ends when mfd does.
+
+use std::ffi::OsStr;
+use std::process::Stdio;
+
+use tokio::process::Command;
+
+use crate::domain::Problem;
+
+/// Runs its arguments until its own input closes, which it also does if mfd is killed. The program
+/// then gets SIGTERM, and three seconds to obey.
+const TETHER: &str = r#"
+exec 3<&0
+"$@" </dev/null 3<&- &
+child=$!
+{ read -r _ <&3; kill "$child"; sleep 3; kill -9 "$child"; } >/dev/null 2>&1 &
+guard=$!
+wait "$child"
+code=$?
+kill "$guard" 2>/dev/null
+exit "$code"
+"#;
+const NOT_FOUND: i32 = 127;
+
+pub struct Program {
+    command: Command,
+    name: &'static str,
+    home_page: &'static str,
+}
+
+pub struct Output {
+    pub has_succeeded: bool,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Program {
+    /// `home_page` says how to install it.
+    pub fn new(name: &'static str, home_page: &'static str) -> Self {
+        let mut command = Command::new("/bin/sh");
+        // In a group of its own, it is not cut off by a Ctrl-C that is meant for mfd.
+        command.args(["-c", TETHER, "sh", name]).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        Self {
+            command,
+            name,
+            home_page,
+        }
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    pub fn option(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.arg(name).arg(value);
+        self
+    }
+
+    /// Without the variables whose names start with this.
+    pub fn without_variables(mut self, start: &str) -> Self {
+        for (name, _) in std::env::vars_os()
+            .filter(|(name, _)| name.as_encoded_bytes().starts_with(start.as_bytes()))
+        {
+            self.command.env_remove(name);
+        }
+        self
+    }
+
+    pub async fn run(self) -> Result<Output, Problem> {
+        self.run_until(std::future::pending()).await
+    }
+
+    /// Once `stop` has ended, the program is told to end, and is still waited for.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<Output, Problem> {
+        let name = self.name;
+        let broken = |error| Problem::invalid(format!("cannot run {name}: {error}"), "run again");
+        let mut child = self.command.spawn().map_err(broken)?;
+        let tether = child.stdin.take();
+        let stopping = async {
+            stop.await;
+            drop(tether);
+            std::future::pending().await
+        };
+        let output = tokio::select! {
+            output = child.wait_with_output() => output.map_err(broken)?,
+            never = stopping => never,
+        };
+        if output.status.code() == Some(NOT_FOUND) {
+            return Err(Problem::invalid(
+                format!("{name} is not installed, or is not on PATH"),
+                format!("install it: {}", self.home_page),
+            ));
+        }
+        Ok(Output {
+            has_succeeded: output.status.success(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        })
+    }
+}
+
+impl Output {
+    /// What a Go program says from `Error:` on. Its warnings come before that.
+    pub fn error(&self) -> &str {
+        let said = self.stderr.trim();
+        said.strip_prefix("Error: ")
+            .or_else(|| Some(said.split_once("\nError: ")?.1))
+            .unwrap_or(said)
+    }
+}

@@ -1,0 +1,160 @@
+//! For `wait`, `status` and `restart`: a revision alone proves nothing, so its objects are looked at.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::{Instant, sleep};
+
+use super::HelmApplier;
+use super::store::is_hook;
+use super::watching::applied;
+use crate::adapters::kubernetes::ResolvedTarget;
+use crate::decide::machine::Failure;
+use crate::decide::release::{Live, differs_from_helms};
+use crate::domain::{Cause, Desired, Outcome, Problem, some_of};
+use crate::engine::appliers::applier::Released;
+use crate::engine::targets::Awaited;
+
+const POLL: Duration = Duration::from_secs(1);
+
+#[async_trait(?Send)]
+impl Released for HelmApplier {
+    async fn recorded_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<Awaited, Problem> {
+        if !target.resources.is_empty() {
+            return Ok(Awaited::default());
+        }
+        let store = self.store(target, true);
+        let past = store.past().await?;
+        let revision = if desired.is_current() {
+            past.current()
+        } else {
+            past.revision_of(desired, false, None)
+        };
+        let Some(revision) = revision else {
+            return Err(Problem::new(
+                Outcome::Refused,
+                format!(
+                    "Helm release {} in {} has no revision of {desired}",
+                    self.release,
+                    target.place()
+                ),
+                "deploy it first",
+            ));
+        };
+        let mut namespace = self.open_revision(&store, revision.number, desired).await?;
+        // A Job that has done its work may be gone.
+        std::sync::Arc::make_mut(&mut namespace.planner)
+            .wanted
+            .retain(|manifest| !manifest.is("Job") || !revision.is_deployed());
+        Ok(applied(&namespace, &Live::new(), &Live::new()).awaited)
+    }
+
+    async fn wait_until_applied(
+        &self,
+        desired: &Desired,
+        timeout: Duration,
+    ) -> Result<(), Failure> {
+        let give_up = Instant::now() + timeout;
+        for target in self
+            .targets
+            .all
+            .iter()
+            .filter(|target| target.resources.is_empty())
+        {
+            while let Some((drift, is_under_way)) = self.drift_in(target, desired).await? {
+                if !is_under_way || Instant::now() + POLL > give_up {
+                    let outcome = if is_under_way {
+                        Outcome::TimedOut
+                    } else {
+                        Outcome::Failed
+                    };
+                    let help = Some("deploy the commit again".to_owned());
+                    return Err(Failure {
+                        help,
+                        ..Failure::new(outcome, Some(Cause::NeverArrived), drift)
+                    });
+                }
+                sleep(POLL).await;
+            }
+            // What was seen to be ready may have been the revision before this one.
+            let (awaited, left) = (
+                self.recorded_in(target, desired).await?,
+                give_up.saturating_duration_since(Instant::now()),
+            );
+            self.targets
+                .wait_for(target, &awaited, left, &self.log)
+                .await
+                .map_err(|(failure, _)| failure)?;
+        }
+        Ok(())
+    }
+}
+
+impl HelmApplier {
+    /// With whether Helm is still at work on the version.
+    pub(super) async fn drift_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<Option<(String, bool)>, Problem> {
+        let store = self.store(target, true);
+        let past = store.past().await?;
+        let Some(newest) = past.revisions.first() else {
+            return Ok(Some((
+                format!("{} has no Helm release {}", target.place(), self.release),
+                false,
+            )));
+        };
+        let name = format!(
+            "revision {} of Helm release {}",
+            newest.number, self.release
+        );
+        if !desired.is_current()
+            && past
+                .revision_of(desired, false, None)
+                .is_none_or(|own| own.number != newest.number)
+        {
+            return Ok(Some((
+                format!("{name} is not one that mfd made for {desired}"),
+                false,
+            )));
+        } else if !newest.is_deployed() {
+            return Ok(Some((
+                format!("{name} is {}", newest.status),
+                newest.is_pending(),
+            )));
+        }
+        let namespace = self.open_revision(&store, newest.number, desired).await?;
+        let lasting: Vec<_> = namespace
+            .planner
+            .wanted
+            .iter()
+            .filter(|manifest| !is_hook(manifest) && !manifest.is("Job"))
+            .collect();
+        let live = namespace.read_all(lasting.iter().copied()).await?;
+        let mut differences = Vec::new();
+        for manifest in lasting {
+            match &live[&manifest.key()] {
+                None => differences.push(format!("{} (it does not exist)", manifest.label())),
+                Some(found) if differs_from_helms(manifest, &found.value) => {
+                    differences.push(format!("{} (it has been changed since)", manifest.label()))
+                }
+                Some(_) => {}
+            }
+        }
+        Ok((!differences.is_empty()).then(|| {
+            (
+                format!(
+                    "{} differs from {name}: {}",
+                    target.place(),
+                    some_of(differences, 5)
+                ),
+                false,
+            )
+        }))
+    }
+}

@@ -1,0 +1,225 @@
+//! Starts `helm upgrade`, once it is safe to.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::HelmApplier;
+use super::lease::Lease;
+use super::preview::{Rendered, dropped, reason_to_keep};
+use super::run::{Job, Run};
+use super::store::{Store, is_hook};
+use crate::adapters::kubernetes::ResolvedTarget;
+use crate::adapters::runner::Scratch;
+use crate::decide::helm::Past;
+use crate::decide::release::{Heading, Live};
+use crate::domain::{Fence, Problem};
+use crate::engine::appliers::release::api::MERGE_PATCH;
+use crate::engine::appliers::release::namespace::Namespace;
+use crate::engine::appliers::{Applied, ApplyFailure, Write};
+use crate::render::manifests::Manifest;
+
+/// mfd's timeout comes first, since it can say what is wrong.
+const TIMEOUT_MARGIN: Duration = Duration::from_secs(15);
+
+/// How things stood when Helm was started.
+pub struct Start {
+    pub revision: u32,
+    pub before: Live,
+    /// The objects of the revision that Helm compares with.
+    pub earlier: Vec<Arc<Manifest>>,
+}
+
+impl HelmApplier {
+    pub(super) async fn upgrade(
+        &self,
+        write: &Write,
+        target: &ResolvedTarget,
+    ) -> Result<Applied, ApplyFailure> {
+        let store = self.store(target, false);
+        let rendered = self.rendered.borrow().get(&target.place()).cloned();
+        let rendered: Rc<Rendered> =
+            rendered.ok_or_else(|| store.failure("its chart was not rendered", "run again"))?;
+        let mut namespace = rendered.namespace.clone();
+        namespace.api = store.api().clone();
+        if let Some(new) = &rendered.own_namespace {
+            namespace
+                .write(&namespace.planner.plan_write(new, None))
+                .await
+                .map_err(|refusal| refusal.problem)?;
+        }
+        let prepare = async |lease: &Lease, past: Past| {
+            let mut earlier = Vec::new();
+            let mut method = Some("ssa".to_owned());
+            // A revision that failed may have applied some of its objects.
+            for revision in past.current().into_iter().chain(
+                past.revisions
+                    .first()
+                    .filter(|newest| !newest.is_deployed()),
+            ) {
+                earlier.extend(store.objects(revision.number).await?);
+            }
+            if let Some(newest) = past.revisions.first() {
+                method = store.content(newest.number).await?["apply_method"]
+                    .as_str()
+                    .map(str::to_owned);
+            }
+            let earlier = namespace.locate(earlier).await?;
+            self.wait_for_hooks(&namespace, namespace.planner.wanted.iter().chain(&earlier))
+                .await?;
+            self.keep_data(&namespace, &earlier).await?;
+            let before = namespace
+                .read_all(namespace.planner.wanted.iter().filter(|manifest| {
+                    namespace
+                        .kind(manifest)
+                        .is_ok_and(|kind| kind.is_awaited(manifest))
+                }))
+                .await?;
+
+            let files = Scratch::new()?;
+            let mut program = self
+                .with_chart("upgrade", &store, &rendered.values, &files)
+                .await?
+                .args(self.limit_flags())
+                .args(self.helm().await?.overwrite_flags(method.as_deref()));
+            if self.step.waits {
+                // So that the post hooks run once the pods serve.
+                program = program.args(["--wait"]);
+            }
+            let revision = past.next_number();
+            lease
+                .announce(revision, &Heading::new(&write.desired, &write.time))
+                .await?;
+            Ok((
+                Job {
+                    program,
+                    files,
+                    edited: Vec::new(),
+                },
+                Start {
+                    revision,
+                    before,
+                    earlier,
+                },
+            ))
+        };
+        let (run, start) = self.start(&store, write, prepare).await?;
+        self.follow(&store, write, run, start).await
+    }
+
+    /// mfd prunes the history itself, so that the last good revision stays.
+    pub(super) fn limit_flags(&self) -> [String; 2] {
+        [
+            format!(
+                "--timeout={}s",
+                (self.step.timeout + TIMEOUT_MARGIN).as_secs()
+            ),
+            "--history-max=0".to_owned(),
+        ]
+    }
+
+    /// Takes the lease, mends what an earlier run has left, and starts the job that `prepare` gives.
+    pub(super) async fn start<T>(
+        &self,
+        store: &Store,
+        write: &Write,
+        prepare: impl AsyncFnOnce(&Lease, Past) -> Result<(Job, T), Problem>,
+    ) -> Result<(Run, T), Problem> {
+        let fence = Fence {
+            owner: self.owner.clone(),
+            time: write.time.clone(),
+        };
+        let lease = Lease::acquire(
+            store.clone(),
+            fence,
+            self.step.timeout,
+            &self.abort,
+            &self.log,
+        )
+        .await?;
+        let preparing = async {
+            if let Some(superseded) = (write.look_for_newer_mark)().await {
+                return Err(superseded);
+            }
+            let mut past = store.past().await?;
+            store.check_is_free(&past)?;
+            if let Some(revision) = store.mend(&past).await? {
+                self.log.say(format!("revision {revision} was left pending by a run that has ended, and is now marked as failed"));
+                past = store.past().await?;
+            }
+            let prepared = prepare(&lease, past).await?;
+            self.abort.check().map(|()| prepared)
+        };
+        let prepared = tokio::select! {
+            prepared = preparing => prepared,
+            lost = lease.lost() => Err(lost),
+        };
+        match prepared {
+            Ok((job, more)) => {
+                let run = Run::start(job, lease, self.log.console.clone());
+                self.runs.borrow_mut().push(run.clone());
+                Ok((run, more))
+            }
+            Err(problem) => {
+                self.log.or_warn(lease.release().await);
+                Err(problem)
+            }
+        }
+    }
+
+    /// Helm deletes a hook's last run to make room, even if that is still running.
+    async fn wait_for_hooks(
+        &self,
+        namespace: &Namespace,
+        objects: impl Iterator<Item = &Arc<Manifest>>,
+    ) -> Result<(), Problem> {
+        let give_up = Instant::now() + self.step.timeout;
+        for task in objects
+            .filter(|manifest| is_hook(manifest) && manifest.is_task() && !manifest.is_left_out())
+        {
+            namespace
+                .wait_for_earlier(task, give_up, &self.abort, &self.log)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Helm deletes what a revision drops, unless the live object has its own keep mark.
+    pub(super) async fn keep_data(
+        &self,
+        namespace: &Namespace,
+        earlier: &[Arc<Manifest>],
+    ) -> Result<(), Problem> {
+        let patch = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+        for manifest in dropped(namespace, earlier) {
+            let Some(live) = namespace.read(&manifest).await? else {
+                continue;
+            };
+            let has_the_mark =
+                live.value["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep";
+            if let Some(reason) = reason_to_keep(namespace, &manifest, &live)
+                && !has_the_mark
+            {
+                let patched = namespace
+                    .api
+                    .write(
+                        Method::PATCH,
+                        &namespace.path(&manifest)?,
+                        MERGE_PATCH,
+                        &patch,
+                    )
+                    .await;
+                patched.map_err(|error| namespace.api.refusal(&manifest, error).problem)?;
+                self.log.say(format!(
+                    "{} stays, although the release drops it: {reason}",
+                    manifest.label()
+                ));
+            }
+        }
+        Ok(())
+    }
+}
