@@ -28,7 +28,7 @@ pub fn merged(
 ) -> Result<Value, Problem> {
     let mut values = json!({});
     for file in files {
-        for document in envsubst.read(file)? {
+        for document in envsubst.read_values(file)? {
             match document.value {
                 Value::Null => {}
                 more @ Value::Object(_) => merge(&mut values, more),
@@ -100,6 +100,7 @@ fn value_of(node: &Node, variables: &Variables) -> Result<Value, Problem> {
         yaml::Value::Text(text) if node.is_typed => Scalar::plain(text)
             .into_value()
             .unwrap_or_else(|| json!(text)),
+        yaml::Value::Text(text) if node.place.is_none() => value_of_flag(text, variables),
         yaml::Value::Text(text) => json!(
             variables
                 .fill(text)
@@ -117,6 +118,22 @@ fn value_of(node: &Node, variables: &Variables) -> Result<Value, Problem> {
             map.into()
         }
     })
+}
+
+/// It may be a secret, so braces around an unknown name are no error. `{a,b}` is a list, as in Helm.
+fn value_of_flag(text: &str, variables: &Variables) -> Value {
+    let text = variables.fill(text).unwrap_or_else(|_| text.to_owned());
+    match text
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'))
+    {
+        Some(items) if !items.contains(['{', '"', ':']) => items
+            .split(',')
+            .filter(|item| !item.is_empty())
+            .map(str::trim)
+            .collect(),
+        _ => text.into(),
+    }
 }
 
 /// The values whose keys say that they are secrets. A chart may put one outside a Secret, or quote
@@ -151,7 +168,7 @@ mod tests {
         let text = r#"{service: shop, defaults: {apply: helm, targets: [{}], helm: {chart: c, set: {a.n: 1, b: 1}}},
             pipeline: [{step: prod, helm: {set: {a.n: 2, a.s: "2", a.v: "{n}", 'k\.io': "x,y.z", "l[1].x": true, d: null}}}]}"#;
         let mut request = Request::default();
-        request.helm.set = ["f=3", "g=1234567", "h=a=b,c", "i=007"]
+        request.helm.set = ["f=3", "g=1234567", "h=a=b,c", "i=007", "j={a,b}", "m=p{w}d"]
             .map(str::to_owned)
             .into();
         let plan = DeployFile::parse("deploy.yaml", text.as_bytes())
@@ -174,6 +191,7 @@ mod tests {
             json!({
                 "a": {"n": 2, "s": "2", "v": "7", "kept": 1}, "b": 1, "k.io": "x,y.z", "d": null,
                 "l": ["one", {"x": true}], "f": 3, "g": "1234567", "h": "a=b,c", "i": "007",
+            "j": ["a", "b"], "m": "p{w}d",
             })
         );
     }

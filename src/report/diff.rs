@@ -26,6 +26,8 @@ pub struct Differ {
     pub masks: Masks,
     /// Some values come from the environment, and nothing says which of the old ones did.
     pub hides_old_values: bool,
+    /// The same for all of them, as in a rollback.
+    pub hides_content: bool,
 }
 
 pub fn differs(before: Option<&Value>, after: &Value) -> bool {
@@ -54,6 +56,13 @@ impl Differ {
         before: Option<&Value>,
         after: &Value,
     ) -> Vec<String> {
+        let mut lines = vec![
+            format!("--- {}", if before.is_some() { label } else { "/dev/null" }),
+            format!("+++ {label} ({action})"),
+        ];
+        if self.hides_content {
+            return lines;
+        }
         let (mut old, mut new) = (before.map(without_noise), without_noise(after));
         if new["kind"] == "Secret" {
             hide_secret(old.as_mut(), &mut new);
@@ -74,10 +83,6 @@ impl Differ {
             .unified_diff()
             .missing_newline_hint(false)
             .to_string();
-        let mut lines = vec![
-            format!("--- {}", if before.is_some() { label } else { "/dev/null" }),
-            format!("+++ {label} ({action})"),
-        ];
         lines.extend(hunks.lines().map(str::to_owned));
         lines
     }

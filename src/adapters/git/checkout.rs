@@ -175,7 +175,10 @@ impl OtherCheckout {
                 Runner::relative(file)
             )));
         }
-        if self.restore(Path::new("."), scratch).await.is_none() {
+        let is_empty = ask(&self.root, &["ls-tree", self.commit.as_str()])
+            .await
+            .is_some_and(|files| files.is_empty());
+        if !is_empty && self.restore(Path::new("."), scratch).await.is_none() {
             return Err(self.refusal(format!("git cannot read the files of {commit}")));
         }
         let untracked = ask(&self.root, &["ls-files", "-z", "--others", "--directory"])

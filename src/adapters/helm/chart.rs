@@ -12,7 +12,7 @@ use super::program;
 use crate::adapters::http::split_credentials;
 use crate::adapters::registry::Login;
 use crate::adapters::runner::{Output, Program, Scratch};
-use crate::domain::{Place, Problem, clip};
+use crate::domain::{Image, Place, Problem, clip};
 
 pub struct LocalChart {
     /// A folder or an archive.
@@ -27,14 +27,17 @@ pub struct Remote<'a> {
     pub name: &'a str,
     pub repo: Option<&'a str>,
     pub version: Option<&'a str>,
-    /// For a registry: its host, with its login.
-    pub login: Option<(&'a str, Login)>,
-    pub is_plain_http: bool,
 }
+
+/// For a chart in a registry: the login, and whether there is no TLS.
+pub type Access = (Option<Login>, bool);
 
 impl LocalChart {
     /// Once for a run, so that every step and target gets the same version.
-    pub async fn pull(remote: &Remote<'_>) -> Result<Self, Problem> {
+    pub async fn pull(
+        remote: &Remote<'_>,
+        access_to: impl AsyncFn(&Image) -> Result<Access, Problem>,
+    ) -> Result<Self, Problem> {
         let scratch = Scratch::new()?;
         let folder = scratch.path().join("chart");
         std::fs::create_dir(&folder).map_err(Scratch::problem)?;
@@ -42,18 +45,7 @@ impl LocalChart {
         if let Some(version) = remote.version {
             pull = pull.option("--version", version);
         }
-        if let Some((host, login)) = &remote.login {
-            let auth =
-                BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password.expose()));
-            let config = scratch.write(
-                "registry.json",
-                json!({"auths": {*host: {"auth": auth}}}).to_string(),
-            )?;
-            pull = pull.option("--registry-config", config);
-        }
-        if remote.is_plain_http {
-            pull = pull.args(["--plain-http"]);
-        }
+        pull = with_logins(pull, &[remote.name.to_owned()], &scratch, &access_to).await?;
         let mut name = remote.name.to_owned();
         if let Some(repo) = remote.repo {
             pull = with_repositories(pull, &[repo], &scratch).await?;
@@ -76,7 +68,11 @@ impl LocalChart {
     }
 
     /// Dependencies that a folder lacks are fetched into a copy of it.
-    pub async fn at(path: &Path, shown: String) -> Result<Self, Problem> {
+    pub async fn at(
+        path: &Path,
+        shown: String,
+        access_to: impl AsyncFn(&Image) -> Result<Access, Problem>,
+    ) -> Result<Self, Problem> {
         let scratch = Scratch::new()?;
         let mut path = path.canonicalize().map_err(|error| {
             Problem::invalid(format!("cannot read {shown}: {error}"), "check `chart`")
@@ -103,15 +99,27 @@ impl LocalChart {
             .collect();
         if rows.iter().any(|row| !["ok", "unpacked"].contains(&row[3])) {
             path = copy_in_place(&path, &scratch.path().join("root")).map_err(Scratch::problem)?;
-            let build = || program().args(["dependency", "build"]).args([&path]);
-            let mut built = build().run().await?;
+            let addresses: Vec<String> = rows
+                .iter()
+                .map(|row| format!("{}/{}", row[2].trim_end_matches('/'), row[0]))
+                .collect();
+            let build = async || {
+                with_logins(
+                    program().args(["dependency", "build"]).args([&path]),
+                    &addresses,
+                    &scratch,
+                    &access_to,
+                )
+                .await
+            };
+            let mut built = build().await?.run().await?;
             if built.error().contains("no repository definition") {
                 let urls: Vec<&str> = rows
                     .iter()
                     .map(|row| row[2])
                     .filter(|url| url.starts_with("http"))
                     .collect();
-                built = with_repositories(build(), &urls, &scratch)
+                built = with_repositories(build().await?, &urls, &scratch)
                     .await?
                     .run()
                     .await?;
@@ -173,6 +181,38 @@ fn succeeded(output: Output, doing: &str) -> Result<String, Problem> {
         ));
     }
     Ok(output.stdout)
+}
+
+/// For those of the addresses that are in a registry. Without a login of mfd's, Helm's own apply.
+async fn with_logins(
+    mut command: Program,
+    addresses: &[String],
+    scratch: &Scratch,
+    access_to: &impl AsyncFn(&Image) -> Result<Access, Problem>,
+) -> Result<Program, Problem> {
+    let (mut auths, mut are_all_plain) = (serde_json::Map::new(), None);
+    for image in addresses
+        .iter()
+        .filter_map(|address| address.strip_prefix("oci://"))
+        .map(Image::new)
+    {
+        let (login, is_plain) = access_to(&image).await?;
+        // Helm's flag is for all registries, and must not cost one its TLS.
+        are_all_plain = Some(is_plain && are_all_plain != Some(false));
+        if let Some(login) = login {
+            let auth =
+                BASE64_STANDARD.encode(format!("{}:{}", login.username, login.password.expose()));
+            let host = image.as_str().split('/').next().unwrap_or_default();
+            auths.insert(host.to_owned(), json!({"auth": auth}));
+        }
+    }
+    if !auths.is_empty() {
+        command = command.option(
+            "--registry-config",
+            scratch.write("registry.json", json!({"auths": auths}).to_string())?,
+        );
+    }
+    Ok(command.args((are_all_plain == Some(true)).then_some("--plain-http")))
 }
 
 /// Makes a command know these repositories, as `mfd0` and so on, in place of the user's. A login in a

@@ -71,6 +71,12 @@ impl Program {
         self
     }
 
+    /// A program that writes to a pipe after mfd has died is killed at once, and cannot tidy up.
+    pub fn without_output(mut self) -> Self {
+        self.command.stdout(Stdio::null());
+        self
+    }
+
     pub async fn run(self) -> Result<Output, Problem> {
         self.run_until(std::future::pending()).await
     }

@@ -60,10 +60,11 @@ pub enum Arrival {
     Pending,
 }
 
-/// `before` is the object before Helm began, and `earlier` its manifest in the last revision.
+/// `before` is the object before Helm began, and `earlier` its manifests in the last revision and
+/// in the last that was deployed.
 pub fn arrival(
     manifest: &Value,
-    earlier: Option<&Value>,
+    earlier: &[&Value],
     before: Option<&Value>,
     live: &Value,
 ) -> Arrival {
@@ -79,7 +80,11 @@ pub fn arrival(
         Arrival::Written
     } else if images(manifest) != images(live) {
         Arrival::Pending
-    } else if earlier.is_none_or(|earlier| judged(earlier) != judged(manifest)) {
+    } else if earlier.is_empty()
+        || earlier
+            .iter()
+            .any(|earlier| judged(earlier) != judged(manifest))
+    {
         Arrival::Unsure
     } else {
         Arrival::Unchanged
@@ -124,7 +129,7 @@ mod tests {
             (web("1", 2), web("1", 1), Arrival::Unsure),
             (web("1", 1), web("1", 1), Arrival::Unchanged),
         ] {
-            assert_eq!(arrival(&manifest, Some(&old), Some(&old), &live), expected);
+            assert_eq!(arrival(&manifest, &[&old], Some(&old), &live), expected);
         }
     }
 }

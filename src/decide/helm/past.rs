@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::decide::release::{Heading, Record, expired_records, record_of};
 use crate::domain::{Desired, Release, Stamp, Stored};
 
+/// An annotation holds 256 KiB.
+const MAX_ENTRIES: usize = 200;
+
 /// As the labels of its Secret have it.
 #[derive(Debug, Clone)]
 pub struct Revision {
@@ -30,6 +33,9 @@ impl Revision {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Ledger {
     pub revisions: Vec<Entry>,
+    /// Those whose manifests a run has changed for a while.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub amended: Vec<u32>,
 }
 
 impl Stored for Ledger {
@@ -71,14 +77,20 @@ impl Past {
 
     /// With every entry tied to its Secret, and without those that have none.
     pub fn settled_ledger(&self) -> Ledger {
-        let entries = self.revisions.iter().rev().filter_map(|revision| {
-            Some(Entry {
-                uid: Some(revision.uid.clone()),
-                ..self.entry_of(revision)?.clone()
-            })
-        });
+        let entries = self
+            .revisions
+            .iter()
+            .take(MAX_ENTRIES)
+            .rev()
+            .filter_map(|revision| {
+                Some(Entry {
+                    uid: Some(revision.uid.clone()),
+                    ..self.entry_of(revision)?.clone()
+                })
+            });
         Ledger {
             revisions: entries.collect(),
+            amended: self.ledger.amended.clone(),
         }
     }
 

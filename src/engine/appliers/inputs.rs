@@ -100,6 +100,18 @@ async fn fetch_chart(
     for secret in split_credentials(repo.unwrap_or(name)).1 {
         console.mask(&secret);
     }
+    let own = step
+        .desired(&Desired::of(Version {
+            digest: None,
+            ..Version::placeholder()
+        }))
+        .unwrap_or_default();
+    let hosts = RefCell::new(Vec::from_iter(own.images().cloned()));
+    let access_to = async |chart: &Image| {
+        hosts.borrow_mut().push(chart.clone());
+        registries.check_login_is_for_one_of(hosts.borrow().iter())?;
+        registries.access_to(chart).await
+    };
     if repo.is_none() && !name.contains("://") {
         let path = reader.path_of(&chart.name)?;
         let found = reader.for_a_tool(&path).await?;
@@ -111,7 +123,7 @@ async fn fetch_chart(
                     "remove `version`, or give `repo`",
                 ));
             }
-            return LocalChart::at(&found, Runner::relative(&path)).await;
+            return LocalChart::at(&found, Runner::relative(&path), access_to).await;
         }
     }
     let address = match repo {
@@ -120,29 +132,10 @@ async fn fetch_chart(
         }
         _ => name.to_owned(),
     };
-    let mut remote = Remote {
+    let remote = Remote {
         name: &address,
-        repo,
+        repo: repo.filter(|_| !address.starts_with("oci://")),
         version: chart.version.as_deref(),
-        login: None,
-        is_plain_http: false,
     };
-    let image = address.strip_prefix("oci://").map(Image::new);
-    if let Some(image) = &image {
-        let own = step
-            .desired(&Desired::of(Version {
-                digest: None,
-                ..Version::placeholder()
-            }))
-            .unwrap_or_default();
-        registries.check_login_is_for_one_of(own.images().chain([image]))?;
-        let (login, is_plain_http) = registries.access_to(image).await?;
-        remote = Remote {
-            repo: None,
-            login: login.map(|login| (image.registry_and_path().0, login)),
-            is_plain_http,
-            ..remote
-        };
-    }
-    LocalChart::pull(&remote).await
+    LocalChart::pull(&remote, access_to).await
 }

@@ -37,6 +37,19 @@ struct Reference<'a> {
 
 impl Envsubst {
     pub fn read(&self, source: &SourceFile) -> Result<Vec<Document>, Problem> {
+        self.read_with(source, &TEXT_FIELDS)
+    }
+
+    /// A chart's keys mean what the chart makes of them.
+    pub fn read_values(&self, source: &SourceFile) -> Result<Vec<Document>, Problem> {
+        self.read_with(source, &[])
+    }
+
+    fn read_with(
+        &self,
+        source: &SourceFile,
+        text_fields: &'static [&'static str],
+    ) -> Result<Vec<Document>, Problem> {
         if self.0.is_empty() {
             return documents::read(source);
         }
@@ -49,6 +62,7 @@ impl Envsubst {
             values: self,
             references,
             source,
+            text_fields,
         };
         for document in &mut documents {
             filler.fill(&mut document.value, false)?;
@@ -105,6 +119,7 @@ struct Filler<'a> {
     values: &'a Envsubst,
     references: Vec<Reference<'a>>,
     source: &'a SourceFile,
+    text_fields: &'static [&'static str],
 }
 
 impl Filler<'_> {
@@ -129,7 +144,10 @@ impl Filler<'_> {
             }
             Value::Object(entries) => {
                 for (key, mut entry) in std::mem::take(entries) {
-                    self.fill(&mut entry, is_text || TEXT_FIELDS.contains(&key.as_str()))?;
+                    self.fill(
+                        &mut entry,
+                        is_text || self.text_fields.contains(&key.as_str()),
+                    )?;
                     entries.insert(self.text(&key)?, entry);
                 }
             }

@@ -1,3 +1,5 @@
+use std::process::Command;
+
 use super::*;
 use crate::support::lab::HELD;
 use crate::support::until;
@@ -7,15 +9,6 @@ for_both!(the_next_run_mends_what_a_signal_has_left);
 fn the_next_run_mends_what_a_signal_has_left(program: &str) {
     let shop = Charted::new(program, "");
     let (space, project) = (&shop.space, &shop.project);
-    for signal in ["KILL", "TERM", "KILL"] {
-        space.release_of(project, HELD);
-        let run = shop.mfd("deploy").spawn().until_it_says("Helm has applied");
-        assert_ne!(run.signal(signal).finish().code, Some(0));
-        // Helm ends with mfd, and says so in its revision.
-        until("Helm's end", || shop.statuses().last().unwrap() == "failed");
-    }
-
-    // A runner that is lost takes Helm with it.
     let pid = project.folder.join("helm.pid");
     let wrapper = std::fs::read_to_string(project.folder.join("../bin/helm")).unwrap();
     project.write_program(
@@ -25,18 +18,30 @@ fn the_next_run_mends_what_a_signal_has_left(program: &str) {
             pid.display()
         ),
     );
+    let kill_helm = |signal: &str| {
+        Command::new("sh")
+            .args(["-c", &format!("kill -s {signal} $(cat \"$0\")")])
+            .arg(&pid)
+            .output()
+            .unwrap()
+            .status
+            .success()
+    };
+    for signal in ["TERM", "KILL"] {
+        space.release_of(project, HELD);
+        let run = shop.mfd("deploy").spawn().until_it_says("Helm has applied");
+        assert_ne!(run.signal(signal).finish().code, Some(0));
+        until("Helm's end", || !kill_helm("0"));
+    }
+
+    // A runner that is lost takes Helm with it.
     space.release_of(project, HELD);
     let run = shop
         .mfd("deploy")
         .spawn()
         .until_it_says("Helm has applied")
         .signal("STOP");
-    crate::support::output_of(
-        std::process::Command::new("sh")
-            .args(["-c", "kill -9 $(cat \"$0\")"])
-            .arg(pid),
-        "",
-    );
+    assert!(kill_helm("KILL"));
     run.signal("KILL").finish();
     assert_eq!(shop.statuses().last().unwrap(), "pending-upgrade");
 

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
 use super::HelmApplier;
+use super::amendments::manifest_of;
 use super::lease::Lease;
 use super::run::Job;
-use super::store::{Store, is_hook, manifest_of};
+use super::store::{Store, is_hook};
 use super::watching::{applied, judged};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
@@ -104,17 +103,14 @@ impl HelmApplier {
         let failed = write.undoes.as_ref().map(|(time, _)| time);
         let prepare = async |lease: &Lease, past: Past| {
             let newest = past.next_number() - 1;
-            let own = past
-                .ledger
+            let mut way = self
+                .plan_way_back(&store, &past, &write.desired, failed)
+                .await?;
+            let is_foreign = past
                 .revisions
-                .iter()
-                .rfind(|entry| Some(&entry.heading.time) == failed);
-            if own.is_some()
-                && past
-                    .revisions
-                    .first()
-                    .is_some_and(|newest| past.entry_of(newest).is_none())
-            {
+                .first()
+                .is_some_and(|newest| past.entry_of(newest).is_none() && newest.is_deployed());
+            if failed.is_some() && is_foreign && way.revision != newest {
                 return Err(Problem::caused(
                     Outcome::Superseded,
                     Cause::Replaced,
@@ -124,9 +120,6 @@ impl HelmApplier {
                     ),
                 ));
             }
-            let mut way = self
-                .plan_way_back(&store, &past, &write.desired, failed)
-                .await?;
             let files = Scratch::new()?;
             let (helm, kubeconfig) = (
                 self.helm().await?,
@@ -139,46 +132,26 @@ impl HelmApplier {
                 .args(self.limit_flags())
                 .args(helm.overwrite_flags(content["apply_method"].as_str()));
             let present = way.namespace.locate(store.objects(newest).await?).await?;
-            self.keep_data(&way.namespace, &present).await?;
+            self.keep_data(&way.namespace, &present, &way.live).await?;
             let heading = Heading {
                 amended: !way.namespace.planner.kept.is_empty(),
                 ..Heading::new(&write.desired, &write.time)
             };
             lease.announce(newest + 1, &heading).await?;
 
-            // Helm takes a rollback's objects only from its revisions, so those are changed while it runs.
-            let mut edited = Vec::new();
             let wanted = &way.namespace.planner.wanted;
-            let mut edit = async |revision: u32, change: &dyn Fn(&str) -> String| {
-                let original = store.content(revision).await?["manifest"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .to_owned();
-                store
-                    .edit(revision, |content| {
-                        content["manifest"] = json!(change(&original))
-                    })
-                    .await?;
-                edited.push((revision, original));
-                Ok::<(), Problem>(())
-            };
             if way.is_changed {
-                edit(way.revision, &|_| manifest_of(wanted)).await?;
+                store.amend(way.revision, |_| manifest_of(wanted)).await?;
             }
             // Helm 3 refuses an object that exists and that the newest revision lacks, such as a kept claim.
             let is_unlisted = |manifest: &&Arc<_>| is_kept_outside(manifest, &way.live, &present);
             let unlisted = manifest_of(wanted.iter().filter(is_unlisted));
             if !unlisted.is_empty() {
-                edit(newest, &|original| format!("{original}{unlisted}")).await?;
+                store
+                    .amend(newest, |original| format!("{original}{unlisted}"))
+                    .await?;
             }
-            Ok((
-                Job {
-                    program,
-                    files,
-                    edited,
-                },
-                way,
-            ))
+            Ok((Job { program, files }, way))
         };
         let (run, way) = self.start(&store, write, prepare).await?;
         self.log.say(format!(

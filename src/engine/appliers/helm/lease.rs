@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::store::{LeaseState, Store};
 use crate::adapters::runner::random_token;
@@ -15,7 +15,9 @@ use crate::domain::{Cause, Fence, Outcome, Problem};
 use crate::engine::appliers::abort::AbortFlag;
 use crate::engine::step_log::StepLog;
 
-const SECONDS: u64 = 15;
+const SECONDS: u64 = 20;
+/// A run that has not renewed for this long stops Helm, before another can take the lease.
+const SILENCE: Duration = Duration::from_secs(13);
 const RENEWAL: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(500);
 
@@ -31,13 +33,13 @@ impl Lease {
     pub async fn acquire(
         store: Store,
         fence: Fence,
-        timeout: Duration,
+        patience: Duration,
         abort: &AbortFlag,
         log: &StepLog,
     ) -> Result<Self, Problem> {
         let (holder, give_up) = (
             random_token(),
-            Instant::now() + timeout + Duration::from_secs(SECONDS),
+            Instant::now() + patience + Duration::from_secs(SECONDS),
         );
         let mut has_told = false;
         loop {
@@ -97,9 +99,16 @@ impl Lease {
                         lease.hold(Some(&holder), store.api().target.cluster.time(), SECONDS);
                         Ok(())
                     });
-                    // While the cluster is out of reach, no other run can take the lease either.
-                    if let Err(problem) = renewal.await
-                        && problem.outcome == Outcome::Superseded
+                    let silent = || {
+                        Problem::caused(
+                            Outcome::Unknown,
+                            Cause::ClusterUnreachable,
+                            "Helm was stopped, since the release's lease could not be renewed",
+                        )
+                    };
+                    if let Err(problem) = timeout(SILENCE, renewal)
+                        .await
+                        .unwrap_or_else(|_| Err(silent()))
                     {
                         tell.send_replace(Some(problem));
                         return;
@@ -156,6 +165,7 @@ impl Lease {
         check_is_held(&store.lease().await?, &self.holder)?;
         let past = store.past().await?;
         store.mend(&past).await?;
+        store.undo_amendments(&past).await?;
         self.renewing.abort();
         store
             .update_lease(|lease| {

@@ -1,5 +1,6 @@
 //! `apply: helm`: Helm stays the owner of its release, and mfd judges beside it.
 
+mod amendments;
 mod compare;
 mod going_back;
 mod lease;
@@ -21,7 +22,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use preview::Rendered;
 use run::Run;
-use store::Store;
+use store::{Store, objects_of};
 use tokio::sync::OnceCell;
 use watching::Upgrade;
 
@@ -35,6 +36,7 @@ use super::release::source::Source;
 use super::{Applied, Applier, ApplyFailure, Inputs, Preview, Removal, Setup, Write};
 use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
+use crate::adapters::runner::off_thread;
 use crate::config::Step;
 use crate::decide::machine::{Direction, Failure};
 use crate::decide::release::{Intent, Planner, Rules};
@@ -43,6 +45,7 @@ use crate::domain::{
 };
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
+use crate::render::helm_values::secrets_in;
 use crate::render::manifests::Manifest;
 
 pub struct HelmApplier {
@@ -239,16 +242,31 @@ impl HelmApplier {
         )
     }
 
-    /// With a revision's objects as the wanted ones, and their secrets hidden.
+    /// Its objects, with their secrets and those among its values hidden.
+    async fn read_revision(
+        &self,
+        store: &Store,
+        number: u32,
+        desired: &Desired,
+    ) -> Result<Vec<Arc<Manifest>>, Problem> {
+        let content = store.content(number).await?;
+        let secrets = secrets_in(&content["config"]);
+        let objects = off_thread(move || objects_of(&content)).await?;
+        self.source
+            .conceal(secrets.into_iter(), &objects, &store.owners, desired);
+        self.source
+            .conceal_secrets(&objects, &store.owners, desired);
+        Ok(objects)
+    }
+
+    /// With a revision's objects as the wanted ones.
     async fn open_revision(
         &self,
         store: &Store,
         number: u32,
         desired: &Desired,
     ) -> Result<Namespace, Problem> {
-        let objects = store.objects(number).await?;
-        self.source
-            .conceal_secrets(&objects, &store.owners, desired);
+        let objects = self.read_revision(store, number, desired).await?;
         let mut namespace = self.namespace(store, Intent::Restore, objects.clone());
         let located = namespace.locate(objects).await?;
         Arc::make_mut(&mut namespace.planner).wanted = located;

@@ -31,6 +31,8 @@ use crate::report::diff;
 /// A chart for one target. Random values make each rendering another, so what is waited for comes from
 /// the revision that Helm stores.
 pub struct Rendered {
+    /// The one that it would be.
+    pub revision: u32,
     pub values: Value,
     pub namespace: Namespace,
     /// The target's, if it is to be created.
@@ -99,9 +101,7 @@ impl HelmApplier {
             )
         };
         if let Some(current) = past.current() {
-            let objects = store.objects(current.number).await?;
-            self.source
-                .conceal_secrets(&objects, &store.owners, desired);
+            let objects = self.read_revision(&store, current.number, desired).await?;
             namespace.newest = namespace.locate(objects).await?;
         }
         if self.is_dry_run {
@@ -193,7 +193,7 @@ impl HelmApplier {
         Ok(program)
     }
 
-    async fn render(
+    pub(super) async fn render(
         &self,
         store: &Store,
         past: &Past,
@@ -250,6 +250,7 @@ impl HelmApplier {
             }
         }
         Ok(Rendered {
+            revision: past.next_number(),
             values,
             namespace,
             own_namespace,
@@ -439,6 +440,7 @@ help: "that field cannot be changed: undo the change, rename the object, or dele
 ..api.refusal(manifest, error).problem
 }),
 // Old and new fields may clash here and not in Helm's patch.
-Err(_) => Ok((old, new)),
+Err(error) if error.is(422) || error.is(400) || error.is_malformed() || error.is_webhook_down() => Ok((old, new)),
+Err(error) => Err(api.refusal(manifest, error).problem),
 }
 }

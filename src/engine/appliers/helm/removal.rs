@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::HelmApplier;
+use super::amendments::manifest_of;
 use super::lease::Lease;
 use super::run::failure_of;
-use super::store::{Store, is_hook, manifest_of};
+use super::store::{Store, is_hook};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
 use crate::domain::{Desired, Fence, Outcome, Problem, Stamp};
@@ -89,9 +89,8 @@ impl HelmApplier {
             && live.fences.created_by(&self.owner).is_some()
             && !live.is_being_deleted()
         {
-            is_anything_left |= store
-                .owners
-                .is_shared(&target.namespace, Some(&self.release))
+            is_anything_left |= namespace
+                .holds_more(&target.namespace, Some(&self.release))
                 .await?;
             let stays = namespace
                 .planner
@@ -141,11 +140,7 @@ impl HelmApplier {
             return Err(store.failure("a deploy has changed it meanwhile", "run again"));
         }
         // Here Helm goes by the stored manifest alone, and not by the marks on live objects.
-        store
-            .edit(revision, |content| {
-                content["manifest"] = json!(manifest_of(doomed))
-            })
-            .await?;
+        store.amend(revision, |_| manifest_of(doomed)).await?;
         let output = program.run().await?;
         self.log.or_warn(lease.release().await);
         if !output.has_succeeded {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::json;
 use tokio::sync::{Notify, watch};
 
 use super::lease::Lease;
@@ -18,8 +17,6 @@ pub struct Job {
     pub program: Program,
     /// It holds the kubeconfig and the values.
     pub files: Scratch,
-    /// Revisions whose manifests were changed for this run, each with the one to put back.
-    pub edited: Vec<(u32, String)>,
 }
 
 #[derive(Clone)]
@@ -37,17 +34,7 @@ impl Run {
         };
         tokio::spawn(async move {
             let result = supervise(job.program, &job.files, &lease, &stop).await;
-            let mut faults = Vec::new();
-            for (revision, manifest) in &job.edited {
-                faults.push(
-                    lease
-                        .store
-                        .edit(*revision, |content| content["manifest"] = json!(manifest))
-                        .await,
-                );
-            }
-            faults.push(lease.release().await);
-            for fault in faults.into_iter().filter_map(Result::err) {
+            if let Err(fault) = lease.release().await {
                 console.warn(format!("{}\n{}", fault.message, fault.help));
             }
             drop(job.files);
@@ -103,6 +90,7 @@ async fn supervise(
     };
     let mut why = None;
     let output = program
+        .without_output()
         .run_until(async {
             why = tokio::select! {
                 () = stop.notified() => Some(stopped()),

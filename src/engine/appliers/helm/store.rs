@@ -213,7 +213,11 @@ impl Store {
         off_thread(move || objects_of(&content)).await
     }
 
-    pub async fn edit(&self, number: u32, change: impl Fn(&mut Value)) -> Result<(), Problem> {
+    pub(super) async fn edit(
+        &self,
+        number: u32,
+        change: impl Fn(&mut Value),
+    ) -> Result<(), Problem> {
         for _ in 0..MAX_CONFLICTS {
             let (mut secret, mut content) = self.read(number).await?;
             change(&mut content);
@@ -389,15 +393,4 @@ pub fn objects_of(content: &Value) -> Result<Vec<Arc<Manifest>>, Problem> {
 /// Helm knows no other kind of hook than its own.
 pub fn is_hook(manifest: &Manifest) -> bool {
     manifest.annotation("helm.sh/hook").is_some()
-}
-
-/// As the `manifest` of a revision.
-pub fn manifest_of<'a>(objects: impl IntoIterator<Item = &'a Arc<Manifest>>) -> String {
-    let mut text = String::new();
-    for manifest in objects.into_iter().filter(|manifest| !is_hook(manifest)) {
-        let mut manifest = Manifest::clone(manifest);
-        manifest.set_other_namespace(None);
-        text += &format!("\n---\n# Written by mfd\n{}\n", manifest.object);
-    }
-    text
 }

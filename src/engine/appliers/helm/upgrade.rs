@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::HelmApplier;
@@ -25,6 +25,9 @@ use crate::render::manifests::Manifest;
 
 /// mfd's timeout comes first, since it can say what is wrong.
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(15);
+
+const POLICY: &str = "helm.sh/resource-policy";
+const KEPT_BY_MFD: &str = "mfd/kept";
 
 /// How things stood when Helm was started.
 pub struct Start {
@@ -53,6 +56,12 @@ impl HelmApplier {
                 .map_err(|refusal| refusal.problem)?;
         }
         let prepare = async |lease: &Lease, past: Past| {
+            // What a chart renders may depend on the revision before.
+            let mut rendered = rendered.clone();
+            if rendered.revision != past.next_number() {
+                rendered = Rc::new(self.render(&store, &past, &write.desired).await?);
+                namespace = rendered.namespace.clone();
+            }
             let mut earlier = Vec::new();
             let mut method = Some("ssa".to_owned());
             // A revision that failed may have applied some of its objects.
@@ -71,14 +80,8 @@ impl HelmApplier {
             let earlier = namespace.locate(earlier).await?;
             self.wait_for_hooks(&namespace, namespace.planner.wanted.iter().chain(&earlier))
                 .await?;
-            self.keep_data(&namespace, &earlier).await?;
-            let before = namespace
-                .read_all(namespace.planner.wanted.iter().filter(|manifest| {
-                    namespace
-                        .kind(manifest)
-                        .is_ok_and(|kind| kind.is_awaited(manifest))
-                }))
-                .await?;
+            let before = namespace.read_all(&namespace.planner.wanted).await?;
+            self.keep_data(&namespace, &earlier, &before).await?;
 
             let files = Scratch::new()?;
             let mut program = self
@@ -95,11 +98,7 @@ impl HelmApplier {
                 .announce(revision, &Heading::new(&write.desired, &write.time))
                 .await?;
             Ok((
-                Job {
-                    program,
-                    files,
-                    edited: Vec::new(),
-                },
+                Job { program, files },
                 Start {
                     revision,
                     before,
@@ -147,6 +146,7 @@ impl HelmApplier {
             }
             let mut past = store.past().await?;
             store.check_is_free(&past)?;
+            store.undo_amendments(&past).await?;
             if let Some(revision) = store.mend(&past).await? {
                 self.log.say(format!("revision {revision} was left pending by a run that has ended, and is now marked as failed"));
                 past = store.past().await?;
@@ -193,27 +193,44 @@ impl HelmApplier {
         &self,
         namespace: &Namespace,
         earlier: &[Arc<Manifest>],
+        live: &Live,
     ) -> Result<(), Problem> {
-        let patch = json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}});
+        let annotate = async |manifest: &Manifest, annotations: Value| {
+            let patch = json!({"metadata": {"annotations": annotations}});
+            let patched = namespace
+                .api
+                .write(
+                    Method::PATCH,
+                    &namespace.path(manifest)?,
+                    MERGE_PATCH,
+                    &patch,
+                )
+                .await;
+            patched
+                .map(drop)
+                .map_err(|error| namespace.api.refusal(manifest, error).problem)
+        };
+        // What is back in the release is Helm's to delete again.
+        for manifest in &namespace.planner.wanted {
+            if let Some(Some(found)) = live.get(&manifest.key())
+                && found.value["metadata"]["annotations"][KEPT_BY_MFD] == "true"
+            {
+                annotate(
+                    manifest,
+                    json!({KEPT_BY_MFD: null, POLICY: manifest.annotation(POLICY)}),
+                )
+                .await?;
+            }
+        }
         for manifest in dropped(namespace, earlier) {
             let Some(live) = namespace.read(&manifest).await? else {
                 continue;
             };
-            let has_the_mark =
-                live.value["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep";
+            let has_the_mark = live.value["metadata"]["annotations"][POLICY] == "keep";
             if let Some(reason) = reason_to_keep(namespace, &manifest, &live)
                 && !has_the_mark
             {
-                let patched = namespace
-                    .api
-                    .write(
-                        Method::PATCH,
-                        &namespace.path(&manifest)?,
-                        MERGE_PATCH,
-                        &patch,
-                    )
-                    .await;
-                patched.map_err(|error| namespace.api.refusal(&manifest, error).problem)?;
+                annotate(&manifest, json!({KEPT_BY_MFD: "true", POLICY: "keep"})).await?;
                 self.log.say(format!(
                     "{} stays, although the release drops it: {reason}",
                     manifest.label()

@@ -21,7 +21,7 @@ use crate::domain::{Cause, Evidence, ObjectKey, Outcome, Problem, TargetView};
 use crate::engine::appliers::release::namespace::Namespace;
 use crate::engine::appliers::{Applied, ApplyFailure, Write};
 use crate::engine::targets::Awaited;
-use crate::render::manifests::Manifest;
+use crate::render::manifests::{Manifest, Timing};
 
 const POLL: Duration = Duration::from_millis(250);
 /// Helm writes a release's objects in one go, so after this long none is still to come.
@@ -31,6 +31,7 @@ const HOOK_VERDICT: Duration = Duration::from_secs(3);
 
 pub struct Upgrade {
     pub run: Run,
+    store: Store,
     namespace: Namespace,
     start: Start,
     /// By hook: its events and log, as of its last fault.
@@ -67,6 +68,7 @@ impl HelmApplier {
             .await?;
         let upgrade = Rc::new(Upgrade {
             run,
+            store: store.clone(),
             namespace,
             start,
             evidence: RefCell::default(),
@@ -214,11 +216,47 @@ impl Upgrade {
                 Arrival::Unsure => !is_quiet,
                 Arrival::Pending => true,
             });
-            if pending.is_empty() || has_ended {
+            if last_write.is_none() && self.is_past_pre_hooks().await? {
+                last_write = Some(Instant::now());
+            }
+            // Until then, a workload may still lack the settings that mend it.
+            if (pending.is_empty() && last_write.is_some()) || has_ended {
                 return Ok(applied(namespace, &self.start.before, &live));
             }
             sleep(POLL).await;
         }
+    }
+
+    /// Helm notes when it starts a hook, and stores how the last one ended only much later.
+    async fn is_past_pre_hooks(&self) -> Result<bool, Problem> {
+        let wanted = &self.namespace.planner.wanted;
+        let is_first = |hook: &&Arc<Manifest>| {
+            is_hook(hook)
+                && hook.is_task()
+                && hook
+                    .timings(self.start.revision == 1)
+                    .contains(&Timing::Before)
+        };
+        for hook in wanted.iter().filter(is_first) {
+            let content = self.store.content(self.start.revision).await?;
+            let mut noted = content["hooks"].as_array().into_iter().flatten();
+            let has_started = noted.any(|noted| {
+                noted["name"] == hook.name()
+                    && noted["last_run"]["phase"]
+                        .as_str()
+                        .is_some_and(|phase| !phase.is_empty())
+            });
+            if !has_started
+                || self
+                    .namespace
+                    .read(hook)
+                    .await?
+                    .is_some_and(|live| !live.is_finished())
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn arrival(&self, manifest: &Manifest, live: &Live) -> Arrival {
@@ -226,15 +264,17 @@ impl Upgrade {
         let Some(Some(live)) = live.get(&key) else {
             return Arrival::Pending;
         };
-        let earlier = self
+        let earlier: Vec<_> = self
             .start
             .earlier
             .iter()
-            .find(|earlier| earlier.key() == key);
+            .filter(|earlier| earlier.key() == key)
+            .map(|earlier| &earlier.object)
+            .collect();
         let before = self.start.before.get(&key).and_then(Option::as_deref);
         arrival(
             &manifest.object,
-            earlier.map(|earlier| &earlier.object),
+            &earlier,
             before.map(|before| &before.value),
             &live.value,
         )

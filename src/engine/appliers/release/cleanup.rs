@@ -6,7 +6,9 @@ use http::Method;
 
 use super::api::{MERGE_PATCH, all_or_faults, rejected};
 use super::namespace::Namespace;
-use crate::decide::release::{Action, HOLDS_DATA, LiveObject, TAKES_CLAIMS, Verb, pod_template};
+use crate::decide::release::{
+    Action, HOLDS_DATA, LiveObject, TAKES_CLAIMS, Verb, outline, pod_template,
+};
 use crate::domain::{Outcome, Problem, count};
 use crate::engine::appliers::{MAX_CONFLICTS, Removal};
 use crate::engine::step_log::StepLog;
@@ -61,7 +63,7 @@ impl Namespace {
             if manifest.is("Namespace")
                 && action.verb == Verb::Delete
                 && (removals.iter().any(|removal| !removal.deleted)
-                    || self.records.is_shared(manifest.name(), None).await?)
+                    || self.holds_more(manifest.name(), None).await?)
             {
                 (action.verb, action.reason) = (Verb::Keep, "it holds an object that stays");
             } else if !is_dry {
@@ -102,6 +104,26 @@ impl Namespace {
             self.records.delete(&record.heading.time).await?;
         }
         Ok(removals)
+    }
+
+    /// Whether a namespace has a claim that must stay, or a release beside this one. `helm` names this
+    /// one, if it is Helm's.
+    pub async fn holds_more(&self, namespace: &str, helm: Option<&str>) -> Result<bool, Problem> {
+        let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
+        let mut claims = self.api.get(&path, "the claims").await?.unwrap_or_default();
+        for claim in claims["items"].as_array_mut().into_iter().flatten() {
+            (claim["apiVersion"], claim["kind"]) = ("v1".into(), "PersistentVolumeClaim".into());
+            let live = LiveObject::read(claim.take(), "a claim")?;
+            if !live.is_being_deleted()
+                && self
+                    .planner
+                    .reason_to_spare(&outline(&live.value), &live)
+                    .is_some()
+            {
+                return Ok(true);
+            }
+        }
+        self.records.is_shared(namespace, helm).await
     }
 
     async fn would_stop_a_task(&self, action: &Action) -> Result<bool, Problem> {

@@ -28,6 +28,7 @@ pub struct Source {
     registries: Rc<Registries>,
     log: StepLog,
     has_read_environment: Cell<bool>,
+    reads_files: bool,
 }
 
 impl Source {
@@ -38,6 +39,7 @@ impl Source {
             registries: setup.registries.clone(),
             log: setup.log.clone(),
             has_read_environment: Cell::new(false),
+            reads_files: setup.operation.is_deploy(),
         }
     }
 
@@ -153,6 +155,7 @@ impl Source {
         Differ {
             masks: self.log.console.masks(),
             hides_old_values: self.has_read_environment.get(),
+            hides_content: !self.reads_files && !self.step.manifests.envsubst.is_empty(),
         }
     }
 
