@@ -205,6 +205,8 @@ inputs:
     description: Allow manifests in default, kube-system and kube-public
   namespaces:
     description: Other namespaces that the release may write to
+  skip-canary:
+    description: Deploy without the step's canary
   create-namespace:
     description: Create the target's namespace if it does not exist
   envsubst:

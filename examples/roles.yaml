@@ -81,6 +81,49 @@ rules:
     resources: [leases]
     verbs: [get, create, update, delete]
 ---
+# For checks, beside one of the roles above.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mfd-checks
+rules:
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  # To mask their values in an answer.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+  # Only for `job` and `helm_test`.
+  - apiGroups: ["", batch]
+    resources: [pods, jobs]
+    verbs: [get, list, watch, create, delete]
+---
+# For a canary, beside mfd-apply-image or mfd-apply-manifests.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mfd-canary
+rules:
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [create, patch]
+  # Its lease.
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, create, patch, delete]
+  # Only for `scrape`.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  # These two keep a pod from traffic until it has passed its checks.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list]
+---
 # Whoever may create pods can use every Secret and service account of the namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -174,6 +174,8 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
         "helm",
         "diff",
         "alarms",
+        "checks",
+        "canary",
         "slack",
         "manifests",
         "apps",

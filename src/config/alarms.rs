@@ -300,7 +300,7 @@ fn check(alarm: &AlarmSpec, keys: &AlarmKeys, node: &Node) -> Result<(), Problem
 }
 
 /// Its faults do not repeat the value, which may hold a password.
-fn url(node: &Node, variables: &Variables) -> Result<String, Problem> {
+pub(super) fn url(node: &Node, variables: &Variables) -> Result<String, Problem> {
     let address = variables.render(node)?;
     match url::Url::parse(&address)
         .ok()
@@ -318,36 +318,35 @@ fn url(node: &Node, variables: &Variables) -> Result<String, Problem> {
     }
 }
 
-fn login(keys: &AlarmKeys, node: &Node) -> Result<Login, Problem> {
-    let variable = |key: &Option<Text>| {
-        let Some(value) = key else {
-            return Ok(None);
-        };
-        match value.text()? {
-            name if !name.is_empty()
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') =>
-            {
-                Ok(Some(name.to_owned()))
-            }
-            _ => Err(value.problem(
-                format!(
-                    "`{}` is not the name of an environment variable",
-                    value.name
-                ),
-                "give the name alone, with no `$`",
-            )),
-        }
+pub(super) fn variable_name(key: &Option<Text>) -> Result<Option<String>, Problem> {
+    let Some(value) = key else {
+        return Ok(None);
     };
+    match value.text()? {
+        name if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
+            Ok(Some(name.to_owned()))
+        }
+        _ => Err(value.problem(
+            format!(
+                "`{}` is not the name of an environment variable",
+                value.name
+            ),
+            "give the name alone, with no `$`",
+        )),
+    }
+}
+
+pub(super) fn login(keys: &AlarmKeys, node: &Node) -> Result<Login, Problem> {
     match (
-        variable(&keys.token_env)?,
-        variable(&keys.username_env)?,
-        variable(&keys.password_env)?,
+        variable_name(&keys.token_env)?,
+        variable_name(&keys.username_env)?,
+        variable_name(&keys.password_env)?,
     ) {
         (None, None, None) => Ok(Login::Anonymous),
         (Some(token), None, None) => Ok(Login::Token(token)),
         (None, Some(username), Some(password)) => Ok(Login::Basic { username, password }),
         _ => Err(node.problem(
-            "this alarm's credentials do not fit together",
+            "these credentials do not fit together",
             "give `token_env`, or both `username_env` and `password_env`",
         )),
     }

@@ -50,6 +50,7 @@ pub const TARGETS: Limit = limit(1000, "targets in a step, counting each context
 pub const CONTEXTS: Limit = limit(200, "contexts in a target", "split the target in two");
 pub const WORKLOADS: Limit = limit(2000, "workloads named in a target", "use a `selector`");
 pub const ALARMS: Limit = limit(100, "alarms in a step", "let one query cover several");
+pub const CHECKS: Limit = limit(100, "checks in a step", "let one script cover several");
 pub const SERVICE_NAME: Limit = limit(
     100,
     "characters in the service's name",

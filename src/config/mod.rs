@@ -2,6 +2,8 @@
 
 pub mod alarms;
 pub mod app;
+pub mod canary;
+pub mod checks;
 pub mod de;
 mod deploy_file;
 mod entries;

@@ -3,6 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::app::AppSettings;
+use super::canary::CanarySpec;
+use super::checks::CheckSpec;
 use super::helm::HelmSettings;
 use super::keys::Apply;
 use super::manifests::ManifestSettings;
@@ -89,6 +91,8 @@ pub struct Step {
     pub polling_interval: Duration,
     pub recovery: Recovery,
     pub alarms: Vec<AlarmSpec>,
+    pub checks: Vec<CheckSpec>,
+    pub canary: Option<CanarySpec>,
 
     pub first_diagnosis: Duration,
     pub diagnosis_interval: Duration,
@@ -115,6 +119,20 @@ impl Step {
 
     pub fn applies(&self) -> bool {
         self.apply != Apply::None
+    }
+
+    /// With those of a version and a target.
+    pub fn variables_for(&self, desired: &Desired, context: &str, namespace: &str) -> Variables {
+        let mut variables = match &desired.version {
+            Some(version) => self.variables.with_version(version),
+            None => self.variables.clone(),
+        };
+        if let Some(image) = &desired.image {
+            variables.set("image", image.to_string());
+        }
+        variables.set_default("namespace", namespace);
+        variables.set_default("context", context);
+        variables
     }
 
     /// Whether it can deploy an image by a digest that only the run finds out.

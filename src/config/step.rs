@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::app::AppSettings;
+use super::canary::{self, CanarySpec};
+use super::checks::{self, CheckKind, CheckSpec};
 use super::helm::HelmSettings;
 use super::keys::OnDiverged;
 use super::manifests::ManifestSettings;
@@ -39,6 +41,18 @@ fn crashing_share(settings: &Settings) -> Result<f64, Problem> {
         None => Ok(1.0),
         Some(share) if (0.0..=1.0).contains(&share.value) => Ok(share.value),
         Some(share) => Err(share.node.is_not("from 0 to 1", "write 50% as 0.5")),
+    }
+}
+
+fn why_no_canary(step: &Step) -> Option<&'static str> {
+    match step.apply {
+        Apply::None | Apply::Restart => {
+            Some("something else changes its workloads, and would not wait for one")
+        }
+        Apply::Helm => Some("Helm runs a chart's hooks and changes its workloads in one go"),
+        Apply::App => Some("an app has no manifests to make one from"),
+        _ if !step.waits => Some("it does not wait"),
+        Apply::Image | Apply::Manifests => None,
     }
 }
 
@@ -123,6 +137,8 @@ impl StepBuilder<'_> {
                 .max(Duration::from_millis(200)),
             recovery: self.recovery(waits, &alarms),
             alarms,
+            checks: self.checks()?,
+            canary: self.canary()?,
             first_diagnosis: settings
                 .time_before_first_diagnosis
                 .unwrap_or(defaults.first_diagnosis),
@@ -204,6 +220,37 @@ impl StepBuilder<'_> {
         Ok(alarms)
     }
 
+    /// Nothing may stand in the way of a rollback, and a restart has no new version to try.
+    fn checks(&self) -> Result<Vec<CheckSpec>, Problem> {
+        if !self.operation.is_deploy() && !self.operation.is_read_only() {
+            return Ok(Vec::new());
+        }
+        let checks = checks::read(&self.settings, &self.variables)?;
+        if self.helm.is_none()
+            && let Some(check) = checks
+                .iter()
+                .find(|check| matches!(check.kind, CheckKind::HelmTest))
+        {
+            let message = format!(
+                "check {} has `helm_test`, and step {} has no chart",
+                check.name, self.group.name
+            );
+            return Err(
+                Problem::invalid(message, "set `apply: helm`, or give the check a `job`")
+                    .at(check.place.as_ref()),
+            );
+        }
+        Ok(checks)
+    }
+
+    fn canary(&self) -> Result<Option<CanarySpec>, Problem> {
+        let is_wanted = self.operation.is_deploy() || self.operation == Operation::Inspect;
+        if !is_wanted || self.settings.skip_canary == Some(true) {
+            return Ok(None);
+        }
+        canary::read(&self.settings, &self.variables)
+    }
+
     fn recovery(&self, waits: bool, alarms: &[AlarmSpec]) -> Recovery {
         let Self {
             settings, defaults, ..
@@ -274,6 +321,14 @@ impl StepBuilder<'_> {
                     .at(step.place.as_ref()),
             )
         };
+        if step.canary.is_some()
+            && let Some(why) = why_no_canary(step)
+        {
+            return problem(
+                &format!("cannot have a canary: {why}"),
+                "a canary needs `apply: image` or `apply: manifests`, and a wait; else set `canary: false`, or pass --skip-canary",
+            );
+        }
         if step.apply == Apply::Manifests
             && step.manifests.paths.is_empty()
             && self.operation != Operation::Rollback

@@ -7,11 +7,12 @@ pub fn is_open_to_all(command: OperatorCommand, at_gate: bool) -> bool {
     match command {
         OperatorCommand::Proceed => false,
         OperatorCommand::Steer(control) => match control {
-            Control::Rollback | Control::EnableAutoRollback => true,
+            Control::Rollback | Control::Abort | Control::EnableAutoRollback => true,
             // It leaves a gate shut, but ends a step without its rollback.
             Control::Abandon => at_gate,
             Control::Forward
             | Control::Complete
+            | Control::Promote
             | Control::Snooze
             | Control::DisableAutoRollback => false,
         },
@@ -31,8 +32,8 @@ mod tests {
                     at_gate,
                 )
             };
-            "rfcasedp".chars().filter(is_open).collect()
+            "rfcasedpmx".chars().filter(is_open).collect()
         };
-        assert_eq!([open(false), open(true)], ["re", "rae"]);
+        assert_eq!([open(false), open(true)], ["rex", "raex"]);
     }
 }

@@ -109,6 +109,14 @@ impl History {
             .any(|tag| tag.version == *version && Some(&tag.stamp) >= marked)
     }
 
+    /// Whether it has failed a check or an alarm, and no run has verified it since.
+    pub fn has_failed(&self, version: &Version) -> bool {
+        let mut marks = self.marks.iter().filter(|mark| mark.version == *version);
+        let judged =
+            marks.find(|mark| self.has(Record::Failed, mark) || self.has(Record::Verified, mark));
+        judged.is_some_and(|mark| !self.has(Record::Verified, mark))
+    }
+
     pub fn has(&self, record: Record, mark: &Mark) -> bool {
         self.records.contains(&(record, mark.stamp.clone()))
     }
@@ -174,7 +182,7 @@ impl History {
             MarkState::Verified
         } else if self.has(Record::Applied, mark) {
             MarkState::Applied
-        } else if self.has(Record::Ended, mark) || claim_unread {
+        } else if self.has(Record::Ended, mark) || self.has(Record::Failed, mark) || claim_unread {
             MarkState::Unverified
         } else {
             match self.claim_of(mark).and_then(|claim| claim.waits_until) {
@@ -199,7 +207,11 @@ impl History {
         now: Timestamp,
     ) -> impl Iterator<Item = &'a Mark> {
         let good = self.marks.iter().filter(move |mark| {
-            Some(&mark.version) != other_than && self.standing(mark, now).is_good()
+            let standing = self.standing(mark, now);
+            // Marking it again, with no wait, does not clear a version that has failed.
+            let is_known_bad =
+                standing == MarkState::NotWaitedFor && self.has_failed(&mark.version);
+            Some(&mark.version) != other_than && standing.is_good() && !is_known_bad
         });
         let is_idle = move |mark: &&Mark| self.standing(mark, now) == MarkState::Applied;
         good.clone()

@@ -37,7 +37,9 @@ pub fn of_records(history: &History, records: &[(Heading, bool)]) -> Option<Last
     let good = records.iter().filter(|(heading, is_good)| {
         let has_passed =
             *is_good || has(Record::Verified, heading) || has(Record::Applied, heading);
-        has_passed && !is_rolled_back(heading)
+        // A release that was not waited for is labelled good, and a later wait may have failed it.
+        let has_failed = has(Record::Failed, heading) && !has(Record::Verified, heading);
+        has_passed && !has_failed && !is_rolled_back(heading)
     });
     let (heading, _) = good.min_by_key(|(heading, _)| has(Record::Applied, heading))?;
     let desired = Desired {
@@ -87,7 +89,9 @@ impl Candidates<'_> {
         if let Some(serving) = self.serving(unmarked) {
             let is_usable = match &serving.desired.version {
                 Some(version) => {
-                    !self.history.is_rolled_back(version) && !self.history.is_on_trial(version, now)
+                    !self.history.is_rolled_back(version)
+                        && !self.history.is_on_trial(version, now)
+                        && !self.history.has_failed(version)
                 }
                 // With no commit to mark, only an apply can bring it back.
                 None => self.step.applies(),

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use super::history::History;
 use super::machine::Ending;
 use super::verdict::runs;
-use crate::domain::{Desired, Outcome, Record, Snapshot, TargetView, Version, VersionLabels};
+use crate::domain::{
+    Cause, Desired, Outcome, Record, Snapshot, TargetView, Version, VersionLabels,
+};
 
 /// What a run may take beyond the waits that it knows of.
 const CLAIM_SLACK: Duration = Duration::from_secs(120);
@@ -62,6 +64,13 @@ pub fn has_given_up(ending: &Ending, is_rollback: bool, is_first_mark: bool) -> 
         Outcome::Unknown | Outcome::Cancelled | Outcome::MarkFailed => !is_rollback,
         outcome => outcome.is_failure(),
     }
+}
+
+/// Whether the step leaves a version in place whose pods are ready, and that does not work. A later
+/// run would otherwise take it for good, since it is serving.
+pub fn leaves_a_failed_version(ending: &Ending, is_first_mark: bool) -> bool {
+    let cause = ending.failure.as_ref().and_then(|failure| failure.cause);
+    is_first_mark && matches!(cause, Some(Cause::CheckFailed | Cause::Alarm))
 }
 
 /// What a mark that has passed is recorded as. A version that ran no pod has proved nothing.

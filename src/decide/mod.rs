@@ -2,6 +2,8 @@
 
 pub mod alarms;
 pub mod authority;
+pub mod canary;
+pub mod checks;
 pub mod deadline;
 pub mod guards;
 pub mod helm;

@@ -7,6 +7,10 @@ pub enum Control {
     Abandon,
     /// Restarts the running countdown.
     Snooze,
+    /// Ends a canary, and goes on to the apply.
+    Promote,
+    /// Ends a canary, and fails the step.
+    Abort,
     EnableAutoRollback,
     DisableAutoRollback,
 }
@@ -26,6 +30,8 @@ impl std::fmt::Display for Control {
             Self::Complete => "complete",
             Self::Abandon => "abandon",
             Self::Snooze => "snooze",
+            Self::Promote => "promote",
+            Self::Abort => "abort",
             Self::EnableAutoRollback => "enable auto rollback",
             Self::DisableAutoRollback => "disable auto rollback",
         })

@@ -46,10 +46,18 @@ pub enum Record {
     Applied,
     /// This mark's run gave up, and left the version in place.
     Ended,
+    /// This mark's version was ready, and failed a check or an alarm.
+    Failed,
 }
 
 impl Record {
-    pub const ALL: [Self; 4] = [Self::Claim, Self::Verified, Self::Applied, Self::Ended];
+    pub const ALL: [Self; 5] = [
+        Self::Claim,
+        Self::Verified,
+        Self::Applied,
+        Self::Ended,
+        Self::Failed,
+    ];
 
     fn folder(self) -> &'static str {
         match self {
@@ -57,6 +65,7 @@ impl Record {
             Self::Verified => "verified",
             Self::Applied => "applied",
             Self::Ended => "ended",
+            Self::Failed => "failed",
         }
     }
 }

@@ -19,10 +19,12 @@ mod reading;
 mod recovery;
 mod secret;
 mod selector;
+mod series;
 mod stamp;
 mod stored;
 mod target;
 pub mod time;
+mod trial;
 mod version;
 mod version_labels;
 mod view;
@@ -47,12 +49,14 @@ pub use reading::{AlarmView, Health, Reading};
 pub use recovery::Recovery;
 pub use secret::Secret;
 pub use selector::{Labels, Selector};
+pub use series::{Sample, SeriesSelector};
 pub use stamp::Stamp;
 pub use stored::{FormatError, Stored};
 pub use target::{
     Criteria, Kind, Resource, Selection, StatusRule, StatusRules, Target, WorkloadRef,
 };
 pub use time::Moment;
+pub use trial::{CanaryView, CheckView, Measures, Sides, Traffic};
 pub use version::{Commit, Version};
 pub use version_labels::{VERSION_LABEL, VersionLabels};
 pub use view::{Finding, Limit, LogSource, TargetView, Verdict, VersionCount, WorkloadView};

@@ -10,7 +10,7 @@ pub enum OperatorCommand {
 }
 
 /// Each with its key on a terminal.
-const ALL: [(OperatorCommand, &str); 8] = [
+const ALL: [(OperatorCommand, &str); 10] = [
     (OperatorCommand::Steer(Control::Rollback), "r"),
     (OperatorCommand::Steer(Control::Forward), "f"),
     (OperatorCommand::Steer(Control::Complete), "c"),
@@ -18,6 +18,8 @@ const ALL: [(OperatorCommand, &str); 8] = [
     (OperatorCommand::Steer(Control::Snooze), "s"),
     (OperatorCommand::Steer(Control::EnableAutoRollback), "e"),
     (OperatorCommand::Steer(Control::DisableAutoRollback), "d"),
+    (OperatorCommand::Steer(Control::Promote), "m"),
+    (OperatorCommand::Steer(Control::Abort), "x"),
     (OperatorCommand::Proceed, "p"),
 ];
 

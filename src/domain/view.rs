@@ -101,6 +101,9 @@ pub struct WorkloadView {
     /// It passes if nothing changes for a few more seconds.
     #[serde(skip)]
     pub settling: bool,
+    /// Those of the version.
+    #[serde(skip)]
+    pub ready_pods: Vec<String>,
     /// Pods that must be deleted by hand before the rollout can go on.
     #[serde(skip)]
     pub blocking_pods: Vec<String>,
@@ -138,6 +141,36 @@ impl TargetView {
         format!("{}/{}", self.context, self.namespace)
     }
 
+    /// For a fault that no watch shows, so that its evidence can be gathered like any other's.
+    pub fn of_fault(
+        context: &str,
+        namespace: &str,
+        workload: &str,
+        (cause, detail): (Cause, &str),
+        log: LogSource,
+    ) -> Self {
+        let finding = Finding {
+            cause,
+            detail: detail.to_owned(),
+            pods: vec![log.pod.clone()],
+            log: Some(log),
+        };
+        let workload = WorkloadView {
+            name: workload.to_owned(),
+            verdict: Verdict::Failed,
+            cause: Some(cause),
+            message: detail.to_owned(),
+            findings: vec![finding],
+            ..WorkloadView::default()
+        };
+        Self {
+            context: context.to_owned(),
+            namespace: namespace.to_owned(),
+            workloads: vec![Arc::new(workload)],
+            ..Self::default()
+        }
+    }
+
     pub fn awaited(&self) -> impl Iterator<Item = &Arc<WorkloadView>> {
         self.workloads
             .iter()
@@ -162,4 +195,15 @@ pub struct LogSource {
     pub container: String,
     /// The run that failed is the one before the present one.
     pub previous: bool,
+}
+
+impl LogSource {
+    pub fn of_main_container(pod: &str, spec: &serde_json::Value) -> Self {
+        let container = spec["containers"][0]["name"].as_str().unwrap_or_default();
+        Self {
+            pod: pod.to_owned(),
+            container: container.to_owned(),
+            previous: false,
+        }
+    }
 }

@@ -7,6 +7,7 @@ use super::request::RunRequest;
 use super::session::Session;
 use crate::config::Step;
 use crate::domain::Problem;
+use crate::report::diff::remark;
 
 /// `None` for a step that leaves the cluster to something else.
 pub async fn of_step(
@@ -19,5 +20,11 @@ pub async fn of_step(
     }
     let desired = promote(session, request, step, |_| false).await?.desired;
     let prepared = PreparedStep::new(session, request, step, desired).await?;
-    prepared.applier.preview(&prepared.desired).await.map(Some)
+    let mut preview = prepared.applier.preview(&prepared.desired).await?;
+    if let Some(canary) = &prepared.canary {
+        preview
+            .diff
+            .extend(canary.plan().await?.into_iter().map(remark));
+    }
+    Ok(Some(preview))
 }

@@ -6,11 +6,13 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::appliers::{self, Applier, Preview, Setup, WayBack};
+use super::canary::Canary;
 use super::checks::Checks;
 use super::marks::{MarkGuards, Marker};
 use super::moves;
 use super::request::RunRequest;
 use super::session::Session;
+use super::smoke::SmokeTests;
 use super::step_log::StepLog;
 use super::targets::Targets;
 use crate::adapters::registry::Registries;
@@ -29,6 +31,8 @@ pub struct PreparedStep {
     pub marker: Rc<Marker>,
     pub applier: Rc<dyn Applier>,
     pub checks: Checks,
+    pub smoke_tests: Rc<SmokeTests>,
+    pub canary: Option<Rc<Canary>>,
     pub registries: Rc<Registries>,
 }
 
@@ -40,6 +44,8 @@ pub struct Preflight {
     /// For a wait: the mark that it waits for.
     pub awaited_mark: Option<Mark>,
     pub preview: Preview,
+    /// What the canary will do, in sentences.
+    pub canary: Vec<String>,
 }
 
 impl PreparedStep {
@@ -98,8 +104,19 @@ impl PreparedStep {
             is_dry_run: request.dry_run,
             is_named: request.steps_are_named,
         });
+        let smoke_tests = Rc::new(SmokeTests {
+            step: step.clone(),
+            desired: desired.clone(),
+            targets: targets.clone(),
+            applier: applier.clone(),
+            inputs: request.inputs.clone(),
+            http: session.http.clone(),
+            log: log.clone(),
+        });
         Self {
             checks: Checks::for_step(&step, &session.http, &log),
+            canary: Canary::for_step(&smoke_tests, &session.run).map(Rc::new),
+            smoke_tests,
             step,
             desired,
             log,
@@ -124,6 +141,7 @@ impl PreparedStep {
         if self.marker.operation.is_read_only() {
             check_moving_tag(&self.desired, &History::default(), false)?;
             let awaited_mark = self.marker.awaited_mark().await?;
+            self.smoke_tests.prepare().await?;
             let awaited = self.applier.recorded(&self.desired).await?;
             return Ok(Preflight {
                 awaited_mark,
@@ -147,12 +165,13 @@ impl PreparedStep {
             let views = self.targets.look(&preview.awaited, may_roll_back).await?;
             Ok((views, preview))
         };
-        let (history, (), (views, preview), ()) = futures::try_join!(
+        let (history, (), (views, preview), (), ()) = futures::try_join!(
             // Only their claims know the images of earlier runs that were given theirs outright.
             self.marker.checked_history(image_is_given),
             verify_image(&session.registries, &self.step, &self.desired),
             cluster,
             self.checks.prepare(),
+            self.smoke_tests.prepare(),
         )?;
         self.check_changes(session, request, &history, &preview)
             .await?;
@@ -186,11 +205,17 @@ impl PreparedStep {
         if may_roll_back {
             self.warn_of_weak_rollback(last_good.as_ref()).await;
         }
+        let mut planned = Vec::new();
+        if let Some(canary) = &self.canary {
+            planned = canary.plan().await?;
+            canary.check().await?;
+        }
         Ok(Preflight {
             history,
             last_good,
             awaited_mark: None,
             preview,
+            canary: planned,
         })
     }
 

@@ -1,6 +1,7 @@
 //! From manifests, templates and Procfiles to Kubernetes objects.
 
 pub mod app;
+pub mod canary;
 pub mod helm_values;
 mod kubelet;
 pub mod manifests;

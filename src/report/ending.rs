@@ -18,6 +18,8 @@ pub struct Circumstances<'a> {
     /// There is something to undo.
     pub has_written: bool,
     pub was_serving: bool,
+    /// It has ended in its canary, before the mark.
+    pub ended_in_canary: bool,
 }
 
 impl Circumstances<'_> {
@@ -42,6 +44,11 @@ impl Circumstances<'_> {
                 "{} Runbook: {runbook}",
                 report.tip().unwrap_or_default()
             ));
+        }
+        if self.ended_in_canary {
+            // There is nothing to undo or to wait for, and the pods to look at are gone.
+            report.aftermath = Some("Only the canary ran this version: nothing was marked, and the stable workload was not changed.".to_owned());
+            return;
         }
         report.aftermath = self.aftermath(ending, &report.version);
         self.suggest(ending, report);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Report, StepReport, Suggestion, alarms, progress, text};
+use super::{Report, StepReport, Suggestion, alarms, canary, progress, text};
 use crate::domain::time::format_duration;
 use crate::domain::{Outcome, Problem};
 
@@ -39,12 +39,9 @@ pub fn brief(step: &StepReport) -> Vec<String> {
         (false, _) if step.outcome == Outcome::Deployed => {}
         (false, _) => lines.push(step.message.clone()),
     }
-    lines.extend(
-        progress::last_words(&step.evidence)
-            .iter()
-            .map(|line| format!("  > {line}")),
-    );
+    lines.extend(step.last_words().iter().map(|line| format!("  > {line}")));
     lines.extend(alarms::lines(&step.alarms));
+    lines.extend(step.canaries.iter().map(canary::line));
     lines.extend(step.aftermath.clone());
     lines.extend(step.tip().map(|tip| format!("Help: {tip}")));
     lines.extend(commands(&step.next));

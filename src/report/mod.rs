@@ -3,6 +3,7 @@
 pub mod advice;
 mod alarms;
 pub mod annotation;
+pub mod canary;
 pub mod diff;
 pub mod ending;
 pub mod log;
@@ -20,8 +21,8 @@ pub use masks::Masks;
 use serde::Serialize;
 
 use crate::domain::{
-    AlarmView, Cause, Changes, Commit, Desired, Evidence, Image, Outcome, Place, Problem,
-    TargetView,
+    AlarmView, CanaryView, Cause, Changes, CheckView, Commit, Desired, Evidence, Image, Outcome,
+    Place, Problem, TargetView,
 };
 
 const SCHEMA: u32 = 1;
@@ -58,6 +59,10 @@ pub struct StepReport {
     pub evidence: Vec<Evidence>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub alarms: Vec<AlarmView>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckView>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub canaries: Vec<CanaryView>,
     pub help: Option<String>,
     /// What was done about the failure, or why nothing was.
     pub aftermath: Option<String>,
@@ -135,6 +140,8 @@ impl StepReport {
             targets: Vec::new(),
             evidence: Vec::new(),
             alarms: Vec::new(),
+            checks: Vec::new(),
+            canaries: Vec::new(),
             help: None,
             aftermath: None,
             next: Vec::new(),
@@ -152,6 +159,14 @@ impl StepReport {
     /// The remedy: the one given, else the cause's own.
     pub fn tip(&self) -> Option<&str> {
         self.help.as_deref().or(self.cause.map(Cause::tip))
+    }
+
+    /// What most often names the fault: a failed check's output, or else a container's last lines.
+    pub fn last_words(&self) -> &[String] {
+        match self.checks.iter().find(|check| !check.output.is_empty()) {
+            Some(check) => &check.output,
+            None => progress::last_words(&self.evidence),
+        }
     }
 
     pub fn live(&self) -> Option<String> {

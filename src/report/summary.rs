@@ -2,8 +2,8 @@
 
 use super::log::seconds;
 use super::text::{html, markdown, one_line, preformatted};
-use super::{Report, StepReport, Suggestion, alarms, diff, progress};
-use crate::domain::{Outcome, TargetView, count, some_of};
+use super::{Report, StepReport, Suggestion, alarms, canary, diff, progress};
+use crate::domain::{CanaryView, CheckView, Outcome, TargetView, count, some_of};
 
 /// GitHub drops a larger summary whole.
 pub const MAX_SUMMARY_BYTES: usize = 1_000_000;
@@ -138,7 +138,7 @@ fn brief(step: &StepReport) -> Vec<String> {
         (false, _) if step.outcome == Outcome::Deployed => {}
         (false, _) => facts.push(format!("**State:** {}", markdown(&step.message))),
     }
-    let last_words = progress::last_words(&step.evidence);
+    let last_words = step.last_words();
     let then = step
         .aftermath
         .iter()
@@ -186,6 +186,10 @@ fn commands(suggestions: &[Suggestion]) -> String {
 
 fn details(report: &Report, step: &StepReport) -> Vec<String> {
     let mut blocks = vec![list("Notes", &step.notes())];
+    blocks.push(checks_table(&step.checks));
+    for view in &step.canaries {
+        blocks.extend([canary_table(view), canary::charts(view)]);
+    }
     for (index, evidence) in step.evidence.iter().enumerate() {
         blocks.push(folded(
             &format!("Evidence: {}", progress::heading(evidence)),
@@ -281,6 +285,36 @@ fn steps_table(report: &Report) -> String {
         &["Step", "Outcome", "Time", "Mark", "Detail"],
         rows.collect(),
         report.steps.len(),
+    )
+}
+
+fn checks_table(checks: &[CheckView]) -> String {
+    let mut all = Vec::from_iter(checks);
+    all.sort_by_key(|check| check.passed);
+    let rows = all.iter().take(MAX_ROWS).map(|check| {
+        let outcome = if check.passed {
+            Outcome::Succeeded
+        } else {
+            Outcome::Failed
+        };
+        vec![
+            markdown(&check.name),
+            markdown(&check.place),
+            format!("{} {}", sign(outcome), markdown(&check.message)),
+        ]
+    });
+    table(&["Check", "Where", "Result"], rows.collect(), checks.len())
+}
+
+pub fn canary_table(view: &CanaryView) -> String {
+    let rows = canary::rows(view)
+        .into_iter()
+        .map(|row| row.iter().map(|cell| markdown(cell)).collect());
+    format!(
+        "**Canary** of {}: {}\n\n{}",
+        markdown(&canary::subject(view)),
+        canary::share(view),
+        table(&canary::HEADER, rows.collect(), 0)
     )
 }
 

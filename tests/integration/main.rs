@@ -6,6 +6,8 @@ mod support;
 mod action;
 mod alarms;
 mod apps;
+mod canary;
+mod checks;
 mod credentials;
 mod diff;
 mod errors;

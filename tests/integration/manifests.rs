@@ -309,8 +309,9 @@ fn only_what_this_step_dropped_is_pruned_and_a_dry_run_shows_it_first() {
         .mfd("deploy --dry-run")
         .run()
         .ends(0, "skipped")
-        .says(r#"data.colour: "green" → "red""#)
-        .says("data.value changes")
+        .says("-  colour: green")
+        .says("+  colour: red")
+        .says("+  value:")
         .never_says("secret-value");
     assert!(
         dry.summary.contains("- configmap/dropped")

@@ -155,10 +155,8 @@ fn a_commit_goes_through_two_clusters_with_its_init_container_and_labels_and_not
     mfd("deploy --dry-run")
         .run()
         .ends(0, "skipped")
-        .says(&format!(
-            "container migrate: {0}:{old} → {0}:{new}",
-            eu.repository()
-        ));
+        .says(&format!("-  migrate: {}:{old}", eu.repository()))
+        .says(&format!("+  migrate: {}:{new}", eu.repository()));
     assert_eq!(
         (
             project.refs("refs/").len(),

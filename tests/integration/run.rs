@@ -387,12 +387,6 @@ fn a_task_that_cannot_start_or_is_stopped_is_explained() {
             "Insufficient cpu",
         ),
         (
-            run(&space, "podtemplate/small -- tail /dev/zero"),
-            137,
-            "failed/out-of-memory",
-            "its memory limit is 32Mi",
-        ),
-        (
             run(&space, "podtemplate/init"),
             1,
             "failed/job-failed",
@@ -438,6 +432,10 @@ fn a_task_that_cannot_start_or_is_stopped_is_explained() {
         .ends(1, "failed/job-failed")
         .says("was evicted");
 
+    // Whether the cause is out-of-memory depends on a race within the runtime.
+    run(&space, "podtemplate/small -- tail /dev/zero").run()
+        .exits(137)
+        .says("its memory limit is 32Mi");
     for (mfd, code, verdict, says) in cases {
         assert_eq!(mfd.finish().ends(code, verdict).says(says).stdout, "");
     }

@@ -1,6 +1,7 @@
 //! The servers that alarms are read from, each behind [`Source`].
 
 mod alertmanager;
+pub mod exposition;
 mod prometheus;
 mod server;
 mod signalfx;
@@ -10,6 +11,7 @@ use std::rc::Rc;
 
 use async_trait::async_trait;
 
+pub use self::prometheus::samples;
 pub use self::server::Server;
 use crate::config::{AlarmSpec, SourceKind};
 use crate::decide::alarms::{Alert, Answer, Fault, FaultKind, Series};

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Answer, Fault, FaultKind, Series, Server, Source, label_of};
 use crate::config::AlarmSpec;
+use crate::domain::{Labels, Sample};
 
 /// About how many points an SLO's window is cut into.
 const POINTS: u64 = 100;
@@ -66,6 +67,25 @@ impl Source for Prometheus {
             .series()
             .map(Answer::Series)
     }
+}
+
+/// The present value of each series of a query.
+pub async fn samples(server: &Server, query: &str) -> Result<Vec<Sample>, Fault> {
+    let request = server
+        .request(Method::POST, "/api/v1/query")
+        .form(&[("query", query)]);
+    let Data::Vector(rows) = server.json::<Reply>(request).await?.data else {
+        return Err(FaultKind::Address.because("prometheus answered with no series"));
+    };
+    let sample = |row: Row| {
+        let mut labels: Labels = serde_json::from_value(row.metric.into()).ok()?;
+        Some(Sample {
+            name: labels.remove("__name__").unwrap_or_default(),
+            labels,
+            value: row.value?.1.parse().ok()?,
+        })
+    };
+    Ok(rows.into_iter().filter_map(sample).collect())
 }
 
 impl Data {

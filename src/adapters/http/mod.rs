@@ -1,11 +1,13 @@
 //! What every client shares: TLS, proxies, deadlines and retries.
 
+mod answer;
 mod credentials;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use answer::Answer;
 use backon::{BackoffBuilder, ExponentialBuilder};
 pub use credentials::split_credentials;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -50,16 +52,20 @@ impl Http {
     /// another server is handed back unfollowed: reqwest would pass on a secret in a body, or in a
     /// header that it does not know, such as X-SF-Token.
     pub fn client(&self) -> Result<reqwest::Client, Problem> {
-        self.client.get_or_init(|| self.build()).clone()
-    }
-
-    fn build(&self) -> Result<reqwest::Client, Problem> {
         let redirects = Policy::custom(|attempt| match attempt.previous().last() {
             Some(from) if is_same_server(from, attempt.url()) => {
                 Policy::default().redirect(attempt)
             }
             _ => attempt.stop(),
         });
+        self.client.get_or_init(|| self.build(redirects)).clone()
+    }
+
+    pub fn client_without_redirects(&self) -> Result<reqwest::Client, Problem> {
+        self.build(Policy::none())
+    }
+
+    fn build(&self, redirects: Policy) -> Result<reqwest::Client, Problem> {
         let mut builder = reqwest::Client::builder()
             .user_agent(USER_AGENT)
             .redirect(redirects)

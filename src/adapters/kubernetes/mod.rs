@@ -14,6 +14,7 @@ pub mod log;
 mod masked_client;
 mod pod_secrets;
 mod pod_watch;
+pub mod port_forward;
 mod target;
 mod watch;
 

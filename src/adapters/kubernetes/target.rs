@@ -4,9 +4,14 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Cluster, Clusters};
+use super::{Call, Cluster, Clusters, evidence};
 use crate::decide::verdict::WatchSpec;
-use crate::domain::{Criteria, Desired, Kind, Problem, Resource, Selection, StatusRules, Target};
+use crate::domain::{
+    Cause, Criteria, Desired, Evidence, Kind, Outcome, Problem, Resource, Selection, StatusRules,
+    Target, TargetView,
+};
+use http::Method;
+use serde_json::json;
 
 const LONG_RUNNING: [&str; 4] = ["deployment", "statefulset", "daemonset", "rollout"];
 const QUICK_LOOK: Duration = Duration::from_secs(1);
@@ -100,6 +105,38 @@ impl ResolvedTarget {
         }
     }
 
+    /// For what no dry run can try. `resource` is of the core group, such as `pods/status`. A server
+    /// that does not say refuses nothing here.
+    pub async fn check_role_may(
+        &self,
+        verb: &str,
+        resource: &str,
+        purpose: &str,
+    ) -> Result<(), Problem> {
+        let (plural, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({"namespace": self.namespace, "verb": verb, "resource": plural, "subresource": subresource});
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        let call = Call::with_body(Method::POST, path, "application/json", &review);
+        if self
+            .cluster
+            .json(&call, Duration::ZERO)
+            .await
+            .is_ok_and(|answer| answer["status"]["allowed"] == false)
+        {
+            let message = format!(
+                "the role may not {verb} {resource} in {}, which {purpose}",
+                self.place()
+            );
+            return Err(Problem::caused(
+                Outcome::Refused,
+                Cause::AccessDenied,
+                message,
+            ));
+        }
+        Ok(())
+    }
+
     pub fn missing_namespace(&self) -> Problem {
         Problem::invalid(
             format!(
@@ -108,6 +145,15 @@ impl ResolvedTarget {
             ),
             "correct the target's namespace, or create it",
         )
+    }
+
+    /// For what is not ready in a view of this target, and is to be deleted before the step ends.
+    pub async fn evidence(&self, view: TargetView, age: Duration, pod_logs: bool) -> Vec<Evidence> {
+        evidence::gather(
+            &[(self.cluster.clone(), view)],
+            evidence::Scope { age, pod_logs },
+        )
+        .await
     }
 
     pub fn key(&self, workload: &str) -> String {

@@ -1,6 +1,8 @@
 //! Another program, which ends when mfd does.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::path::Path;
 use std::process::Stdio;
 
 use tokio::process::Command;
@@ -8,28 +10,26 @@ use tokio::process::Command;
 use crate::domain::Problem;
 
 /// Runs its arguments until its own input closes, which it also does if mfd is killed. The program
-/// then gets SIGTERM, and three seconds to obey.
+/// and all that it has started then get SIGTERM, and three seconds to obey.
 const TETHER: &str = r#"
 exec 3<&0
 "$@" </dev/null 3<&- &
 child=$!
-{ read -r _ <&3; kill "$child"; sleep 3; kill -9 "$child"; } >/dev/null 2>&1 &
-guard=$!
+trap '' TERM
+{ read -r _ <&3; kill 0; sleep 3; kill -9 0; } >/dev/null 2>&1 &
 wait "$child"
-code=$?
-kill "$guard" 2>/dev/null
-exit "$code"
 "#;
 const NOT_FOUND: i32 = 127;
 
 pub struct Program {
     command: Command,
     name: &'static str,
-    home_page: &'static str,
+    home_page: Option<&'static str>,
 }
 
 pub struct Output {
     pub has_succeeded: bool,
+    pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -47,8 +47,25 @@ impl Program {
         Self {
             command,
             name,
-            home_page,
+            home_page: Some(home_page),
         }
+    }
+
+    /// A user's command. Its output goes to a file, since what it leaves running could hold a pipe open.
+    pub fn shell(line: &str, folder: &Path, output: File) -> Self {
+        let mut program = Self::new("/bin/sh", "").args(["-c", &format!("exec 2>&1; {line}")]);
+        program.home_page = None;
+        program
+            .command
+            .current_dir(folder)
+            .stdout(output)
+            .stderr(Stdio::null());
+        program
+    }
+
+    pub fn variable(mut self, name: &str, value: &str) -> Self {
+        self.command.env(name, value);
+        self
     }
 
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
@@ -96,14 +113,17 @@ impl Program {
             output = child.wait_with_output() => output.map_err(broken)?,
             never = stopping => never,
         };
-        if output.status.code() == Some(NOT_FOUND) {
+        if let Some(home_page) = self.home_page
+            && output.status.code() == Some(NOT_FOUND)
+        {
             return Err(Problem::invalid(
                 format!("{name} is not installed, or is not on PATH"),
-                format!("install it: {}", self.home_page),
+                format!("install it: {home_page}"),
             ));
         }
         Ok(Output {
             has_succeeded: output.status.success(),
+            code: output.status.code(),
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
         })

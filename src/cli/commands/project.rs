@@ -286,6 +286,8 @@ impl<'a> Project<'a> {
                 )
                 .await?,
             );
+        } else if request.operation == Operation::Wait && !session.resumes {
+            request.inputs = Rc::new(Inputs::for_a_wait(&request.plan, &self.folder).await?);
         }
         self.tell_notices();
         Ok(request)

@@ -10,7 +10,8 @@ use crate::domain::{Desired, Operation, Problem};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 
-const WRITING_KEYS: [&str; 14] = [
+const WRITING_KEYS: [&str; 15] = [
+    "skip_canary",
     "create_namespace",
     "envsubst",
     "on_diverged",

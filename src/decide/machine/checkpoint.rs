@@ -72,6 +72,10 @@ impl Machine {
     /// The effect that was under way has died with its process, so no answer to it will come.
     fn pick_up(&mut self, has_marked: bool) {
         match (self.phase.clone(), self.direction) {
+            (Phase::Canary | Phase::RemovingCanary, _) => {
+                self.phase = Phase::Canary;
+                self.end_canary(Some(Failure::cancelled()));
+            }
             (Phase::Gathering(next), _) => self.after_gathering(next),
             (Phase::Marking, Direction::Forward) if has_marked => self.fail(Failure::cancelled()),
             (Phase::Marking | Phase::Finalizing, Direction::Forward) => {

@@ -1,6 +1,8 @@
 //! One step's life, as a function from a state, an event and the time to effects.
 //!
 //! ```text
+//! (canary)
+//!  ▼
 //! mark ─▶ apply ─▶ wait ─▶ certify ─▶ finalize ─▶ end
 //!                   └────────┴─ failure, timeout, alarm, operator, cancel
 //!                            ▼
@@ -11,6 +13,7 @@
 //! with [`Event::Tick`] at [`Machine::next_deadline`], until it is given [`Effect::Finish`].
 
 mod attendance;
+mod canary;
 mod checkpoint;
 mod protocol;
 mod steering;
@@ -34,6 +37,8 @@ use crate::domain::{Cause, Control, Moment, Outcome, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Phase {
+    Canary,
+    RemovingCanary,
     Marking,
     Applying,
     Waiting,
@@ -98,7 +103,11 @@ pub struct Machine {
 impl Machine {
     pub fn start(rules: Rules, now: Moment) -> (Self, Vec<Effect>) {
         let mut machine = Self::new(rules, now);
-        machine.begin(Direction::Forward);
+        if machine.rules.has_canary {
+            machine.enter(Phase::Canary, Some(Effect::RunCanary));
+        } else {
+            machine.begin(Direction::Forward);
+        }
         machine.with_effects()
     }
 
@@ -170,6 +179,9 @@ impl Machine {
     }
 
     fn dispatch(&mut self, event: Event) {
+        if self.has_canary_pods() {
+            return self.dispatch_in_canary(event);
+        }
         match (&self.phase, event) {
             (Phase::Done, _) => {}
             (Phase::Marking, Event::Marked) => {
@@ -337,13 +349,7 @@ impl Machine {
             Phase::Applying | Phase::Waiting | Phase::Certifying | Phase::AwaitingBlock
         );
         if is_under_way && self.direction == Direction::Forward && self.rules.is_all_or_none {
-            let message =
-                format!("step {step} has failed, and the block has `on_failure: roll-back-all`");
-            self.fail(Failure::new(
-                Outcome::Failed,
-                Some(Cause::BlockFailed),
-                message,
-            ));
+            self.fail(Failure::of_block(step));
         }
     }
 

@@ -18,7 +18,8 @@ pub struct Rules {
     pub recovery: Recovery,
     pub has_last_good: bool,
     pub has_checks: bool,
-    /// Part of the apply comes only once the new version is serving.
+    pub has_canary: bool,
+    /// Hooks or smoke tests run once the new version is serving.
     pub has_post_hooks: bool,
     /// Somebody can send controls, so a delay could change the result.
     pub has_operator: bool,
@@ -138,6 +139,12 @@ impl Failure {
         )
     }
 
+    pub fn of_block(step: &str) -> Self {
+        let message =
+            format!("step {step} has failed, and the block has `on_failure: roll-back-all`");
+        Self::new(Outcome::Failed, Some(Cause::BlockFailed), message)
+    }
+
     pub fn cancelled() -> Self {
         Self::new(
             Outcome::Cancelled,
@@ -177,11 +184,13 @@ impl From<Failure> for Ending {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     Tick,
+    CanaryPassed,
+    CanaryRemoved,
     Marked,
     Applied,
     EvidenceGathered,
     Finalized,
-    /// The mark, the apply or the finalizing could not be done.
+    /// The canary has failed, or the mark, the apply or the finalizing could not be done.
     Stopped(Failure),
     /// By the target's index.
     Seen(usize, Observation),
@@ -204,6 +213,9 @@ pub enum Event {
 /// within a bound.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Effect {
+    RunCanary,
+    /// Also stops it.
+    RemoveCanary,
     /// Also ends the watches of the direction before.
     Mark(Direction),
     Apply(Direction),

@@ -114,6 +114,10 @@ impl Machine {
         use Control::{
             Abandon, Complete, DisableAutoRollback, EnableAutoRollback, Forward, Rollback, Snooze,
         };
+        if self.phase == Phase::Canary {
+            // Whoever says `rollback` to a canary wants it gone.
+            return vec![Control::Promote, Control::Abort, Rollback];
+        }
         let is_under_way = matches!(
             self.phase,
             Phase::Marking
@@ -160,6 +164,8 @@ impl Machine {
         self.notify(Notification::Obeyed(control));
         let by_hand = |message| Failure::new(Outcome::Failed, Some(Cause::Operator), message);
         match control {
+            Control::Promote | Control::Abort => self.steer_canary(control),
+            Control::Rollback if self.phase == Phase::Canary => self.steer_canary(control),
             Control::Rollback if self.phase == Phase::Deciding => self.begin(Direction::Back),
             Control::Rollback => self.fail(by_hand("an operator asked for a rollback")),
             Control::Forward => {

@@ -3,6 +3,7 @@
 //! The diff, the dry run, the apply, pruning, rollbacks and `status` all read its one [`Plan`].
 
 mod body;
+mod canary;
 mod dependencies;
 mod drift;
 mod kinds;

@@ -83,7 +83,7 @@ impl Planner {
     }
 }
 
-fn changes_data(manifest: &Manifest, live: &LiveObject) -> bool {
+pub(super) fn changes_data(manifest: &Manifest, live: &LiveObject) -> bool {
     let stated = stated_fields(&live.value);
     for field in ["data", "binaryData"] {
         let (wanted, present) = (&manifest.object[field], &live.value[field]);

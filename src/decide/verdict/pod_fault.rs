@@ -257,7 +257,7 @@ pub(super) fn crashed(
     ))
 }
 
-fn memory_limits(pod: &Pod, container: Running<'_>) -> String {
+pub(super) fn memory_limits(pod: &Pod, container: Running<'_>) -> String {
     let shared = |limit| format!("the pod's memory limit is {limit}, for all its containers");
     match (
         &container.spec.resources.limits.memory,

@@ -286,7 +286,12 @@ impl TaskTracker {
                     .help("Give a command that the image has.")
             }
             fault => {
-                let message = format!("{name} exited with code {code}{}", pod_fault::meaning(code));
+                let mut message =
+                    format!("{name} exited with code {code}{}", pod_fault::meaning(code));
+                // The runtime can miss that it was for memory, if the end comes quickly.
+                if code == 137 {
+                    message += &format!("; {}", pod_fault::memory_limits(&self.pod, container));
+                }
                 let ending = Ending::new(Outcome::Failed, Some(Cause::JobFailed), message)
                     .help("Its output should say why.");
                 Ending {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::LocalBoxFuture;
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -20,6 +21,7 @@ use crate::domain::{
 };
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
+use crate::render::canary::Copies;
 
 /// One way to put a version into a step's clusters. Each write of a version goes through the fence.
 #[async_trait(?Send)]
@@ -46,6 +48,35 @@ pub trait Applier {
         _target: &ResolvedTarget,
     ) -> Result<(), ApplyFailure> {
         Ok(())
+    }
+
+    /// For a canary: what the apply would make of a target. It changes nothing.
+    async fn foresee(
+        &self,
+        _desired: &Desired,
+        _target: &ResolvedTarget,
+    ) -> Result<Foreseen, Problem> {
+        Ok(Foreseen::default())
+    }
+
+    /// The part of the apply that new pods depend on, and that leaves the stable ones alone.
+    async fn before_canary(
+        &self,
+        _write: &Write,
+        _target: &ResolvedTarget,
+        _copies: &Copies,
+    ) -> Result<(), ApplyFailure> {
+        Ok(())
+    }
+
+    /// Runs the tests that the release brings along.
+    async fn run_tests(
+        &self,
+        _desired: &Desired,
+        _target: &ResolvedTarget,
+        _timeout: Duration,
+    ) -> Result<(), ApplyFailure> {
+        Err(no_tests().into())
     }
 
     /// Asks an apply that is under way to end soon, with all that it has started. The caller goes on
@@ -121,6 +152,15 @@ pub trait Released {
     async fn wait_until_applied(&self, desired: &Desired, timeout: Duration)
     -> Result<(), Failure>;
 
+    async fn test_release(
+        &self,
+        _desired: &Desired,
+        _target: &ResolvedTarget,
+        _timeout: Duration,
+    ) -> Result<(), ApplyFailure> {
+        Err(no_tests().into())
+    }
+
     async fn recorded_in_all(
         &self,
         targets: &Targets,
@@ -139,6 +179,26 @@ pub trait Released {
         }
         Ok(awaited)
     }
+}
+
+pub(super) fn no_tests() -> Problem {
+    Problem::invalid(
+        "the release has no test to run",
+        "give the chart a hook with `helm.sh/hook: test`, or remove the check",
+    )
+}
+
+/// What an apply would make of one target.
+#[derive(Default)]
+pub struct Foreseen {
+    /// Each Deployment as it is, which is `null` for a new one, and as it would be.
+    pub deployments: Vec<(Value, Value)>,
+    /// The ConfigMaps and Secrets that would be new or different, as they would be.
+    pub settings: Vec<Value>,
+    /// The tasks that come before the release.
+    pub tasks: Vec<Value>,
+    /// The labels of the other workloads that keep pods running.
+    pub others: Vec<String>,
 }
 
 /// What an applier is made from. Each takes the parts that it needs.
@@ -229,6 +289,17 @@ pub struct Write {
     pub undoes: Option<(Stamp, Desired)>,
     /// Asks the remote whether a newer mark supersedes the run.
     pub look_for_newer_mark: Box<dyn Fn() -> LocalBoxFuture<'static, Option<Problem>>>,
+}
+
+impl Write {
+    pub(super) fn for_a_dry_run(desired: &Desired) -> Self {
+        Self {
+            desired: desired.clone(),
+            time: Stamp::at(Timestamp::now()),
+            undoes: None,
+            look_for_newer_mark: Box::new(|| Box::pin(async { None })),
+        }
+    }
 }
 
 #[derive(Default)]

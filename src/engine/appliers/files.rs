@@ -47,7 +47,7 @@ impl<'a> FileReader<'a> {
             let unreadable = |path: &Path, error| {
                 node.problem(
                     format!("cannot read {}: {error}", path.display()),
-                    "check `manifests`; its paths start at deploy.yaml's folder",
+                    "check the path, which starts at deploy.yaml's folder",
                 )
             };
             let mut add = |file: String, bytes: &[u8]| {

@@ -7,13 +7,15 @@ use std::rc::Rc;
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
+
 use serde_json::{Value, json};
 
 use super::abort::AbortFlag;
 use super::image_patch::Patchable;
 use super::workloads::Workloads;
-use super::{Applied, Applier, ApplyFailure, MAX_CONCURRENT, MAX_CONFLICTS, Preview, Setup, Write};
+use super::{
+    Applied, Applier, ApplyFailure, Foreseen, MAX_CONCURRENT, MAX_CONFLICTS, Preview, Setup, Write,
+};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
 use crate::domain::{
@@ -21,6 +23,7 @@ use crate::domain::{
     some_of,
 };
 use crate::engine::targets::Targets;
+use crate::render::manifests::Manifest;
 use crate::report::diff::Differ;
 
 const JSON_PATCH: &str = "application/json-patch+json";
@@ -41,6 +44,8 @@ struct Written {
     /// The time of the fence that was there.
     fence: Option<Stamp>,
     other_owners: Vec<String>,
+    /// For a canary: the object as it was read, and as the server would store it.
+    objects: Option<(Value, Value)>,
 }
 
 #[async_trait(?Send)]
@@ -57,6 +62,7 @@ impl Applier for ImageApplier {
             after,
             fence,
             other_owners,
+            ..
         } in tried
         {
             if before != after {
@@ -84,6 +90,29 @@ impl Applier for ImageApplier {
             applied.written += 1;
         }
         Ok(applied)
+    }
+
+    async fn foresee(
+        &self,
+        desired: &Desired,
+        target: &ResolvedTarget,
+    ) -> Result<Foreseen, Problem> {
+        let mut foreseen = Foreseen::default();
+        let tried = self
+            .write_target(target, &Write::for_a_dry_run(desired), true)
+            .await?;
+        for (live, stored) in tried.into_iter().filter_map(|written| written.objects) {
+            let stored = Manifest {
+                object: stored,
+                place: None,
+            };
+            if stored.is("Deployment") {
+                foreseen.deployments.push((live, stored.object));
+            } else if !stored.is("CronJob") {
+                foreseen.others.push(stored.label());
+            }
+        }
+        Ok(foreseen)
     }
 
     fn summary(&self, write: &Write, written: usize) -> String {
@@ -122,12 +151,7 @@ impl ImageApplier {
     }
 
     async fn try_all(&self, desired: &Desired) -> Result<Vec<Written>, Problem> {
-        let write = Write {
-            desired: desired.clone(),
-            time: Stamp::at(Timestamp::now()),
-            undoes: None,
-            look_for_newer_mark: Box::new(|| Box::pin(async { None })),
-        };
+        let write = Write::for_a_dry_run(desired);
         let tries = self
             .targets
             .all
@@ -261,6 +285,7 @@ impl ImageApplier {
                     after: wanted,
                     fence: found,
                     other_owners,
+                    objects: None,
                 }));
             }
             let patch = patchable.patch(&wanted, &fences.with(&fence));
@@ -269,8 +294,8 @@ impl ImageApplier {
                 .await
             {
                 Ok(stored) => {
-                    let stored = Patchable::new(&stored, resource.kind, labels);
-                    let after = stored.map_or(wanted.clone(), |stored| stored.snapshot(&wanted));
+                    let after = Patchable::new(&stored, resource.kind, labels)
+                        .map_or(wanted.clone(), |stored| stored.snapshot(&wanted));
                     if after.images != wanted.images && write.undoes.is_none() && !workloads.is_dry
                     {
                         self.rewritten
@@ -283,6 +308,8 @@ impl ImageApplier {
                         after,
                         fence: found,
                         other_owners,
+                        objects: (workloads.is_dry && self.step.canary.is_some())
+                            .then(|| (object.clone(), stored)),
                     }));
                 }
                 Err(error) if error.is(409) => object = workloads.read(resource, &name).await?,

@@ -1,7 +1,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::files::FileReader;
@@ -10,6 +10,7 @@ use crate::adapters::helm::{LocalChart, Remote};
 use crate::adapters::http::split_credentials;
 use crate::adapters::registry::{ImageFacts, Registries};
 use crate::adapters::runner::{Console, Runner, Scratch};
+use crate::config::checks::CheckKind;
 use crate::config::helm::Chart;
 use crate::config::{Apply, Plan, SourceFile, Step};
 use crate::domain::{Desired, Image, Problem, Version};
@@ -25,6 +26,10 @@ pub struct Inputs {
     pub(super) step_names: Vec<String>,
     /// By step, each with its files of values.
     pub(super) charts: BTreeMap<String, (Rc<LocalChart>, Vec<SourceFile>)>,
+    /// By step and check: the file of its `job`.
+    pub checks: BTreeMap<(String, String), Vec<SourceFile>>,
+    /// deploy.yaml's, in which checks are run.
+    pub folder: PathBuf,
     /// A chart may be in it.
     export: Option<Scratch>,
     /// A run asks again at each step, cluster and dry run, and layers are large.
@@ -47,6 +52,33 @@ impl Inputs {
         }
     }
 
+    /// For a run that applies nothing, and may have checks.
+    pub async fn for_a_wait(plan: &Plan, folder: &Path) -> Result<Self, Problem> {
+        Self::with_checks(plan, folder, &mut FileReader::new(folder, None)?).await
+    }
+
+    async fn with_checks(
+        plan: &Plan,
+        folder: &Path,
+        reader: &mut FileReader<'_>,
+    ) -> Result<Self, Problem> {
+        let mut inputs = Self {
+            folder: Path::new(".").join(folder),
+            ..Self::without_files(plan)
+        };
+        for step in plan.steps().filter(|step| step.waits && !step.is_skipped()) {
+            for check in &step.checks {
+                if let CheckKind::Job(path) = &check.kind {
+                    let files = reader.manifests(std::slice::from_ref(path)).await?;
+                    inputs
+                        .checks
+                        .insert((step.name().to_owned(), check.name.clone()), files);
+                }
+            }
+        }
+        Ok(inputs)
+    }
+
     /// `folder` is deploy.yaml's.
     pub async fn read(
         plan: &Plan,
@@ -55,8 +87,8 @@ impl Inputs {
         registries: &Registries,
         console: &Console,
     ) -> Result<Self, Problem> {
-        let mut inputs = Self::without_files(plan);
         let mut reader = FileReader::new(folder, checkout)?;
+        let mut inputs = Self::with_checks(plan, folder, &mut reader).await?;
         let mut charts = BTreeMap::<_, Rc<LocalChart>>::new();
         for step in plan.steps().filter(|step| step.reads_files()) {
             if let Some(chart) = step.helm.as_ref().and_then(|helm| helm.chart.as_ref()) {

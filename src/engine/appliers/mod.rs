@@ -15,8 +15,11 @@ mod workloads;
 
 use std::rc::Rc;
 
-pub use applier::{Applied, Applier, ApplyFailure, Preview, Removal, Setup, WayBack, Write};
+pub use applier::{
+    Applied, Applier, ApplyFailure, Foreseen, Preview, Removal, Setup, WayBack, Write,
+};
 pub use inputs::Inputs;
+pub use release::api::{Api, JSON, MERGE_PATCH};
 
 use crate::config::Apply;
 

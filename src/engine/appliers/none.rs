@@ -58,6 +58,15 @@ impl Applier for NoApplier {
         Ok(Applied::default())
     }
 
+    async fn run_tests(
+        &self,
+        desired: &Desired,
+        target: &ResolvedTarget,
+        timeout: Duration,
+    ) -> Result<(), ApplyFailure> {
+        self.release.test_release(desired, target, timeout).await
+    }
+
     async fn abort(&self) {}
 
     async fn verify(&self, desired: &Desired, _: &Stamp, timeout: Duration) -> Result<(), Failure> {

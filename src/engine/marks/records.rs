@@ -65,6 +65,18 @@ impl Marker {
         }
     }
 
+    /// A wait does this too. Its mark may have been made with no wait, and would count as good.
+    pub async fn record_failed(&self, own: &Mark) {
+        if let Some(store) = &self.store {
+            self.try_to(
+                store,
+                "record the mark as failed",
+                store.record(Record::Failed, own, &Proof::default()),
+            )
+            .await;
+        }
+    }
+
     pub async fn record_ended(&self, own: &Mark) {
         if let Some(store) = self.writable_store()
             && self.step.waits

@@ -10,7 +10,7 @@ use crate::adapters::runner::Runner;
 use crate::decide::machine::Direction;
 use crate::report::annotation::Annotation;
 use crate::report::summary::{self, MAX_CHECK_BYTES};
-use crate::report::{Report, StepReport, progress, text};
+use crate::report::{Report, StepReport, canary, progress, text};
 
 pub struct CheckRunObserver {
     publisher: Rc<Publisher>,
@@ -28,6 +28,14 @@ impl Observer for CheckRunObserver {
                 self.publish(Status {
                     summary: text::markdown(&title),
                     title,
+                    ..Status::default()
+                });
+            }
+            StepEvent::Measured(view) => {
+                let page = state.canaries.iter().map(summary::canary_table).collect();
+                self.publish(Status {
+                    title: format!("Canary of {}: {}", self.version, canary::share(view)),
+                    summary: summary::fit(page, MAX_CHECK_BYTES),
                     ..Status::default()
                 });
             }

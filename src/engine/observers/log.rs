@@ -12,7 +12,7 @@ use crate::domain::time::format_duration;
 use crate::domain::{Evidence, Moment, TargetView};
 use crate::engine::step_log::StepLog;
 use crate::report::timeline::countdown_name;
-use crate::report::{Suggestion, advice, log, progress};
+use crate::report::{Suggestion, advice, canary, log, progress};
 
 const HEARTBEAT: Duration = Duration::from_secs(30);
 const FLEET_GAP: Duration = Duration::from_secs(2);
@@ -40,6 +40,7 @@ impl Observer for LogObserver {
                 self.bar = self.log.console.progress_bar(&self.step);
             }
             StepEvent::Seen(_) => self.progress(&state.views),
+            StepEvent::Measured(view) => self.say(canary::line(view)),
             StepEvent::Diagnosed => self.diagnosis(&state.diagnosis),
             StepEvent::Decided(Notification::Stuck) => {
                 if let Some((warning, suggestions)) = &state.stuck {

@@ -7,8 +7,8 @@ use crate::adapters::slack::{ThreadEvent, ThreadSender};
 use crate::config::Step;
 use crate::decide::machine::{Direction, Notification};
 use crate::domain::{
-    AlarmView, Changes, Control, Desired, Evidence, Mark, Moment, Operation, OperatorCommand,
-    Sender, TargetView, Version,
+    AlarmView, CanaryView, Changes, Control, Desired, Evidence, Mark, Moment, Operation,
+    OperatorCommand, Sender, TargetView, Version,
 };
 use crate::report::{Report, StepReport, Suggestion};
 
@@ -68,6 +68,8 @@ pub enum StepEvent<'a> {
     Waiting,
     /// One of the state's views has changed.
     Seen(&'a TargetView),
+    /// One of the state's canaries has been looked at.
+    Measured(&'a CanaryView),
     /// The state has a new diagnosis.
     Diagnosed,
     Compared(&'a Changes),
@@ -88,6 +90,7 @@ pub struct StepState {
     /// The kube contexts of the targets.
     pub contexts: Vec<String>,
     pub alarms: Vec<AlarmView>,
+    pub canaries: Vec<CanaryView>,
     pub countdown: Option<(Control, Moment)>,
     pub controls: Vec<Control>,
     /// The warning that the wait takes long, with commands to paste.

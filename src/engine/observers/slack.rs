@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::report::slack::{self, Card, MAX_BYTES};
 use crate::report::timeline::countdown_name;
-use crate::report::{StepReport, log, progress};
+use crate::report::{StepReport, canary, log, progress};
 
 pub struct SlackObserver {
     slack: Slack,
@@ -213,9 +213,13 @@ impl SlackObserver {
             self.may_ping_for_pods = false;
             self.post(markup, true);
         }
+        let mut lines = slack::states(&state.views);
+        if state.views.is_empty() {
+            lines.extend(state.canaries.iter().map(canary::line));
+        }
         let card = Card {
             headline: self.headline.clone(),
-            lines: slack::states(&state.views),
+            lines,
             pods: Some(progress::pods(&state.views)),
             countdown: state
                 .countdown

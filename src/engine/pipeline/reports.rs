@@ -9,6 +9,7 @@ use crate::engine::preflight::{Preflight, PreparedStep};
 use crate::engine::request::RunRequest;
 use crate::engine::session::Session;
 use crate::report::StepReport;
+use crate::report::diff::remark;
 
 fn report(step: &Step, desired: &Desired, outcome: Outcome, message: &str) -> StepReport {
     StepReport {
@@ -94,6 +95,13 @@ pub fn dry_run(prepared: &PreparedStep, preflight: Preflight) -> StepReport {
     let step = &prepared.step;
     let mut actions = Vec::new();
     let mut diff = preflight.preview.diff;
+    if prepared
+        .canary
+        .as_ref()
+        .is_some_and(|canary| canary.is_needed())
+    {
+        actions.push("run a canary".to_owned());
+    }
     if step.marks {
         actions.push(format!("mark {}", prepared.desired));
     }
@@ -109,6 +117,10 @@ pub fn dry_run(prepared: &PreparedStep, preflight: Preflight) -> StepReport {
             count(prepared.targets.all.len(), "target")
         ));
     }
+    if step.waits && !step.checks.is_empty() {
+        actions.push(format!("run {}", count(step.checks.len(), "check")));
+    }
+    diff.extend(preflight.canary.into_iter().map(remark));
     let message = format!("a real run would {}", actions.join(", then "));
     StepReport {
         previous: preflight.last_good.map(|good| (&good.desired).into()),

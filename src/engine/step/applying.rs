@@ -17,7 +17,7 @@ use crate::engine::targets::Awaited;
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Driver<'_> {
-    fn write(&self) -> Write {
+    pub(super) fn write(&self) -> Write {
         let mut undoes = None;
         if self.direction() == Direction::Back {
             undoes = Some((
@@ -65,7 +65,10 @@ impl Driver<'_> {
                     .map(|target| applier.run_post_hooks(&write, target)),
             )
             .await;
-            Done::Applied(results.into_iter().collect())
+            match results.into_iter().collect() {
+                Ok(()) => Done::RanHooks,
+                failed => Done::Applied(failed),
+            }
         };
         running.boxed_local()
     }

@@ -8,6 +8,7 @@ use futures::future::{LocalBoxFuture, OptionFuture};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
+use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::applies::Applies;
 use super::block::Block;
@@ -19,11 +20,12 @@ use crate::adapters::runner::clock;
 use crate::adapters::runner::signals::Signals;
 use crate::decide::history::History;
 use crate::decide::machine::{Direction, Effect, Ending, Event, Machine};
-use crate::decide::marking::has_given_up;
+use crate::decide::marking::{has_given_up, leaves_a_failed_version};
 use crate::domain::{
     Changes, Desired, Group, Moment, Operation, OperatorCommand, Outcome, TargetView,
 };
 use crate::engine::appliers::{ApplyFailure, Preview};
+use crate::engine::news::{News, NewsSender};
 use crate::engine::observers::StepEvent;
 use crate::engine::operators::Operators;
 use crate::engine::preflight::PreparedStep;
@@ -50,6 +52,8 @@ pub struct Driver<'a> {
     /// The effect that the machine waits for.
     pub(super) task: Option<LocalBoxFuture<'static, Done>>,
     pub(super) runs_post_hooks: bool,
+    pub(super) news_sender: NewsSender,
+    news: UnboundedReceiver<News>,
     pub(super) applies: Applies,
     /// By target: why it has not taken the version, until the machine is told.
     pub(super) lost: BTreeMap<usize, ApplyFailure>,
@@ -76,6 +80,7 @@ impl<'a> Driver<'a> {
     ) -> Self {
         let position = checkpoints.latest.borrow().position.clone();
         reporter.state.alarms = parts.checks.readings();
+        let (news_sender, news) = NewsSender::channel();
         Self {
             parts,
             machine,
@@ -89,6 +94,8 @@ impl<'a> Driver<'a> {
             awaited: Awaited::default(),
             task: None,
             runs_post_hooks: false,
+            news_sender,
+            news,
             applies: Applies::default(),
             lost: BTreeMap::new(),
             events: Vec::new(),
@@ -155,7 +162,14 @@ impl<'a> Driver<'a> {
                 heard = self.operators.next() => Vec::from_iter(self.operators.event_of(heard)),
                 Some(done) = OptionFuture::from(self.task.as_mut()) => {
                     self.task = None;
+                    while let Ok(news) = self.news.try_recv() {
+                        self.on_news(news);
+                    }
                     self.on_done(done)
+                }
+                Some(news) = self.news.recv() => {
+                    self.on_news(news);
+                    Vec::new()
                 }
                 Some(event) = verdict, if hears_block => {
                     hears_block = false;
@@ -261,6 +275,11 @@ impl<'a> Driver<'a> {
             && has_given_up(ending, is_rollback, self.position.is_at_forward_mark())
         {
             marker.record_ended(mark).await;
+        }
+        if let Some(mark) = &self.position.mark
+            && leaves_a_failed_version(ending, self.position.is_at_forward_mark())
+        {
+            marker.record_failed(mark).await;
         }
         if matches!(
             ending.outcome,

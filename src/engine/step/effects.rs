@@ -21,7 +21,11 @@ use crate::engine::promotion;
 /// The answer of a task.
 pub enum Done {
     Marked(Result<Marked, Problem>),
+    CanaryEnded(Result<(), ApplyFailure>),
+    CanaryRemoved,
     Applied(Result<(), ApplyFailure>),
+    RanHooks,
+    Tested(Result<(), ApplyFailure>),
     /// With what supersedes the step, if anything does.
     Gathered(Vec<Evidence>, Option<Problem>),
     Finalized(Result<(), Failure>),
@@ -37,13 +41,19 @@ impl Driver<'_> {
     pub(super) async fn carry_out(&mut self, effect: Effect) -> Option<Ending> {
         if matches!(
             effect,
-            Effect::Mark(_) | Effect::GatherEvidence | Effect::Finalize(_) | Effect::Finish(_)
+            Effect::RemoveCanary
+                | Effect::Mark(_)
+                | Effect::GatherEvidence
+                | Effect::Finalize(_)
+                | Effect::Finish(_)
         ) {
             // The checks stop too, so that reports show the readings that decided.
             self.parts.checks.abort().await;
             self.abort_apply().await;
         }
         match effect {
+            Effect::RunCanary => self.task = self.run_canary(),
+            Effect::RemoveCanary => self.task = Some(self.remove_canary()),
             Effect::Mark(direction) => self.task = Some(self.mark(direction)),
             Effect::Apply(_) => self.apply(),
             Effect::RunPostHooks => self.task = Some(self.run_post_hooks()),
@@ -72,12 +82,16 @@ impl Driver<'_> {
             self.settle_in_block(true);
         }
         self.reporter.state.direction = direction;
+        self.reporter.is_before_mark = false;
         self.watches = None;
         self.next_diagnosis = None;
         self.background.clear();
         let step = &self.parts.step;
         if step.waits {
-            let time_left = self.max_apply_wait + step.timeout + step.recovery.certify_delay;
+            let time_left = self.max_apply_wait
+                + self.parts.smoke_tests.max_time()
+                + step.timeout
+                + step.recovery.certify_delay;
             self.claimed_until = claim_deadline(Timestamp::now(), time_left);
         }
         let (marker, checkpoints) = (self.parts.marker.clone(), self.checkpoints.clone());
@@ -292,7 +306,18 @@ impl Driver<'_> {
             |problem: Option<Problem>| problem.map(|problem| Event::Superseded(problem.message));
         match done {
             Done::Marked(Ok(marked)) => vec![self.on_marked(marked)],
-            Done::Applied(Ok(())) => vec![Event::Applied],
+            Done::CanaryEnded(Ok(())) => vec![Event::CanaryPassed],
+            Done::CanaryRemoved => vec![Event::CanaryRemoved],
+            Done::RanHooks => {
+                self.runs_post_hooks = false;
+                self.task = Some(self.run_smoke_tests());
+                Vec::new()
+            }
+            Done::Applied(Ok(())) | Done::Tested(Ok(())) => vec![Event::Applied],
+            Done::CanaryEnded(Err(failed)) | Done::Tested(Err(failed)) => {
+                self.reporter.report.evidence.extend(failed.evidence);
+                vec![Event::Stopped(*failed.failure)]
+            }
             Done::Applied(Err(ApplyFailure {
                 failure,
                 view,

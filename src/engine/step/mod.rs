@@ -7,6 +7,7 @@ mod checkpoint;
 mod driver;
 mod effects;
 mod reporter;
+mod trying;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -42,9 +43,14 @@ pub async fn run(
         last_good,
         awaited_mark,
         preview,
+        canary,
     } = preflight;
     let rules = Rules {
-        has_post_hooks: preview.has_post_hooks,
+        has_post_hooks: preview.has_post_hooks || !prepared.step.checks.is_empty(),
+        has_canary: prepared
+            .canary
+            .as_ref()
+            .is_some_and(|canary| canary.is_needed()),
         ..rules(&prepared, last_good.is_some())
     };
     let (machine, effects) = Machine::start(rules, clock::now());
@@ -66,6 +72,9 @@ pub async fn run(
     let step = prepared.step.clone();
     let mut driver = driver(session, request, &step, prepared, machine, checkpoint);
     driver.expect(preview);
+    for line in &canary {
+        driver.reporter.note(line);
+    }
     driver.block = step.is_all_or_none.then(|| block.clone());
     driver.compare(history, request.plan.production.clone());
     driver.run(effects).await
@@ -113,6 +122,7 @@ fn rules(prepared: &PreparedStep, has_last_good: bool) -> Rules {
         recovery: step.recovery,
         has_last_good,
         has_checks: !prepared.checks.are_idle(),
+        has_canary: false,
         has_post_hooks: false,
         has_operator: false,
         is_all_or_none: step.is_all_or_none,

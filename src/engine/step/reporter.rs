@@ -17,6 +17,8 @@ use crate::report::{StepReport, timeline};
 pub struct Reporter<'a> {
     pub state: StepState,
     pub report: StepReport,
+    /// It has got no further than its canary.
+    pub is_before_mark: bool,
     observers: Vec<Box<dyn Observer>>,
     step: Rc<Step>,
     desired: Desired,
@@ -57,6 +59,7 @@ impl<'a> Reporter<'a> {
             views: Vec::new(),
             contexts,
             alarms: Vec::new(),
+            canaries: Vec::new(),
             countdown: None,
             controls: Vec::new(),
             stuck: None,
@@ -66,6 +69,7 @@ impl<'a> Reporter<'a> {
         let mut reporter = Self {
             state,
             report,
+            is_before_mark: false,
             observers,
             step,
             desired: info.desired.clone(),
@@ -174,6 +178,7 @@ impl<'a> Reporter<'a> {
         let report = &mut self.report;
         report.seconds = (self.state.elapsed.as_secs_f64() * 1000.0).round() / 1000.0;
         report.alarms.clone_from(&self.state.alarms);
+        report.canaries.clone_from(&self.state.canaries);
         report.targets.clone_from(&self.state.views);
         let circumstances = Circumstances {
             step: &self.step,
@@ -183,6 +188,7 @@ impl<'a> Reporter<'a> {
             is_marked: report.tag.is_some(),
             has_written,
             was_serving: self.was_serving,
+            ended_in_canary: self.is_before_mark,
         };
         circumstances.describe(ending, report);
     }

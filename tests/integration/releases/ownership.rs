@@ -180,9 +180,8 @@ fn an_object_goes_to_another_namespace_only_if_the_step_lists_it() {
         &space,
         &format!("auto_rollback: true, namespaces: [{}]", other.name),
     );
-    deploy(&project, &[there(job("a", true))])
-        .ends(2, "invalid")
-        .says("a step of its own");
+    deploy(&project, &[there(job("a", true))]).ends(0, "deployed");
+    assert_eq!(other.get("job/a")["status"]["succeeded"], 1);
     deploy(&project, &both("blue")).ends(0, "deployed");
     deploy(&project, &[both("red"), vec![job("fails", false)]].concat())
         .ends(1, "rolled-back/job-failed");

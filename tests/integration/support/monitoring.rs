@@ -71,6 +71,31 @@ impl Drop for Daemon {
     }
 }
 
+/// A real Prometheus that scrapes the pods which a file lists.
+pub struct PodMonitoring(Daemon);
+
+impl PodMonitoring {
+    pub fn start(targets: &std::path::Path) -> Self {
+        let job = json!({"job_name": "pods", "metrics_path": "/cgi-bin/metrics", "file_sd_configs": [{"files": [targets], "refresh_interval": "1s"}]});
+        let config = json!({"global": {"scrape_interval": "2s"}, "scrape_configs": [job]});
+        let daemon = Daemon::start(
+            "prometheus",
+            &["--storage.tsdb.path=data"],
+            &[("config.yml", config)],
+        );
+        until("a scrape", || {
+            daemon
+                .get("/api/v1/query?query=http_requests_total")
+                .contains("\"pod\"")
+        });
+        Self(daemon)
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.0.address)
+    }
+}
+
 pub struct Monitoring {
     prometheus: Daemon,
     alertmanager: Daemon,

@@ -74,6 +74,7 @@ fn any_rules() -> impl Strategy<Value = Rules> {
                     recovery,
                     has_last_good,
                     has_checks,
+                    has_canary: false,
                     has_post_hooks: false,
                     has_operator,
                 }

@@ -1,5 +1,6 @@
 //! The machine in virtual time.
 
+mod canary;
 mod invariants;
 mod stories;
 
@@ -30,6 +31,7 @@ fn rules() -> Rules {
         recovery,
         has_last_good: true,
         has_checks: false,
+        has_canary: false,
         has_post_hooks: false,
         has_operator: false,
         is_all_or_none: false,
@@ -55,6 +57,7 @@ fn observation(verdict: Verdict, confirmed: Moment) -> Observation {
 /// The answer of a driver for which everything works.
 fn answer(effect: &Effect) -> Option<Event> {
     match effect {
+        Effect::RemoveCanary => Some(Event::CanaryRemoved),
         Effect::Mark(_) => Some(Event::Marked),
         Effect::Apply(_) => Some(Event::Applied),
         Effect::GatherEvidence => Some(Event::EvidenceGathered),

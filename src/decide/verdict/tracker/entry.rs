@@ -124,6 +124,8 @@ impl Tracker {
         view.template = template.map(|template| template.snapshot(version_labels));
         view.versions = versions(&reading, found.is_none(), version_labels);
         view.pulled = pulled(&reading);
+        let ready = reading.ours.iter().filter(|pod| pod.is_ready());
+        view.ready_pods = ready.map(|pod| pod.metadata.name.clone()).collect();
         view.draining = reading
             .draining
             .iter()

@@ -12,6 +12,7 @@ use crate::adapters::kubernetes::ResolvedTarget;
 use crate::decide::machine::Failure;
 use crate::decide::release::{Live, differs_from_helms};
 use crate::domain::{Cause, Desired, Outcome, Problem, some_of};
+use crate::engine::appliers::ApplyFailure;
 use crate::engine::appliers::applier::Released;
 use crate::engine::targets::Awaited;
 
@@ -51,6 +52,19 @@ impl Released for HelmApplier {
             .wanted
             .retain(|manifest| !manifest.is("Job") || !revision.is_deployed());
         Ok(applied(&namespace, &Live::new(), &Live::new()).awaited)
+    }
+
+    /// Helm tests its newest revision, which must first be the one that is waited for.
+    async fn test_release(
+        &self,
+        desired: &Desired,
+        target: &ResolvedTarget,
+        timeout: Duration,
+    ) -> Result<(), ApplyFailure> {
+        self.wait_until_applied(desired, self.step.timeout)
+            .await
+            .map_err(|failure| (failure, None))?;
+        self.helm_test(target, timeout).await
     }
 
     async fn wait_until_applied(

@@ -8,6 +8,7 @@ mod preview;
 mod removal;
 mod run;
 mod store;
+mod testing;
 mod upgrade;
 mod watching;
 
@@ -113,6 +114,15 @@ impl Applier for HelmApplier {
             Some(upgrade) => self.beside_hooks(&upgrade, upgrade.run.ended()).await,
             None => Ok(()),
         }
+    }
+
+    async fn run_tests(
+        &self,
+        _: &Desired,
+        target: &ResolvedTarget,
+        timeout: Duration,
+    ) -> Result<(), ApplyFailure> {
+        self.helm_test(target, timeout).await
     }
 
     async fn abort(&self) {

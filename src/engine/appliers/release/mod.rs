@@ -3,6 +3,7 @@
 
 pub(super) mod api;
 mod app;
+mod canary;
 mod cleanup;
 mod compare;
 pub(super) mod dry_run;
@@ -17,7 +18,7 @@ pub(super) mod source;
 mod tasks;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,7 +31,7 @@ use source::Source;
 
 use super::abort::AbortFlag;
 use super::applier::Released;
-use super::{Applied, Applier, ApplyFailure, Preview, Removal, Setup, Write};
+use super::{Applied, Applier, ApplyFailure, Foreseen, Preview, Removal, Setup, Write};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::Step;
 use crate::decide::machine::{Direction, Failure};
@@ -38,6 +39,7 @@ use crate::decide::release::{Intent, Kinds};
 use crate::domain::{Cause, Desired, Group, Operation, Problem, Stamp, TargetView, VersionLabels};
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
+use crate::render::canary::Copies;
 use crate::render::manifests::Manifest;
 
 pub struct ReleaseApplier {
@@ -54,6 +56,8 @@ pub struct ReleaseApplier {
     abort: AbortFlag,
     /// By target: the new release, for the hooks that come after its apply.
     deployed: RefCell<BTreeMap<String, Namespace>>,
+    /// The targets in which a canary has had them run.
+    has_run_first_tasks: RefCell<BTreeSet<String>>,
     /// Those that ask to be deleted if they fail, each with its target.
     failed_hooks: RefCell<Vec<(String, Arc<Manifest>)>>,
 }
@@ -72,7 +76,10 @@ impl Applier for ReleaseApplier {
                 .borrow_mut()
                 .insert(target.place(), namespace.clone());
         }
-        let plan = namespace.plan(live).await;
+        let mut plan = namespace.plan(live).await;
+        if self.has_run_first_tasks.borrow().contains(&target.place()) {
+            plan.skip_first_tasks();
+        }
         let applied = self.rollout(&namespace, write).run(&plan).await;
         let applied = applied.inspect_err(|failed| self.note_failed_hooks(&namespace, failed))?;
         if write.undoes.is_some() {
@@ -97,6 +104,23 @@ impl Applier for ReleaseApplier {
         let plan = namespace.plan(namespace.read_all(hooks).await?).await;
         let ran = self.rollout(&namespace, write).run_post_hooks(&plan).await;
         ran.inspect_err(|failed| self.note_failed_hooks(&namespace, failed))
+    }
+
+    async fn foresee(
+        &self,
+        desired: &Desired,
+        target: &ResolvedTarget,
+    ) -> Result<Foreseen, Problem> {
+        self.foresee_in(desired, target).await
+    }
+
+    async fn before_canary(
+        &self,
+        write: &Write,
+        target: &ResolvedTarget,
+        copies: &Copies,
+    ) -> Result<(), ApplyFailure> {
+        self.run_before_canary(write, target, copies).await
     }
 
     async fn abort(&self) {
@@ -187,6 +211,7 @@ impl ReleaseApplier {
             is_dry_run: setup.is_dry_run,
             abort: AbortFlag::default(),
             deployed: RefCell::default(),
+            has_run_first_tasks: RefCell::default(),
             failed_hooks: RefCell::default(),
         }
     }

@@ -89,6 +89,13 @@ impl Rollout<'_> {
         Ok(())
     }
 
+    pub async fn run_before_canary(&self, phases: &[Phase]) -> Result<(), ApplyFailure> {
+        let mut progress = Progress::default();
+        self.wait_for_earlier_tasks(&mut progress).await?;
+        self.run_phases(&Vec::from_iter(phases), &mut progress)
+            .await
+    }
+
     pub async fn run_post_hooks(&self, plan: &Plan) -> Result<(), ApplyFailure> {
         let phases: Vec<&Phase> = plan
             .phases

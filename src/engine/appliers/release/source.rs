@@ -160,22 +160,9 @@ impl Source {
     }
 
     fn variables(&self, api: &Api, desired: &Desired) -> BTreeMap<String, String> {
-        let mut variables: BTreeMap<String, String> = match &desired.version {
-            Some(version) => self.step.variables.with_version(version).into(),
-            None => self.step.variables.clone().into(),
-        };
-        if let Some(image) = &desired.image {
-            variables.insert("image".to_owned(), image.to_string());
-        }
-        for (name, value) in [
-            ("namespace", &api.target.namespace),
-            ("context", &api.target.cluster.context),
-        ] {
-            variables
-                .entry(name.to_owned())
-                .or_insert_with(|| value.clone());
-        }
-        variables
+        self.step
+            .variables_for(desired, &api.target.cluster.context, &api.target.namespace)
+            .into()
     }
 
     async fn private_key(&self, api: &Api, file: &Ejson) -> Result<Secret, Problem> {

@@ -3,12 +3,15 @@
 //!
 //! A step key with `x-flag` is also a flag and an action input, which outrank the file.
 
+mod trials;
+
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+pub use self::trials::{CanaryKeys, CheckKeys, HttpKeys, OnInconclusive};
 use super::de::{Dialect, keys_of};
 use super::values::{Located, MappingOr, Named, Percent, Share, Text, Texts, Words};
 
@@ -259,6 +262,13 @@ pub struct StepKeys {
     pub min_restarts_for_crashloop_rollback: Option<u32>,
     /// With that key: the share of the new pods that must be in one, from 0 to 1.
     pub crashloop_rollback_percentage_threshold: Option<Located<f64>>,
+    /// What the version must pass once it is serving.
+    pub checks: Option<Vec<Located<CheckKeys>>>,
+    /// Try the version on a few pods first, or false for no canary.
+    pub canary: Option<Located<MappingOr<CanaryKeys, bool>>>,
+    /// Deploy without the step's canary.
+    #[schemars(extend("x-flag" = true))]
+    pub skip_canary: Option<bool>,
     /// Queries and alerts that fail the step if they turn bad.
     pub alarms: Option<Vec<Located<AlarmKeys>>>,
     /// Refuse the step unless the registry has the image.
