@@ -92,6 +92,7 @@ impl Candidates<'_> {
                     !self.history.is_rolled_back(version)
                         && !self.history.is_on_trial(version, now)
                         && !self.history.has_failed(version)
+                        && !self.has_missed_its_checks(version, now)
                 }
                 // With no commit to mark, only an apply can bring it back.
                 None => self.step.applies(),
@@ -112,6 +113,19 @@ impl Candidates<'_> {
         found.desired.snapshots.clear();
         found.desired.release = Some(Release::BeforeFirst);
         found
+    }
+
+    /// Its pods say nothing about checks that a cancel or an outage has cut off.
+    fn has_missed_its_checks(&self, version: &Version, now: Timestamp) -> bool {
+        let mut marks = self
+            .history
+            .marks
+            .iter()
+            .filter(|mark| mark.version == *version)
+            .peekable();
+        !self.step.checks.is_empty()
+            && marks.peek().is_some()
+            && marks.all(|mark| !self.history.standing(mark, now).is_good())
     }
 
     fn marked(&self, now: Timestamp) -> Option<LastGood> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::domain::Fence;
+use crate::domain::{Commit, Desired, Fence};
 
 /// On everything that one run of one step makes.
 pub const RUN_LABEL: &str = "mfd/canary-run";
@@ -15,6 +15,9 @@ pub const PART_LABEL: &str = "mfd/canary-part";
 pub const GATE: &str = "mfd/checked";
 /// On the lease: what is being tried.
 pub const VERSION: &str = "mfd/version";
+pub const COMMIT: &str = "mfd/commit";
+/// On a task that runs before a canary, which no release record names.
+pub const TASK_LABEL: &str = "mfd/canary-task";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
@@ -145,7 +148,7 @@ impl Pair {
 
     /// A Job that starts no pod, and that the cluster deletes at its deadline. Its template is the
     /// stable one, which the cluster's policies are known to admit.
-    pub fn lease(&self, version: &str, span: Duration) -> Value {
+    pub fn lease(&self, desired: &Desired, span: Duration) -> Value {
         let mut pod = self.stable["spec"]["template"]["spec"].clone();
         pod["restartPolicy"] = json!("Never");
         json!({
@@ -154,7 +157,10 @@ impl Pair {
             "metadata": {
                 "name": self.lease_name(),
                 "labels": {RUN_LABEL: self.run},
-                "annotations": {VERSION: version},
+                "annotations": {
+                    VERSION: desired.to_string(),
+                    COMMIT: desired.commit().map_or("", Commit::as_str),
+                },
             },
             "spec": {
                 "parallelism": 0,

@@ -1,6 +1,7 @@
 //! A canary's figures, in words and as a chart.
 
 use crate::decide::canary::{Doubt, Symptom};
+use crate::domain::time::format_duration;
 use crate::domain::{CanaryView, Sides, Traffic, count};
 
 pub const HEADER: [&str; 5] = ["Workload", "Side", "Requests", "Errors", "Mean latency"];
@@ -89,6 +90,10 @@ pub fn inconclusive(view: &CanaryView, doubt: Doubt) -> String {
         Doubt::FewReadings { taken, needed } => format!(
             "latency could be compared {}, and must be {needed} times",
             count(taken, "time")
+        ),
+        Doubt::Blind(span) => format!(
+            "its metrics could not be read for {}",
+            format_duration(span)
         ),
         Doubt::MostlyErrors => "most requests fail, on the baseline too".to_owned(),
     };

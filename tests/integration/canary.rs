@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::lab::{Space, kubeconfig_as, with};
 use crate::support::load::Load;
 use crate::support::monitoring::PodMonitoring;
-use crate::support::release::{object, project_for, put};
+use crate::support::release::{object, project_for, put, templated};
 use crate::support::shop::{HEALTH, server, service, serving, web};
 use crate::support::slack::{ALICE, FakeSlack};
 use crate::support::{Project, until};
@@ -85,6 +85,23 @@ fn by_scraping_a_worse_version_is_stopped_and_a_good_one_promoted() {
     let (space, project, _) = serving("");
     let load = Load::start(&space);
     a_worse_version_is_stopped_and_a_good_one_promoted(&space, &project, &load, SCRAPE);
+
+    project.write(
+        "deploy.yaml",
+        space.pipeline(&format!(
+            "canary: {{duration: 45, interval: 1, {SCRAPE}, {ERRORS}}}"
+        )),
+    );
+    let mute = space.release_of(&project, &server(""));
+    let running = project
+        .mfd("deploy")
+        .spawn()
+        .until_it_says("of the traffic");
+    space.in_pod(&mute, "rm /tmp/www/cgi-bin/metrics");
+    running
+        .finish()
+        .ends(1, "failed/canary-inconclusive")
+        .says("answered 404");
 
     project.write(
         "deploy.yaml",
@@ -191,7 +208,10 @@ fn a_canary_that_fails_its_check_gets_no_traffic_and_the_documented_role_suffice
 
     grant("mfd-canary");
     deploy().ends(1, "failed/check-failed").says("no database");
-    assert!(load.requests_to("").0 > 0);
+    assert!(
+        load.requests_to("baseline").0 > 0,
+        "the load finds new pods"
+    );
     assert_eq!((load.requests_to("canary").0, stable(&space)), (0, before));
 
     drop(load);
@@ -244,9 +264,14 @@ fn a_cancel_a_newer_run_a_hold_and_a_crash_each_end_the_canary() {
             .lines()
             .count()
     };
-    let (older, _) = start("deploy");
+    let (older, earlier) = start("deploy");
     let (newer, _) = start("deploy");
     older.finish().ends(1, "superseded/replaced");
+    project
+        .mfd(&format!("deploy --commit {earlier}"))
+        .run()
+        .ends(1, "superseded/replaced")
+        .says("the later commit");
     assert_eq!(deployments(), 2);
     newer.signal("INT").finish().ends(1, "cancelled/cancelled");
     assert_eq!(deployments(), 0);
@@ -409,4 +434,46 @@ fn a_releases_canary_reads_copies_of_its_settings_and_its_task_runs_first_and_on
         .mfd("deploy --skip-canary --dry-run")
         .run()
         .ends(0, "skipped");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_task_of_a_canary_that_was_cancelled_is_not_overtaken() {
+    let space = Space::new();
+    let project = project_for(&space, ENDLESS);
+    put(&project, "web", &templated(&space, "Deployment", "web"));
+    space.release_of(&project, "healthy");
+    project.mfd("deploy").run().ends(0, "deployed");
+
+    let migration = |name: &str, script: &str| {
+        let container =
+            json!({"name": "app", "image": "{{ image }}", "command": ["sh", "-c", script]});
+        put(
+            &project,
+            "migrate",
+            &object(
+                "Pod",
+                name,
+                "spec",
+                json!({"restartPolicy": "Never", "containers": [container]}),
+            ),
+        );
+        space.release_of(&project, "healthy")
+    };
+    let slow = migration("first", "until [ -e /tmp/ready ]; do sleep 1; done");
+    let running = project.mfd("deploy").spawn();
+    space.in_pod(&slow, "true");
+    running
+        .signal("INT")
+        .finish()
+        .ends(1, "cancelled/cancelled");
+
+    migration("second", "true");
+    let running = project
+        .mfd("deploy --skip-canary")
+        .spawn()
+        .until_it_says("waiting for the earlier pod/first");
+    assert!(!space.has("pod/second"));
+    space.release(&slow);
+    running.finish().ends(0, "deployed");
 }

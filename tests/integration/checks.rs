@@ -170,6 +170,14 @@ fn a_command_that_hangs_is_ended_with_its_children() {
         .says("exited with code 3")
         .says(&format!("> prod {} {commit} []", space.name));
 
+    for (script, code, verdict) in [
+        ("false\n  echo done", 1, "failed/check-failed"),
+        ("no-such-program", 2, "unknown"),
+    ] {
+        let (_space, project) = idle(&format!("checks: [{{name: e2e, run: {script:?}}}]"));
+        project.mfd("deploy").run().ends(code, verdict);
+    }
+
     let script = "trap 'exit 0' TERM; sleep 999 & echo $! >../pids; (trap '' TERM; sleep 999) & echo $! >>../pids; wait";
     project.write_program("smoke.sh", script);
     project.commit();
@@ -318,7 +326,6 @@ fn a_check_or_a_canary_that_cannot_work_is_refused_with_its_remedy() {
         ("canary: {workloads: [sts/db]}", "no Deployment"),
         ("canary: true, wait_for_deployment: false", "does not wait"),
         ("canary: {}, apply: none", "something else changes"),
-        ("canary: true, apply: app", "an app has no manifests"),
     ] {
         let step = "step: prod, targets: [{namespace: shop, workloads: [deployment/web]}]";
         let project = Project::with(&format!(

@@ -314,8 +314,8 @@ fn only_what_this_step_dropped_is_pruned_and_a_dry_run_shows_it_first() {
         .says("+  value:")
         .never_says("secret-value");
     assert!(
-        dry.summary.contains("- configmap/dropped")
-            && !dry.summary.contains("taken-over")
+        dry.summary.contains("--- configmap/dropped")
+            && !dry.summary.contains("--- configmap/taken-over")
             && records(&space) == 2
     );
     dry.never_says(&BASE64_STANDARD.encode("first-secret-value"));

@@ -433,7 +433,8 @@ fn a_task_that_cannot_start_or_is_stopped_is_explained() {
         .says("was evicted");
 
     // Whether the cause is out-of-memory depends on a race within the runtime.
-    run(&space, "podtemplate/small -- tail /dev/zero").run()
+    run(&space, "podtemplate/small -- tail /dev/zero")
+        .run()
         .exits(137)
         .says("its memory limit is 32Mi");
     for (mfd, code, verdict, says) in cases {

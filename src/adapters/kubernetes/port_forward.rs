@@ -16,6 +16,7 @@ use tokio_tungstenite::tungstenite::Message;
 use super::{ApiError, Call, ResolvedTarget};
 use crate::adapters::http::{Answer, USER_AGENT, explain};
 
+pub const NOT_LISTENING: &str = "nothing listens on that port";
 const DATA: u8 = 0;
 const ERROR: u8 = 1;
 const DEADLINE: Duration = Duration::from_secs(15);
@@ -94,7 +95,7 @@ async fn relay(connection: kube::client::Connection, mut pipe: DuplexStream) -> 
                 let said = String::from_utf8_lossy(said);
                 let is_refused = said.to_lowercase().contains("connection refused");
                 return Some(if is_refused {
-                    "nothing listens on that port".to_owned()
+                    NOT_LISTENING.to_owned()
                 } else {
                     said.into_owned()
                 });

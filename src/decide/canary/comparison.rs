@@ -4,19 +4,21 @@
 //! bet gains on average, so by Ville's inequality the stake ever grows [`ODDS`]-fold in at most one
 //! run in [`ODDS`], however often it is looked at.
 
+use std::time::Duration;
+
 use crate::config::canary::MIN_LATENCY_READINGS;
 use crate::domain::{Measures, Sides};
 
 const ODDS: f64 = 20.0;
 /// Pods of one version differ by this much through their nodes and their clients.
-const ERROR_MARGIN: f64 = 1.5;
-const LATENCY_MARGIN: f64 = 1.85;
+const ERROR_MARGIN: f64 = 1.7;
+const LATENCY_MARGIN: f64 = 1.83;
 /// The sizes of "worse" that the test of errors bets on.
 const ERROR_RATIOS: [f64; 4] = [3.0, 6.0, 12.0, 50.0];
 /// The shares of its wealth that the test of latency bets on one reading.
 const LATENCY_BETS: [f64; 4] = [0.3, 0.5, 0.7, 0.95];
 /// A reading this far past the margin wins the whole bet, so one slow request cannot win more.
-const LATENCY_CLIP: f64 = 0.1;
+const LATENCY_CLIP: f64 = 0.15;
 /// Readings are joined until each side has timed this many requests.
 const REQUESTS_PER_BET: f64 = 10.0;
 /// The share of the stake that is kept back for later readings, so that a good start does not hide
@@ -47,6 +49,8 @@ pub enum Doubt {
     },
     /// Against such a baseline, even a canary that fails every request is within the margin.
     MostlyErrors,
+    /// For this long, some pod of the canary, or all of the baseline, could not be read.
+    Blind(Duration),
 }
 
 /// A stake of 1, split evenly over four ways to bet.
@@ -58,19 +62,20 @@ struct Wealth {
 }
 
 impl Wealth {
-    fn with_reserve(reserve: f64) -> Self {
+    fn new() -> Self {
         Self {
-            in_play: [(1.0 - reserve) / 4.0; 4],
-            reserve,
+            in_play: [(1.0 - RESERVE) / 4.0; 4],
+            reserve: RESERVE,
             has_won: false,
         }
     }
 
-    fn bet(&mut self, factors: [f64; 4]) {
+    /// What is drawn from the reserve is first multiplied by `entry`.
+    fn bet(&mut self, factors: [f64; 4], entry: [f64; 4]) {
         let drawn = self.reserve * DRAW;
         self.reserve -= drawn;
-        for (wealth, factor) in self.in_play.iter_mut().zip(factors) {
-            *wealth = (*wealth + drawn / 4.0) * factor;
+        for (way, wealth) in self.in_play.iter_mut().enumerate() {
+            *wealth = (*wealth + drawn / 4.0 * entry[way]) * factors[way];
         }
         self.has_won |= self.in_play.iter().sum::<f64>() + self.reserve >= ODDS;
     }
@@ -97,6 +102,8 @@ pub struct Comparison {
 #[derive(Debug, Clone, Default)]
 struct Offset {
     held: Option<Sides>,
+    /// The baseline's errors in the last two bets. A stake that comes in now must answer for them.
+    lead_in: [f64; 2],
 }
 
 impl Offset {
@@ -120,9 +127,8 @@ impl Comparison {
     pub fn new(measures: Measures, is_offset: bool) -> Self {
         Self {
             measures,
-            // A bet that began in mid-outage would miss the baseline's earlier errors.
-            errors: Wealth::with_reserve(if is_offset { 0.0 } else { RESERVE }),
-            latency: Wealth::with_reserve(RESERVE),
+            errors: Wealth::new(),
+            latency: Wealth::new(),
             latency_bets: 0,
             unjudged_errors: Sides::default(),
             unjudged_latency: Sides::default(),
@@ -153,13 +159,24 @@ impl Comparison {
         let chance =
             |ratio: f64| ratio * canary.requests / (ratio * canary.requests + baseline.requests);
         let usual = chance(ERROR_MARGIN);
-        self.errors.bet(ERROR_RATIOS.map(|ratio| {
-            let worse = chance(ratio);
-            let log = canary.errors * (worse / usual).ln()
-                + baseline.errors * ((1.0 - worse) / (1.0 - usual)).ln();
-            // Neither infinity nor zero would ever change again.
-            log.clamp(-600.0, 600.0).exp()
-        }));
+        let factors = |ours: f64, theirs: f64| {
+            ERROR_RATIOS.map(|ratio| {
+                let worse = chance(ratio);
+                let log =
+                    ours * (worse / usual).ln() + theirs * ((1.0 - worse) / (1.0 - usual)).ln();
+                // Neither infinity nor zero would ever change again.
+                log.clamp(-600.0, 600.0).exp()
+            })
+        };
+        let mut lead_in = 0.0;
+        if let Some(offset) = &mut self.offset {
+            lead_in = offset.lead_in.iter().sum();
+            offset.lead_in = [offset.lead_in[1], baseline.errors];
+        }
+        self.errors.bet(
+            factors(canary.errors, baseline.errors),
+            factors(0.0, lead_in),
+        );
     }
 
     fn bet_on_latency(&mut self) {
@@ -176,8 +193,13 @@ impl Comparison {
         }
         let gain = ((ratio / LATENCY_MARGIN).ln() / LATENCY_CLIP).clamp(-1.0, 1.0);
         self.latency
-            .bet(LATENCY_BETS.map(|share| 1.0 + share * gain));
+            .bet(LATENCY_BETS.map(|share| 1.0 + share * gain), [1.0; 4]);
         self.latency_bets += 1;
+    }
+
+    /// Latency is being compared, and not yet often enough.
+    pub fn needs_more_readings(&self) -> bool {
+        (1..MIN_LATENCY_READINGS).contains(&self.latency_bets)
     }
 
     pub fn worse(&self) -> Option<Symptom> {
@@ -249,6 +271,24 @@ mod tests {
             after(30, side(200.0, 10.0, 1.0), side(2000.0, 10.0, 1.0)).worse(),
             Some(Symptom::Errors)
         );
+    }
+
+    #[test]
+    fn an_outage_does_not_hide_a_later_fault() {
+        for is_offset in [false, true] {
+            let mut comparison = Comparison::new(BOTH, is_offset);
+            let mut feed = |readings, ours, theirs| {
+                for _ in 0..readings {
+                    comparison.observe(Sides {
+                        canary: side(600.0, ours, 1.0),
+                        baseline: side(600.0, theirs, 1.0),
+                    });
+                }
+                comparison.worse()
+            };
+            assert_eq!(feed(4, 200.0, 200.0), None);
+            assert_eq!(feed(5, 60.0, 3.0), Some(Symptom::Errors));
+        }
     }
 
     #[test]

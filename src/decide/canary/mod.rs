@@ -4,7 +4,7 @@ mod comparison;
 mod meter;
 mod pods;
 #[cfg(test)]
-mod simulation;
+mod tests;
 
 pub use comparison::{Comparison, Doubt, Symptom};
 pub use meter::{Meter, missing_metric};

@@ -1,7 +1,13 @@
 //! The part of a step that comes before its mark.
 
+use std::time::Duration;
+
+use super::timers::Timer;
 use super::{Direction, Effect, Event, Failure, Machine, Phase};
 use crate::domain::{Cause, Control, Outcome};
+
+/// An alarm that has no data by then is left to the step's certification.
+const ALARMS_BOUND: Duration = Duration::from_secs(25);
 
 impl Machine {
     pub(super) fn has_canary_pods(&self) -> bool {
@@ -10,6 +16,14 @@ impl Machine {
 
     pub(super) fn dispatch_in_canary(&mut self, event: Event) {
         match event {
+            // A short canary may have ended before its alarms were first read.
+            Event::CanaryPassed if self.phase == Phase::Canary && self.rules.has_checks => {
+                self.confirm();
+                self.timers.set(Timer::Deadline, self.now + ALARMS_BOUND);
+            }
+            Event::Checked(since) if self.confirming.is_some_and(|asked| since >= asked) => {
+                self.end_canary(None)
+            }
             Event::CanaryPassed if self.phase == Phase::Canary => self.end_canary(None),
             Event::CanaryRemoved if self.phase == Phase::RemovingCanary => {
                 match self.failure.take() {

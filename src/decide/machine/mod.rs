@@ -419,6 +419,7 @@ impl Machine {
         match timer {
             Timer::Warn => self.notify(Notification::Stuck),
             Timer::Certify => self.confirm(),
+            Timer::Deadline if self.phase == Phase::Canary => self.end_canary(None),
             Timer::Deadline => self.on_deadline(),
             Timer::Rollback => self.on_rollback_countdown(),
             Timer::Abandon => self.abandon(),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::dependencies::needed_by;
 use super::settings::changes_data;
 use super::{Action, Part, Phase, Plan, Planner, Stage, Verb};
-use crate::render::canary::Copies;
+use crate::domain::Fence;
+use crate::render::canary::{Copies, TASK_LABEL};
 use crate::render::manifests::Manifest;
 
 fn is_setting(manifest: &Manifest) -> bool {
@@ -71,7 +72,10 @@ impl Planner {
                     .iter_mut()
                     .filter(|action| action.verb == Verb::Run)
                 {
-                    copies.redirect(&mut Arc::make_mut(&mut task.manifest).object["spec"]);
+                    let object = &mut Arc::make_mut(&mut task.manifest).object;
+                    copies.redirect(&mut object["spec"]);
+                    object["metadata"]["labels"][TASK_LABEL] =
+                        Fence::slug(&self.fence.owner).into();
                 }
                 hooks.push(phase);
             } else if phase.part != Part::PostHooks {

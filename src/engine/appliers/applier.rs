@@ -22,6 +22,7 @@ use crate::domain::{
 use crate::engine::step_log::StepLog;
 use crate::engine::targets::{Awaited, Targets};
 use crate::render::canary::Copies;
+use crate::render::manifests::Manifest;
 
 /// One way to put a version into a step's clusters. Each write of a version goes through the fence.
 #[async_trait(?Send)]
@@ -197,8 +198,8 @@ pub struct Foreseen {
     pub settings: Vec<Value>,
     /// The tasks that come before the release.
     pub tasks: Vec<Value>,
-    /// The labels of the other workloads that keep pods running.
-    pub others: Vec<String>,
+    /// The other workloads that keep pods running.
+    pub others: Vec<Manifest>,
 }
 
 /// What an applier is made from. Each takes the parts that it needs.

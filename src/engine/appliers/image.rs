@@ -109,7 +109,7 @@ impl Applier for ImageApplier {
             if stored.is("Deployment") {
                 foreseen.deployments.push((live, stored.object));
             } else if !stored.is("CronJob") {
-                foreseen.others.push(stored.label());
+                foreseen.others.push(stored);
             }
         }
         Ok(foreseen)

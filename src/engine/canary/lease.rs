@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep};
 
 use super::{POLL, list};
 use crate::adapters::kubernetes::Call;
-use crate::domain::{Cause, Desired, Outcome, Problem};
+use crate::domain::{Cause, Commit, Outcome, Problem, Relation};
 use crate::engine::appliers::{Api, JSON, MERGE_PATCH};
+use crate::engine::marks::Marker;
 use crate::engine::news::NewsSender;
-use crate::render::canary::{Pair, RUN_LABEL, VERSION, name_of};
+use crate::render::canary::{COMMIT, Pair, RUN_LABEL, VERSION, name_of};
 
 /// How long a canary outlives its runner.
 pub const SPAN: Duration = Duration::from_secs(45);
@@ -67,18 +68,31 @@ fn version_in(job: &Value) -> &str {
         .unwrap_or_default()
 }
 
+/// Neither commit is marked yet, so no guard sees that a slow build is about to overtake a later one.
+async fn is_of_a_later_commit(job: &Value, marker: &Marker) -> bool {
+    let theirs = job["metadata"]["annotations"][COMMIT]
+        .as_str()
+        .and_then(Commit::abbreviated);
+    let (Some(store), Some(theirs), Some(ours)) = (&marker.store, theirs, marker.desired.commit())
+    else {
+        return false;
+    };
+    !marker.is_forced.get()
+        && matches!(
+            store.remote.compare(&theirs, ours).await,
+            Ok((Relation::Behind, _))
+        )
+}
+
 impl Lease {
-    /// An earlier run's canary of the same Deployment ends here.
+    /// An earlier run's canary of the same Deployment ends here, unless its commit is the later one.
     pub async fn take(
         api: Api,
         pair: &Pair,
-        desired: &Desired,
+        marker: &Marker,
         news: &NewsSender,
     ) -> Result<Self, Problem> {
-        let (wanted, give_up) = (
-            pair.lease(&desired.to_string(), SPAN),
-            Instant::now() + SPAN,
-        );
+        let (wanted, give_up) = (pair.lease(&marker.desired, SPAN), Instant::now() + SPAN);
         let (path, taken) = (
             format!("{}/{}", jobs(&api), pair.lease_name()),
             Instant::now(),
@@ -102,6 +116,18 @@ impl Lease {
                     renewed: Cell::new(Instant::now()),
                 });
             } else if found["metadata"]["labels"][RUN_LABEL].is_string() {
+                if is_of_a_later_commit(&found, marker).await {
+                    let message = format!(
+                        "another run is trying the later commit {} on {}",
+                        version_in(&found),
+                        pair.label()
+                    );
+                    return Err(Problem::caused(
+                        Outcome::Superseded,
+                        Cause::Replaced,
+                        message,
+                    ));
+                }
                 if !std::mem::replace(&mut has_told, true) {
                     news.note(format!(
                         "removing an earlier run's canary of {}, with {}",

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue, header};
 
 use crate::adapters::alarms::{Server, exposition, samples};
 use crate::adapters::kubernetes::ResolvedTarget;
-use crate::adapters::kubernetes::port_forward::{self, PodError, PodRequest};
+use crate::adapters::kubernetes::port_forward::{self, NOT_LISTENING, PodError, PodRequest};
 use crate::adapters::runner::env;
 use crate::config::canary::{MetricSource, Metrics};
 use crate::decide::canary::CanaryPod;
@@ -19,7 +19,30 @@ use crate::engine::smoke::SmokeTests;
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// For each pod, in their order: its samples, or why there are none.
-pub type Readings = Vec<Result<Vec<Sample>, String>>;
+pub type Readings = Vec<Result<Vec<Sample>, Unread>>;
+
+#[derive(Clone)]
+pub struct Unread {
+    pub why: String,
+    /// The pod has no metrics there. Otherwise a later try may work.
+    pub is_absence: bool,
+}
+
+impl Unread {
+    pub fn for_now(why: impl Into<String>) -> Self {
+        Self {
+            why: why.into(),
+            is_absence: false,
+        }
+    }
+
+    fn absent(why: String) -> Self {
+        Self {
+            why,
+            is_absence: true,
+        }
+    }
+}
 
 pub enum Reader<'a> {
     Scrape {
@@ -74,7 +97,7 @@ impl<'a> Reader<'a> {
             );
             let times = match samples(server, &query).await {
                 Ok(times) => times,
-                Err(fault) => return Some(vec![Err(fault.message); pods.len()]),
+                Err(fault) => return Some(vec![Err(Unread::for_now(fault.message)); pods.len()]),
             };
             let time_of = |time: Sample| Some((time.labels.get(*pod_label)?.clone(), time.value));
             let times: BTreeMap<String, f64> = times.into_iter().filter_map(time_of).collect();
@@ -111,7 +134,7 @@ impl<'a> Reader<'a> {
                 let of_pod = |pod: &&CanaryPod| {
                     let mut own = found
                         .as_ref()
-                        .map_err(|fault| fault.message.clone())?
+                        .map_err(|fault| Unread::for_now(&fault.message))?
                         .clone();
                     own.retain(|sample| {
                         sample
@@ -120,10 +143,10 @@ impl<'a> Reader<'a> {
                             .is_some_and(|name| name == pod.name())
                     });
                     if own.is_empty() {
-                        return Err(format!(
+                        return Err(Unread::absent(format!(
                             "prometheus has no such series with {pod_label}=\"{}\"",
                             pod.name()
-                        ));
+                        )));
                     }
                     Ok(own)
                 };
@@ -147,9 +170,9 @@ async fn scrape(
     port: &str,
     path: &str,
     names: Option<&[&str]>,
-) -> Result<Vec<Sample>, String> {
-    let number =
-        port_number(pod.spec(), port).ok_or_else(|| format!("it has no port named {port}"))?;
+) -> Result<Vec<Sample>, Unread> {
+    let number = port_number(pod.spec(), port)
+        .ok_or_else(|| Unread::absent(format!("it has no port named {port}")))?;
     let headers =
         HeaderMap::from_iter([(header::ACCEPT, HeaderValue::from_static(exposition::ACCEPT))]);
     let asked = format!("GET {path} on port {number}");
@@ -165,9 +188,17 @@ async fn scrape(
     )
     .await
     {
-        Ok(answer) if answer.status == 200 => exposition::parse(&answer.body, names),
-        Ok(answer) => Err(format!("{asked} answered {}", answer.status)),
-        Err(PodError::NoAnswer(why)) => Err(format!("{asked} got no answer ({why})")),
-        Err(PodError::Api(error)) => Err(format!("it cannot be reached: {error}")),
+        Ok(answer) if answer.status == 200 => {
+            exposition::parse(&answer.body, names).map_err(Unread::for_now)
+        }
+        Ok(answer) => Err(Unread {
+            why: format!("{asked} answered {}", answer.status),
+            is_absence: answer.status == 404,
+        }),
+        Err(PodError::NoAnswer(why)) => Err(Unread {
+            is_absence: why == NOT_LISTENING,
+            why: format!("{asked} got no answer ({why})"),
+        }),
+        Err(PodError::Api(error)) => Err(Unread::for_now(format!("it cannot be reached: {error}"))),
     }
 }

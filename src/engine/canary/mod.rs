@@ -84,13 +84,8 @@ impl Canary {
         let mut leases = BTreeMap::new();
         for site in sites.iter() {
             for subject in &site.subjects {
-                let lease = Lease::take(
-                    self.api(&site.target, false),
-                    &subject.pair,
-                    &write.desired,
-                    news,
-                )
-                .await?;
+                let lease =
+                    Lease::take(self.api(&site.target, false), &subject.pair, marker, news).await?;
                 leases.insert(subject.pair.index, lease);
             }
         }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::metrics::Reader;
+use super::metrics::{Reader, Unread};
 use super::{Canary, create, lease, list, pods};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::config::canary::{MetricSource, Metrics};
@@ -52,7 +52,7 @@ impl Canary {
                 .foresee(&self.tests.desired, target)
                 .await?;
             deployments.extend(foreseen.deployments.iter().map(|(_, new)| label(new)));
-            others.extend(foreseen.others.clone());
+            others.extend(foreseen.others.iter().map(Manifest::label));
             let first_index = sites.iter().map(|site| site.subjects.len()).sum();
             sites.push(self.site(target, foreseen, first_index, &mut lines)?);
         }
@@ -100,14 +100,22 @@ impl Canary {
             deployments,
             mut settings,
             tasks: mut readers,
-            ..
+            others,
         } = foreseen;
         let copies = Copies::of(&settings, &self.run);
-        let labels: Vec<String> = deployments.iter().map(|(_, new)| label(new)).collect();
+        let labels: Vec<String> = deployments
+            .iter()
+            .map(|(_, new)| label(new))
+            .chain(others.iter().map(Manifest::label))
+            .collect();
+        let workloads = deployments
+            .iter()
+            .map(|(_, new)| new)
+            .chain(others.iter().map(|other| &other.object));
         let all: Vec<_> = labels
             .iter()
-            .zip(&deployments)
-            .map(|(label, (_, new))| (label.as_str(), &new["spec"]["template"]["spec"]))
+            .zip(workloads)
+            .map(|(label, workload)| (label.as_str(), &workload["spec"]["template"]["spec"]))
             .collect();
         let mut subjects = Vec::new();
         for (label, (stable, new)) in labels.iter().zip(&deployments) {
@@ -216,7 +224,7 @@ impl Canary {
                 create(&api, copy_of(setting, &self.run, &[])).await?;
             }
             for Subject { pair, .. } in &site.subjects {
-                create(&api, pair.lease("", lease::SPAN)).await?;
+                create(&api, pair.lease(&self.tests.desired, lease::SPAN)).await?;
                 create(&api, pair.deployment(Side::Canary, 1, &[])).await?;
                 if pair.is_gated {
                     self.check_gate(&api, pair).await?;
@@ -299,13 +307,32 @@ impl Canary {
                 .take(SAMPLED_PODS)
                 .collect();
             let readings = if ready.is_empty() {
-                vec![Err("none is ready".to_owned())]
+                vec![Err(Unread::for_now("none is ready"))]
             } else {
                 reader.read(&ready, None).await
             };
-            let lack = match &readings[0] {
-                Err(why) if readings.iter().all(Result::is_err) => {
-                    Some(format!("no metrics: {why}"))
+            let unread: Vec<&Unread> = readings
+                .iter()
+                .filter_map(|reading| reading.as_ref().err())
+                .collect();
+            let lack = match unread
+                .iter()
+                .min_by_key(|unread| unread.is_absence)
+                .filter(|_| unread.len() == readings.len())
+            {
+                Some(Unread {
+                    why,
+                    is_absence: true,
+                }) => Some(format!("no metrics: {why}")),
+                Some(Unread { why, .. }) => {
+                    let message = format!(
+                        "the metrics of the stable pods of {} cannot be read: {why}",
+                        subject.pair.label()
+                    );
+                    return Err(self.refusal(
+                        message,
+                        "run again, or pass --skip-canary if this release is their fix",
+                    ));
                 }
                 _ => missing_metric(
                     metrics,

@@ -12,7 +12,9 @@ use super::metrics::Reader;
 use super::plan::Subject;
 use super::{Canary, POLL, create, pods};
 use crate::config::canary::Metrics;
-use crate::decide::canary::{CanaryPod, Comparison, Meter, missing_metric, own_requests, size};
+use crate::decide::canary::{
+    CanaryPod, Comparison, Doubt, Meter, missing_metric, own_requests, size,
+};
 use crate::decide::machine::Failure;
 use crate::domain::time::format_duration;
 use crate::domain::{
@@ -27,6 +29,9 @@ use crate::report::canary as words;
 
 /// How long pods that are not ready at the end of a step have to recover.
 const RECOVERY: Duration = Duration::from_secs(60);
+
+/// How many times its duration a step may last.
+const MAX_STRETCH: u32 = 3;
 
 pub struct Trial<'a> {
     canary: &'a Canary,
@@ -47,6 +52,9 @@ pub struct Trial<'a> {
     comparison: Comparison,
     /// Why a pod's reading was last left out.
     gap: Option<String>,
+    /// When both sides were last read in full, and the longest time in this step without that.
+    last_read: Instant,
+    blind: Duration,
     view: CanaryView,
 }
 
@@ -93,6 +101,8 @@ impl<'a> Trial<'a> {
             meters: BTreeMap::new(),
             admitted: BTreeMap::new(),
             gap: None,
+            last_read: Instant::now(),
+            blind: Duration::ZERO,
             view,
         })
     }
@@ -144,20 +154,30 @@ impl<'a> Trial<'a> {
         let mut ticks = tokio::time::interval(spec.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let start = ticks.tick().await;
+        (self.last_read, self.blind) = (start, Duration::ZERO);
         self.look().await?;
         loop {
-            let is_last = ticks.tick().await >= start + spec.duration;
+            let spent = ticks.tick().await - start;
             self.look().await?;
-            if is_last {
+            // A Prometheus may scrape too seldom for the duration.
+            let stretch = if self.comparison.needs_more_readings() {
+                MAX_STRETCH
+            } else {
+                1
+            };
+            if spent >= spec.duration * stretch {
                 break;
             }
         }
+        let blind = self.blind.max(self.last_read.elapsed());
         self.wait_until_ready(RECOVERY).await?;
         let pod = &self.pair.template["spec"];
         let own = f64::from(self.size) * own_requests(pod, start.elapsed(), spec.interval);
+        let was_blind = blind > (spec.duration / 3).max(spec.interval * 3);
         let doubt = self
             .comparison
             .end_step(own)
+            .or(was_blind.then_some(Doubt::Blind(blind)))
             .filter(|_| self.reader.is_some());
         let gap = self
             .gap
@@ -235,10 +255,11 @@ impl<'a> Trial<'a> {
         };
         let mut earlier = std::mem::take(&mut self.meters);
         let (mut canary, mut baseline) = (None, None);
+        let (mut has_all_canaries, mut has_a_baseline) = (true, false);
         for (pod, samples) in pods.into_iter().zip(readings) {
             let is_canary = pod.is_of(&self.pair.part(Side::Canary));
             // After a reading that failed, a pod starts afresh: its next would span more time than the others'.
-            let served = samples.and_then(|samples| {
+            let served = samples.map_err(|unread| unread.why).and_then(|samples| {
                 let meter = earlier.remove(pod.name()).unwrap_or_default();
                 let served = self
                     .meters
@@ -250,6 +271,8 @@ impl<'a> Trial<'a> {
                     _ => Ok(served),
                 }
             });
+            has_all_canaries &= served.is_ok() || !is_canary;
+            has_a_baseline |= served.is_ok() && !is_canary;
             match served {
                 Ok(Some(served)) => {
                     *if is_canary {
@@ -264,6 +287,10 @@ impl<'a> Trial<'a> {
                     self.gap = Some(format!("pod {} was left out, since {why}", pod.name()))
                 }
             }
+        }
+        if has_all_canaries && has_a_baseline {
+            self.blind = self.blind.max(self.last_read.elapsed());
+            self.last_read = Instant::now();
         }
         if let (Some(canary), Some(baseline)) = (canary, baseline) {
             let reading = Sides { canary, baseline };
@@ -321,13 +348,21 @@ impl<'a> Trial<'a> {
             }
         };
         let check_time: Duration = self.subject.checks.iter().map(|check| check.timeout).sum();
-        let (failure, view) = tokio::select! {
+        let (mut failure, view) = tokio::select! {
             failed = admitting => return failed,
             waited = tests.targets.wait_for(target, &awaited, timeout + check_time, &tests.log) => match waited {
                 Ok(()) => return Ok(()),
                 Err(failed) => failed,
             },
         };
+        let baseline = format!("deployment/{}", self.pair.name(Side::Baseline));
+        if failure.message.starts_with(&baseline) {
+            failure.message = format!(
+                "the old version does not come up as the baseline: {}",
+                failure.message
+            );
+            failure.help = Some("If the new version is its fix, pass --skip-canary.".to_owned());
+        }
         Err(self.with_evidence(failure, view).await)
     }
 

@@ -5,7 +5,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::{Miss, OUTPUT_LINES, Site, SmokeTests, clipped};
+use super::{Miss, OUTPUT_LINES, Site, SmokeTests, clipped, shown};
 use crate::adapters::runner::{Program, Scratch};
 use crate::config::checks::CheckSpec;
 use crate::domain::time::format_duration;
@@ -80,10 +80,10 @@ impl SmokeTests {
             Some(code) => format!("the command exited with code {code}"),
             None => "the command was killed".to_owned(),
         };
-        let said = site
-            .secrets()
-            .await
-            .hide(&end_of(&path).map_err(Scratch::problem)?);
+        let said = shown(
+            &end_of(&path).map_err(Scratch::problem)?,
+            &site.secrets().await,
+        );
         let lines: Vec<&str> = said.lines().collect();
         let (earlier, last) = lines.split_at(lines.len().saturating_sub(OUTPUT_LINES));
         if !earlier.is_empty() {
@@ -92,6 +92,18 @@ impl SmokeTests {
                 check.name,
                 lines.join("\n  ")
             ));
+        }
+        // The shell has not found a program, or may not run it.
+        if !is_late && matches!(output.code, Some(126 | 127)) {
+            let message = format!(
+                "{message}: {}",
+                clipped(last.iter().rev().take(1).copied()).concat()
+            );
+            return Err(Problem::invalid(
+                message,
+                "install the program where mfd runs; the container action has only a shell and git",
+            )
+            .into());
         }
         Err(Miss::Failed {
             message,

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{Miss, Site, SmokeTests, clipped, tell};
+use super::{Miss, Site, SmokeTests, clipped, shown, tell};
 use crate::adapters::http::{Answer, encode, explain};
 use crate::adapters::kubernetes::port_forward::{self, PodError, PodRequest};
 use crate::adapters::kubernetes::{PodSecrets, ResolvedTarget};
@@ -352,12 +352,7 @@ fn miss(check: &CheckSpec, asked: &str, fault: Fault, secrets: &PodSecrets) -> M
                 "{asked} {what}, and was tried for {}",
                 format_duration(check.timeout)
             ),
-            output: match &secrets.withheld {
-                Some(why) if !body.is_empty() => {
-                    vec![format!("The answer is not shown, since {why}.")]
-                }
-                _ => clipped(secrets.hide(&body).lines()),
-            },
+            output: clipped(shown(&body, secrets).lines()),
             evidence: Vec::new(),
         },
     }

@@ -191,6 +191,13 @@ impl Site<'_> {
     }
 }
 
+fn shown(text: &str, secrets: &PodSecrets) -> String {
+    match &secrets.withheld {
+        Some(why) if !text.is_empty() => format!("This is not shown, since {why}."),
+        _ => secrets.hide(text),
+    }
+}
+
 fn clipped<'a>(lines: impl Iterator<Item = &'a str>) -> Vec<String> {
     lines
         .take(OUTPUT_LINES)

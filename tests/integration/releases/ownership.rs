@@ -181,7 +181,7 @@ fn an_object_goes_to_another_namespace_only_if_the_step_lists_it() {
         &format!("auto_rollback: true, namespaces: [{}]", other.name),
     );
     deploy(&project, &[there(job("a", true))]).ends(0, "deployed");
-    assert_eq!(other.get("job/a")["status"]["succeeded"], 1);
+    assert_eq!([space.has("job/a"), other.has("job/a")], [false, true]);
     deploy(&project, &both("blue")).ends(0, "deployed");
     deploy(&project, &[both("red"), vec![job("fails", false)]].concat())
         .ends(1, "rolled-back/job-failed");

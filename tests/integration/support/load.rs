@@ -1,13 +1,13 @@
 //! Real requests, spread over the ready endpoints of service/web as kube-proxy would.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::lab::Space;
@@ -32,7 +32,6 @@ pub struct Load {
 
 impl Load {
     pub fn start(space: &Space) -> Self {
-        let each = r#"{range .endpoints[?(@.conditions.ready==true)]}{.targetRef.name}={.addresses[0]}:8080 {end}{"\n"}"#;
         let mut watch = Command::new("kubectl")
             .args([
                 "-n",
@@ -41,12 +40,14 @@ impl Load {
                 "endpointslices",
                 "--watch",
                 "-o",
-                &format!("jsonpath={each}"),
+                "json",
             ])
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();
-        let lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+        let slices =
+            serde_json::Deserializer::from_reader(BufReader::new(watch.stdout.take().unwrap()))
+                .into_iter::<Value>();
         let load = Self {
             state: Arc::default(),
             watch,
@@ -54,21 +55,30 @@ impl Load {
         };
         let (state, file) = (Arc::downgrade(&load.state), load.targets_file());
         std::thread::spawn(move || {
-            for line in lines.map_while(Result::ok) {
-                let pairs = line
-                    .split_whitespace()
-                    .filter_map(|pair| pair.split_once('='));
-                let targets = pairs
-                    .clone()
+            for slice in slices.map_while(Result::ok) {
+                let ready = slice["endpoints"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .filter(|endpoint| endpoint["conditions"]["ready"] == true);
+                let text = |value: &Value| value.as_str().unwrap().to_owned();
+                let endpoints: Vec<_> = ready
+                    .map(|endpoint| {
+                        (
+                            text(&endpoint["targetRef"]["name"]),
+                            text(&endpoint["addresses"][0]) + ":8080",
+                        )
+                    })
+                    .collect();
+                let targets = endpoints
+                    .iter()
                     .map(|(pod, address)| json!({"targets": [address], "labels": {"pod": pod}}));
                 drop(std::fs::write(
                     &file,
                     json!(Vec::from_iter(targets)).to_string(),
                 ));
                 if let Some(state) = state.upgrade() {
-                    state.lock().unwrap().endpoints = pairs
-                        .map(|(pod, address)| (pod.to_owned(), address.to_owned()))
-                        .collect();
+                    state.lock().unwrap().endpoints = endpoints;
                 }
             }
         });

@@ -63,3 +63,26 @@ fn the_mark_comes_once_the_canary_is_gone_unless_the_run_is_cancelled_meanwhile(
         assert_eq!(sim.marks(), []);
     }
 }
+
+#[test]
+fn alarms_are_read_once_more_before_a_canary_passes() {
+    let passed = || {
+        let mut sim = Sim::new(Rules {
+            has_checks: true,
+            ..with_canary()
+        });
+        assert_eq!(
+            sim.pass(5)
+                .send(Event::CanaryPassed)
+                .send(Event::Checked(Moment::default()))
+                .marks(),
+            []
+        );
+        sim
+    };
+    assert_eq!(
+        passed().send(Event::Checked(Moment(seconds(5)))).marks(),
+        [Direction::Forward]
+    );
+    assert_eq!(passed().pass(60).marks(), [Direction::Forward]);
+}

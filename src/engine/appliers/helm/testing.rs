@@ -45,7 +45,7 @@ impl HelmApplier {
             .iter()
             .any(|manifest| is_test(manifest))
         {
-            return Err(no_tests().into());
+            return Err((no_tests().into(), None).into());
         }
         let (files, began) = (Scratch::new()?, Instant::now());
         let kubeconfig = target.cluster.write_kubeconfig(&files).await?;
@@ -63,6 +63,10 @@ impl HelmApplier {
         let mut problem = failure_of(&output);
         if began.elapsed() >= timeout + MARGIN {
             problem.message = "the chart's tests did not end in time".to_owned();
+        } else if problem.message.contains(" is forbidden: User ") {
+            return Err(
+                Problem::caused(Outcome::Unknown, Cause::AccessDenied, problem.message).into(),
+            );
         } else if problem.outcome == Outcome::Unknown {
             return Err(problem.into());
         }

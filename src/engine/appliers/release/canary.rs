@@ -36,7 +36,7 @@ impl ReleaseApplier {
             } else if ["Deployment", "StatefulSet", "DaemonSet", "Rollout"]
                 .contains(&manifest.kind())
             {
-                foreseen.others.push(manifest.label());
+                foreseen.others.push((**manifest).clone());
             }
         }
         for action in plan.changed_settings() {

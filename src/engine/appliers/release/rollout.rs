@@ -80,7 +80,8 @@ impl Rollout<'_> {
     /// A migration's name often holds its version, so the next one would not find it in its way.
     async fn wait_for_earlier_tasks(&self, progress: &mut Progress) -> Result<(), Problem> {
         let give_up = Instant::now() + self.step.timeout;
-        for task in self.namespace.planner.earlier_tasks() {
+        let of_canaries = self.namespace.tasks_of_canaries().await?;
+        for task in [self.namespace.planner.earlier_tasks(), of_canaries].concat() {
             progress.has_waited |= self
                 .namespace
                 .wait_for_earlier(&task, give_up, self.abort, self.log)

@@ -1,16 +1,19 @@
 //! A task that is running is never deleted or overtaken: to stop a migration halfway could lose data.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::namespace::Namespace;
-use crate::decide::release::{LiveObject, has_running_container};
-use crate::domain::{Cause, Outcome, Problem};
+use crate::decide::release::{Intent, LiveObject, has_running_container};
+use crate::domain::{Cause, Fence, Outcome, Problem};
 use crate::engine::appliers::ApplyFailure;
 use crate::engine::appliers::abort::AbortFlag;
 use crate::engine::step_log::StepLog;
+use crate::render::canary::TASK_LABEL;
 use crate::render::manifests::Manifest;
 
 const POLL: Duration = Duration::from_secs(1);
@@ -42,6 +45,39 @@ impl Namespace {
         };
         let mut pods = pods["items"].as_array().into_iter().flatten();
         Ok(pods.any(|pod| has_running_container(pod) || has_succeeded(pod)))
+    }
+
+    /// A canary that was stopped leaves no release record, and its migration may still be running.
+    pub async fn tasks_of_canaries(&self) -> Result<Vec<Arc<Manifest>>, Problem> {
+        let mut found = Vec::new();
+        let own = self
+            .planner
+            .wanted
+            .iter()
+            .filter(|manifest| manifest.is_task() && self.planner.intent == Intent::Deploy);
+        let kinds: BTreeMap<&str, &Arc<Manifest>> = own.map(|task| (task.kind(), task)).collect();
+        for like in kinds.into_values() {
+            let path = self.kind(like)?.resource.path(self.namespace_of(like));
+            let list = match self
+                .api
+                .try_get(&format!(
+                    "{path}?labelSelector={TASK_LABEL}%3D{}",
+                    Fence::slug(&self.records.owner)
+                ))
+                .await
+            {
+                Err(error) if error.is_transient() => {
+                    return Err(self.api.problem(&error, "list the earlier tasks"));
+                }
+                list => list.ok().flatten().unwrap_or_default(),
+            };
+            for item in list["items"].as_array().into_iter().flatten() {
+                let mut task = Manifest::clone(like);
+                task.object["metadata"]["name"] = item["metadata"]["name"].clone();
+                found.push(Arc::new(task));
+            }
+        }
+        Ok(found)
     }
 
     pub async fn has_running(&self, task: &Manifest) -> Result<bool, Problem> {

@@ -5,7 +5,6 @@ use fastrand::Rng;
 use super::Comparison;
 use crate::domain::{Measures, Sides, Traffic};
 
-const RUNS: u32 = 1000;
 const SECONDS: u32 = 600;
 const ERROR_RATE: f64 = 0.005;
 /// The spread of single requests' latencies, which are log-normal.
@@ -15,6 +14,7 @@ const OUTAGE_ERRORS: f64 = 0.3;
 
 #[derive(Clone, Copy)]
 struct Case {
+    runs: u32,
     /// On each side.
     requests_per_second: f64,
     /// The canary's, as multiples of the baseline's.
@@ -31,6 +31,7 @@ struct Case {
 }
 
 const SAME: Case = Case {
+    runs: 1000,
     requests_per_second: 20.0,
     errors: 1.0,
     latency: 1.0,
@@ -108,7 +109,7 @@ impl Case {
             })
             .collect();
         let (mut stops, mut inconclusive) = (Vec::new(), 0);
-        for _ in 0..RUNS {
+        for _ in 0..self.runs {
             let outage_start = rng.u32(..SECONDS - 60);
             let [canary, baseline] = [true, false].map(|is_canary| {
                 let served = self.serve(&mut rng, is_canary, outage_start, &latencies);
@@ -148,7 +149,7 @@ impl Case {
             }
         }
         stops.sort_unstable();
-        let percent = |runs: u32| 100.0 * f64::from(runs) / f64::from(RUNS);
+        let percent = |runs: u32| 100.0 * f64::from(runs) / f64::from(self.runs);
         Tally {
             stopped: percent(stops.len() as u32),
             inconclusive: percent(inconclusive),
@@ -200,7 +201,15 @@ fn the_comparison_meets_its_goals() {
             },
             &seldom,
         ),
-        ("The same, with both uneven", uneven, &seldom),
+        // It is closer to its goal than 1,000 runs can tell.
+        (
+            "The same, with both uneven (20,000 runs)",
+            Case {
+                runs: 20_000,
+                ..uneven
+            },
+            &seldom,
+        ),
         (
             "10 times the errors",
             Case {
