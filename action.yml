@@ -151,6 +151,8 @@ inputs:
   github-token:
     description: The token for GitHub's API
     default: ${{ github.token }}
+  git-token:
+    description: "The token for the repository of `apply: git`"
   app-id:
     description: A GitHub App to act as, in place of the token
   app-key:

@@ -81,6 +81,16 @@ rules:
     resources: [leases]
     verbs: [get, create, update, delete]
 ---
+# In the namespaces of Argo CD's or Flux's resources. Without `patch`, mfd waits for their next poll of git.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: mfd-gitops
+rules:
+  - apiGroups: [argoproj.io, kustomize.toolkit.fluxcd.io, helm.toolkit.fluxcd.io, source.toolkit.fluxcd.io]
+    resources: [applications, kustomizations, helmreleases, gitrepositories, ocirepositories]
+    verbs: [get, patch]
+---
 # For checks, beside one of the roles above.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

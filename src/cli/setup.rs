@@ -88,6 +88,9 @@ struct Credentials {
     /// The token for GitHub's API [default: GITHUB_TOKEN]
     #[arg(long, global = true, value_name = "TOKEN")]
     github_token: Option<Secret>,
+    /// The token for the repository of `apply: git` [default: MFD_GIT_TOKEN]
+    #[arg(long, global = true, value_name = "TOKEN")]
+    git_token: Option<Secret>,
     /// A GitHub App to act as, in place of the token
     #[arg(long, global = true, value_name = "ID")]
     app_id: Option<u64>,
@@ -271,6 +274,7 @@ impl Globals {
             ),
             audit: Rc::new(AuditLog::open(self.audit_log.as_deref(), console.clone())?),
             metrics: Rc::new(Metrics::from_env(console.clone())),
+            git_token: secret(&flags.git_token, "MFD_GIT_TOKEN"),
             directory,
             actor,
             repeated: repeated(given),

@@ -172,6 +172,7 @@ fn the_docs_tables_name_every_key_input_output_outcome_and_command_and_nothing_e
         "commands",
         "pipelines",
         "helm",
+        "gitops",
         "diff",
         "alarms",
         "checks",

@@ -8,6 +8,7 @@ pub mod de;
 mod deploy_file;
 mod entries;
 mod frontend;
+pub mod git;
 pub mod helm;
 pub mod keys;
 pub mod limits;

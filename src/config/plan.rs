@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::app::AppSettings;
 use super::canary::CanarySpec;
 use super::checks::CheckSpec;
+use super::git::GitSettings;
 use super::helm::HelmSettings;
 use super::keys::Apply;
 use super::manifests::ManifestSettings;
@@ -66,6 +67,8 @@ pub struct Step {
     pub app: Option<AppSettings>,
     /// For a step that deploys with Helm, also if this run only looks at it.
     pub helm: Option<HelmSettings>,
+    /// The same for git.
+    pub git: Option<GitSettings>,
     /// Templates, of which each has a repository of its own.
     pub images: Vec<Node>,
     /// It says `image: false`: what it deploys is not built from the commit.
@@ -121,15 +124,29 @@ impl Step {
         self.apply != Apply::None
     }
 
-    /// With those of a version and a target.
-    pub fn variables_for(&self, desired: &Desired, context: &str, namespace: &str) -> Variables {
+    pub fn version_variables(&self, desired: &Desired) -> Variables {
         let mut variables = match &desired.version {
             Some(version) => self.variables.with_version(version),
             None => self.variables.clone(),
         };
         if let Some(image) = &desired.image {
             variables.set("image", image.to_string());
+            let digest = image
+                .digest()
+                .map(|digest| format!("@{digest}"))
+                .unwrap_or_default();
+            variables.set("image_repository", image.name());
+            variables.set(
+                "image_tag",
+                format!("{}{digest}", image.tag().unwrap_or("latest")),
+            );
         }
+        variables
+    }
+
+    /// With those of a version and a target.
+    pub fn variables_for(&self, desired: &Desired, context: &str, namespace: &str) -> Variables {
+        let mut variables = self.version_variables(desired);
         variables.set_default("namespace", namespace);
         variables.set_default("context", context);
         variables
@@ -142,6 +159,10 @@ impl Step {
                 .helm
                 .as_ref()
                 .is_none_or(HelmSettings::passes_the_image_on)
+            && self
+                .git
+                .as_ref()
+                .is_none_or(GitSettings::passes_the_image_on)
     }
 
     pub(super) fn key_that_needs_an_image(&self) -> Option<&'static str> {

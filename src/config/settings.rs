@@ -75,8 +75,9 @@ pub struct Settings {
     pub flags: StepKeys,
     /// A wait or a restart applies no app, and still looks at one.
     pub is_app: bool,
-    /// The same for Helm.
+    /// The same for Helm and for git.
     pub is_helm: bool,
+    pub is_git: bool,
     /// The entries of `helm.set`, from the lowest precedence to the highest.
     pub helm_set: Vec<Node>,
 }
@@ -118,6 +119,7 @@ impl Settings {
         Ok(Self {
             is_app: written_apply == Some("app") || keys.apply == Some(Apply::App),
             is_helm: written_apply == Some("helm") || keys.apply == Some(Apply::Helm),
+            is_git: written_apply == Some("git") || keys.apply == Some(Apply::Git),
             helm_set,
             flags: overrides.read()?,
             keys,

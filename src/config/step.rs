@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::app::AppSettings;
 use super::canary::{self, CanarySpec};
 use super::checks::{self, CheckKind, CheckSpec};
+use super::git::GitSettings;
 use super::helm::HelmSettings;
 use super::keys::OnDiverged;
 use super::manifests::ManifestSettings;
@@ -46,7 +47,7 @@ fn crashing_share(settings: &Settings) -> Result<f64, Problem> {
 
 fn why_no_canary(step: &Step) -> Option<&'static str> {
     match step.apply {
-        Apply::None | Apply::Restart => {
+        Apply::None | Apply::Git | Apply::Restart => {
             Some("something else changes its workloads, and would not wait for one")
         }
         Apply::Helm => Some("Helm runs a chart's hooks and changes its workloads in one go"),
@@ -117,6 +118,7 @@ impl StepBuilder<'_> {
             app,
             images: images.to_vec(),
             helm: self.helm.clone(),
+            git: self.git()?,
             is_other_software,
             variables: variables.clone(),
             verify_image: settings.verify_image_exists.unwrap_or(false),
@@ -241,6 +243,18 @@ impl StepBuilder<'_> {
             );
         }
         Ok(checks)
+    }
+
+    fn git(&self) -> Result<Option<GitSettings>, Problem> {
+        if self.apply != Apply::Git && !(self.settings.is_git && self.operation.is_read_only()) {
+            return Ok(None);
+        }
+        GitSettings::read(
+            self.settings.git.as_ref(),
+            &self.variables,
+            self.place.as_ref(),
+        )
+        .map(Some)
     }
 
     fn canary(&self) -> Result<Option<CanarySpec>, Problem> {

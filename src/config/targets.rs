@@ -209,9 +209,16 @@ fn status_rule(rule: &Located<RuleKeys>, variables: &Variables) -> Result<Status
     let path = keys.path.as_ref().ok_or_else(|| {
         node.problem("this rule has no `path`", "add one, such as $.status.phase")
     })?;
+    Ok(StatusRule {
+        path: json_path(path, path.text()?)?,
+        equals: variables.render_key(&keys.equals)?,
+        contains: variables.render_key(&keys.contains)?,
+    })
+}
+
+pub(super) fn json_path(path: &Node, text: &str) -> Result<serde_json_path::JsonPath, Problem> {
     // kubectl writes the same path as {.status.phase}.
-    let bare = path
-        .text()?
+    let bare = text
         .trim_start_matches('{')
         .trim_end_matches('}')
         .trim_start_matches('$');
@@ -225,17 +232,11 @@ fn status_rule(rule: &Located<RuleKeys>, variables: &Variables) -> Result<Status
             "."
         }
     );
-    let parsed = rooted.parse().map_err(|error| {
+    rooted.parse().map_err(|error| {
         path.is_not(
             "a JSONPath",
             format!("{error}; write it as $.status.conditions[?(@.type == 'Ready')].status"),
         )
-    })?;
-
-    Ok(StatusRule {
-        path: parsed,
-        equals: variables.render_key(&keys.equals)?,
-        contains: variables.render_key(&keys.contains)?,
     })
 }
 

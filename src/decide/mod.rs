@@ -5,6 +5,7 @@ pub mod authority;
 pub mod canary;
 pub mod checks;
 pub mod deadline;
+pub mod gitops;
 pub mod guards;
 pub mod helm;
 pub mod history;

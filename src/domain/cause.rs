@@ -58,6 +58,8 @@ causes! {
         "Check the readiness probe and what the application waits for, or allow more time."
     NoPods "no-pods"
         "Scale the workload up, or turn require_pods off."
+    SyncFailed "sync-failed"
+        "Argo CD or Flux cannot apply the revision: its message says why."
     NeverArrived "never-arrived"
         "Check that whatever deploys this workload has run, and that mfd expects the right \
          version."

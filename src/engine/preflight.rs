@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
-use super::appliers::{self, Applier, Preview, Setup, WayBack};
+use super::appliers::{self, Applier, Preview, Repositories, Setup, WayBack};
 use super::canary::Canary;
 use super::checks::Checks;
 use super::marks::{MarkGuards, Marker};
@@ -56,9 +56,12 @@ impl PreparedStep {
         desired: Desired,
     ) -> Result<Self, Problem> {
         let goes_back = request.operation == Operation::Rollback || session.resumes;
-        let targets =
+        let mut targets =
             Targets::resolve(&session.clusters, step, request.operation, goes_back).await?;
-        Ok(Self::with_targets(session, request, step, desired, targets))
+        if appliers::follows_controllers(step) {
+            targets.follow_controllers().await;
+        }
+        Ok(Self::with_targets(session, request, step, desired, targets).await)
     }
 
     /// For the post step, which goes on even if the clusters' credentials are gone.
@@ -73,12 +76,12 @@ impl PreparedStep {
             Err(problem) => {
                 let mut targets = Targets::none(step);
                 targets.unreachable = Some(problem);
-                Self::with_targets(session, request, step, desired, targets)
+                Self::with_targets(session, request, step, desired, targets).await
             }
         }
     }
 
-    fn with_targets(
+    async fn with_targets(
         session: &Session,
         request: &RunRequest,
         step: &Step,
@@ -88,6 +91,8 @@ impl PreparedStep {
         let log = request.log(session, step);
         let (step, targets) = (Rc::new(step.clone()), Rc::new(targets));
         let marker = marker(session, request, &step, &desired, &targets);
+        let repositories =
+            Repositories::for_step(session, request.remote.clone(), &step, &targets).await;
         let applier = appliers::for_step(&Setup {
             step: step.clone(),
             targets: targets.clone(),
@@ -103,6 +108,7 @@ impl PreparedStep {
             registries: session.registries.clone(),
             is_dry_run: request.dry_run,
             is_named: request.steps_are_named,
+            repositories,
         });
         let smoke_tests = Rc::new(SmokeTests {
             step: step.clone(),

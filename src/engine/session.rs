@@ -15,7 +15,7 @@ use crate::adapters::runner::signals::Signals;
 use crate::adapters::runner::{Console, Journal, Runner};
 use crate::adapters::slack::Slack;
 use crate::adapters::statsd::Metrics;
-use crate::domain::Problem;
+use crate::domain::{Problem, Secret};
 use crate::report::advice::RepeatedFlags;
 
 pub struct Session {
@@ -30,6 +30,8 @@ pub struct Session {
     pub audit: Rc<AuditLog>,
     pub metrics: Rc<Metrics>,
     pub github: Option<Arc<GitHub>>,
+    /// For the repository of `apply: git`.
+    pub git_token: Option<Secret>,
     pub publisher: Option<Rc<Publisher>>,
     pub slack: Slack,
     pub keyboard: Keyboard,
@@ -44,7 +46,7 @@ pub struct Session {
 impl Session {
     /// The remote for marks: the one given, else the workflow's repository, else the checkout's
     /// `origin`.
-    pub async fn remote(&self, given: Option<&str>) -> Result<Rc<dyn Remote>, Problem> {
+    async fn remote_url(&self, given: Option<&str>) -> Result<String, Problem> {
         let url = match (given, &self.runner.repository) {
             (Some(given), _) if given.contains(['/', ':', '.']) => Some(given.to_owned()),
             (Some(name), _) => url_of_remote(name).await.or(Some(name.to_owned())),
@@ -55,8 +57,11 @@ impl Session {
         };
         let help = "pass --git-url, run in a checkout that has an `origin`, or in a workflow set \
             GITHUB_TOKEN";
-        let url = url
-            .ok_or_else(|| Problem::invalid("there is no git remote to keep the marks on", help))?;
+        url.ok_or_else(|| Problem::invalid("there is no git remote to keep the marks on", help))
+    }
+
+    pub async fn remote(&self, given: Option<&str>) -> Result<Rc<dyn Remote>, Problem> {
+        let url = self.remote_url(given).await?;
         Ok(
             match self
                 .github

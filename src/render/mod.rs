@@ -2,6 +2,7 @@
 
 pub mod app;
 pub mod canary;
+pub mod edit;
 pub mod helm_values;
 mod kubelet;
 pub mod manifests;

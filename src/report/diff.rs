@@ -47,6 +47,17 @@ pub fn deletion(label: &str, reason: &str) -> Vec<String> {
     ]
 }
 
+/// For a file in git. It has no lines of context, since they could hold a secret.
+pub fn of_file(name: &str, old: &str, new: &str) -> Vec<String> {
+    let diff = TextDiff::from_lines(old, new)
+        .unified_diff()
+        .context_radius(0)
+        .missing_newline_hint(false)
+        .header(name, &format!("{name} (update)"))
+        .to_string();
+    diff.lines().map(str::to_owned).collect()
+}
+
 impl Differ {
     /// `action` is what is done to the object.
     pub fn lines(

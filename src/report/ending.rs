@@ -18,6 +18,7 @@ pub struct Circumstances<'a> {
     /// There is something to undo.
     pub has_written: bool,
     pub was_serving: bool,
+    pub is_only_synced: bool,
     /// It has ended in its canary, before the mark.
     pub ended_in_canary: bool,
 }
@@ -56,6 +57,9 @@ impl Circumstances<'_> {
 
     fn success(&self, report: &StepReport) -> String {
         let version = &report.version;
+        if self.is_only_synced {
+            return format!("{version} is synced");
+        }
         if self.step.waits {
             let workloads: usize = report
                 .targets
@@ -107,6 +111,12 @@ impl Circumstances<'_> {
             .unwrap_or_default();
         let would_roll_back = self.step.recovery.auto_rollback;
         Some(match (ending.outcome, &ending.rollback_failure) {
+            (Outcome::Deployed, _) if self.is_only_synced => {
+                format!("{version} is synced, by its controller's word. mfd cannot read its pods.")
+            }
+            (Outcome::RolledBack, _) if self.is_only_synced => {
+                format!("Rolled back to {good}, which is synced.")
+            }
             (Outcome::RolledBack, _) => format!("Rolled back to {good}, which was seen serving."),
             (Outcome::RollbackFailed, Some(failure)) => format!(
                 "The rollback to {good} did not complete: {}",

@@ -38,12 +38,13 @@ pub fn line(
     step: &Step,
     desired: &Desired,
     last_good: Option<&Desired>,
+    arrival: &str,
 ) -> Option<String> {
     let can_roll_back = last_good.is_some() && step.recovery.may_roll_back();
     let good = last_good.map(ToString::to_string).unwrap_or_default();
     Some(match notification {
         Notification::Stuck | Notification::Ignored(_) => return None,
-        Notification::Serving => format!("{desired} is serving"),
+        Notification::Serving => format!("{desired} is {arrival}"),
         Notification::Countdown(Control::Rollback, delay) if !can_roll_back => {
             format!(
                 "failing in {}, unless the alarm clears",
@@ -59,7 +60,7 @@ pub fn line(
         Notification::RollingBack(failure) | Notification::ResumingRollback(failure) => {
             format!("rolling back to {good}: {}", failure.message)
         }
-        Notification::RolledBack => format!("{good} is serving again"),
+        Notification::RolledBack => format!("{good} is {arrival} again"),
         Notification::Obeyed(control) => format!("{control}, as asked"),
     })
 }

@@ -14,6 +14,7 @@ mod errors;
 mod faults;
 mod formats;
 mod github;
+mod gitops;
 mod guards;
 mod helm;
 mod input;

@@ -30,7 +30,8 @@ jobs:
 
 const CHART_WORKFLOW: &str = r#"on: push
 jobs:
-  deploy:
+  # act names a container by its job, and the tests run side by side.
+  chart:
     runs-on: ubuntu-latest
     steps:
       - id: mfd

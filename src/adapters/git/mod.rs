@@ -1,5 +1,6 @@
 //! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
 
+mod branch;
 mod checkout;
 mod child;
 mod group_refs;
@@ -14,6 +15,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+pub use branch::Branch;
 pub use checkout::{OtherCheckout, author_of, head_of_checkout, url_of_remote};
 pub use mark_store::{MarkRequest, MarkStore};
 pub use program::GitProgram;

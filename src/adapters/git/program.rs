@@ -28,6 +28,8 @@ const ACCESS_SETTINGS: &str = r"^(http\.|credential\.|url\.|core\.sshcommand$)";
 pub struct GitProgram {
     url: String,
     console: Console,
+    /// They outrank those of the checkout.
+    pub(super) settings: Vec<(String, String)>,
     scratch: OnceCell<Scratch>,
     /// Two fetches into one repository would fight over its locks.
     fetching: Mutex<()>,
@@ -49,6 +51,7 @@ impl GitProgram {
         Self {
             url: url.to_owned(),
             console,
+            settings: Vec::new(),
             scratch: OnceCell::new(),
             fetching: Mutex::default(),
             has_branches: Cell::new(false),
@@ -89,6 +92,7 @@ impl GitProgram {
         let settings = inherited
             .chain(own)
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .chain(self.settings.clone())
             .collect();
         let scratch = Scratch { folder, settings };
         run(
@@ -100,7 +104,7 @@ impl GitProgram {
         Ok(scratch)
     }
 
-    async fn git(&self, args: &[&str], input: &str) -> Result<String, Fault> {
+    pub(super) async fn git(&self, args: &[&str], input: &str) -> Result<String, Fault> {
         self.console.debug(format!("git {}", args.join(" ")));
         let scratch = self.scratch.get_or_try_init(|| self.make_scratch()).await?;
         run(
@@ -133,7 +137,7 @@ impl GitProgram {
     }
 
     /// `false` if the remote has no such thing.
-    async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
+    pub(super) async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
         let _alone = self.fetching.lock().await;
         let attempt = || async {
             // Its progress tells a long fetch from one that hangs.
@@ -172,7 +176,7 @@ impl GitProgram {
             .await
     }
 
-    async fn local(&self, revision: &str) -> Option<Commit> {
+    pub(super) async fn local(&self, revision: &str) -> Option<Commit> {
         Commit::parse(
             self.git(
                 &[
@@ -197,7 +201,7 @@ impl GitProgram {
         self.resolve(commit).await?.map(drop).ok_or_else(missing)
     }
 
-    async fn push(&self, options: &[&str]) -> Result<(), Fault> {
+    pub(super) async fn push(&self, options: &[&str]) -> Result<(), Fault> {
         self.git(
             &[&["push", "--porcelain", "--no-verify", "origin"], options].concat(),
             "",

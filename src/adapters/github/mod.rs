@@ -3,6 +3,7 @@
 mod comments;
 mod pace;
 mod publisher;
+mod pulls;
 mod refs;
 
 use std::collections::HashMap;
@@ -15,6 +16,7 @@ use http_body_util::BodyExt;
 use octocrab::Octocrab;
 pub use pace::Urgency;
 pub use publisher::{Publication, Publisher, Status};
+pub use pulls::PullRequest;
 pub use refs::Repository;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -160,6 +162,14 @@ impl GitHub {
     /// The owner of the repository that the run is for.
     pub fn owner(&self) -> Option<&str> {
         Some(self.home.split_once('/')?.0)
+    }
+
+    /// `None` for an App.
+    pub fn token(&self) -> Option<&Secret> {
+        match &self.credential {
+            Credential::Token(token) => Some(token),
+            Credential::App { .. } => None,
+        }
     }
 
     /// A workflow's own token, as opposed to a person's or an App's.

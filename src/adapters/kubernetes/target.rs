@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::{Call, Cluster, Clusters, evidence};
+use crate::decide::gitops::Managed;
 use crate::decide::verdict::WatchSpec;
 use crate::domain::{
     Cause, Criteria, Desired, Evidence, Kind, Outcome, Problem, Resource, Selection, StatusRules,
@@ -26,6 +27,8 @@ pub struct ResolvedTarget {
     pub selector: Option<String>,
     pub rules: StatusRules,
     margin: Option<f64>,
+    /// Argo CD's or Flux's resource, whose workloads the target stands for.
+    pub controller: Option<Managed>,
 }
 
 impl ResolvedTarget {
@@ -90,6 +93,7 @@ impl ResolvedTarget {
             selector,
             rules: target.rules.clone(),
             margin: target.margin,
+            controller: None,
         })
     }
 
@@ -174,6 +178,7 @@ impl ResolvedTarget {
             selector,
             rules,
             margin,
+            ..
         } = self.clone();
         WatchSpec {
             context: cluster.context.clone(),

@@ -3,6 +3,7 @@
 //!
 //! A step key with `x-flag` is also a flag and an action input, which outrank the file.
 
+mod git;
 mod trials;
 
 use std::time::Duration;
@@ -11,6 +12,7 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+pub use self::git::{EditKeys, GitKeys};
 pub use self::trials::{CanaryKeys, CheckKeys, HttpKeys, OnInconclusive};
 use super::de::{Dialect, keys_of};
 use super::values::{Located, MappingOr, Named, Percent, Share, Text, Texts, Words};
@@ -170,6 +172,8 @@ pub struct StepKeys {
     pub envsubst: Option<Located<Words>>,
     /// The chart to deploy, and its values.
     pub helm: Option<Located<HelmKeys>>,
+    /// The values to set in git, for Argo CD or Flux to sync.
+    pub git: Option<Located<GitKeys>>,
     /// Allow manifests in default, kube-system and kube-public.
     #[schemars(extend("x-flag" = true))]
     pub allow_protected_namespace: Option<bool>,
@@ -331,6 +335,7 @@ pub enum Apply {
     Manifests,
     App,
     Helm,
+    Git,
     // Only `mfd restart` sets it.
     #[serde(skip_deserializing)]
     Restart,

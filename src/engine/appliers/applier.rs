@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Inputs;
+use super::{Inputs, Repositories};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::registry::Registries;
 use crate::config::Step;
@@ -218,6 +218,7 @@ pub struct Setup {
     pub is_named: bool,
     /// A rollback also undoes what people have done since its version.
     pub is_exact: bool,
+    pub repositories: Repositories,
 }
 
 /// What a dry run on the server showed.
@@ -308,6 +309,8 @@ pub struct Applied {
     pub awaited: Awaited,
     /// How many objects.
     pub written: usize,
+    /// Only a controller's word stands for the pods, which mfd cannot read.
+    pub is_unseen: bool,
 }
 
 pub struct ApplyFailure {

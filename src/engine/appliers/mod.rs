@@ -3,6 +3,7 @@
 mod abort;
 mod applier;
 mod files;
+mod gitops;
 mod helm;
 mod image;
 mod image_patch;
@@ -18,19 +19,32 @@ use std::rc::Rc;
 pub use applier::{
     Applied, Applier, ApplyFailure, Foreseen, Preview, Removal, Setup, WayBack, Write,
 };
+pub use gitops::Repositories;
 pub use inputs::Inputs;
 pub use release::api::{Api, JSON, MERGE_PATCH};
 
-use crate::config::Apply;
+use crate::config::{Apply, Step};
 
 pub fn for_step(setup: &Setup) -> Rc<dyn Applier> {
+    let has_controller = setup
+        .targets
+        .all
+        .iter()
+        .any(|target| target.controller.is_some());
     match setup.step.apply {
+        Apply::Git => Rc::new(gitops::GitOps::new(setup)),
+        Apply::None if has_controller => Rc::new(gitops::GitOps::new(setup)),
         Apply::None => Rc::new(none::NoApplier::new(setup)),
         Apply::Image => Rc::new(image::ImageApplier::new(setup)),
         Apply::Manifests | Apply::App => Rc::new(release::ReleaseApplier::new(setup)),
         Apply::Helm => Rc::new(helm::HelmApplier::new(setup)),
         Apply::Restart => Rc::new(restart::Restarter::new(setup)),
     }
+}
+
+/// The other ways write to the objects that a target names, whatever their kinds.
+pub fn follows_controllers(step: &Step) -> bool {
+    matches!(step.apply, Apply::Git | Apply::None)
 }
 
 fn released(setup: &Setup) -> Box<dyn applier::Released> {

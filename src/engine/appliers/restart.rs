@@ -62,6 +62,7 @@ impl Applier for Restarter {
         let released = self.release.recorded_in(target, &write.desired).await?;
         let awaited = self.restart_target(target, &released, false).await?;
         Ok(Applied {
+            is_unseen: false,
             written: awaited.snapshots.len(),
             awaited,
         })

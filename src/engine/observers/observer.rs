@@ -89,6 +89,8 @@ pub struct StepState {
     pub views: Vec<TargetView>,
     /// The kube contexts of the targets.
     pub contexts: Vec<String>,
+    /// A controller has synced the version to pods that mfd cannot read.
+    pub is_only_synced: bool,
     pub alarms: Vec<AlarmView>,
     pub canaries: Vec<CanaryView>,
     pub countdown: Option<(Control, Moment)>,
@@ -100,6 +102,15 @@ pub struct StepState {
 }
 
 impl StepState {
+    /// What the version is, once the wait for it is over.
+    pub fn arrival(&self) -> &'static str {
+        if self.is_only_synced {
+            "synced"
+        } else {
+            "serving"
+        }
+    }
+
     pub fn last_good_name(&self) -> String {
         self.last_good
             .as_ref()

@@ -246,9 +246,19 @@ impl SlackObserver {
         match notification {
             Notification::Stuck => self.warn_of_stuck(state),
             Notification::Serving => {
-                self.headline = format!("Serving {subject}");
+                self.headline = format!(
+                    "{} {subject}",
+                    if state.is_only_synced {
+                        "Synced"
+                    } else {
+                        "Serving"
+                    }
+                );
                 let mentions = notify.good_deploy && self.info.operation != Operation::Wait;
-                self.note(&format!("{} is serving.", self.info.desired), mentions);
+                self.note(
+                    &format!("{} is {}.", self.info.desired, state.arrival()),
+                    mentions,
+                );
             }
             Notification::Countdown(control, delay) => {
                 // The authors are the ones who could still avert it.
@@ -273,7 +283,7 @@ impl SlackObserver {
             }
             Notification::RolledBack => {
                 self.headline = format!("Rolled back to {good}: {subject}");
-                self.note(&format!("{good} is serving again."), false);
+                self.note(&format!("{good} is {} again.", state.arrival()), false);
             }
             Notification::Obeyed(Control::Forward) => {
                 self.headline = format!("Deploying {subject} again")

@@ -117,6 +117,13 @@ impl SmokeTests {
         port: &str,
         site: &Site<'_>,
     ) -> Result<String, Miss> {
+        if site.workloads.is_empty() {
+            return Err(Problem::invalid(
+                "mfd sees no workload there",
+                "give the check a `url` in place of a `port`",
+            )
+            .into());
+        }
         let api = self.api(site.target, false);
         let (mut specs, mut has_named) = (Vec::new(), false);
         for workload in site

@@ -41,6 +41,7 @@ impl Driver<'_> {
     pub(super) fn apply(&mut self) {
         self.awaited = Awaited::default();
         self.lost.clear();
+        self.reporter.state.is_only_synced = false;
         self.applies = Applies::start(
             &self.parts.applier,
             &self.parts.targets,
@@ -124,6 +125,7 @@ impl Driver<'_> {
             match result {
                 Ok(applied) => {
                     written += applied.written;
+                    self.reporter.state.is_only_synced |= applied.is_unseen;
                     self.awaited.merge(applied.awaited);
                 }
                 Err(failed) if can_go_on && failed.failure.outcome == Outcome::Unknown => {

@@ -58,6 +58,7 @@ impl<'a> Reporter<'a> {
             last_good,
             views: Vec::new(),
             contexts,
+            is_only_synced: false,
             alarms: Vec::new(),
             canaries: Vec::new(),
             countdown: None,
@@ -153,6 +154,7 @@ impl<'a> Reporter<'a> {
             &self.step,
             &self.desired,
             self.state.last_good.as_ref(),
+            self.state.arrival(),
         ) {
             self.note(&line);
         }
@@ -188,6 +190,7 @@ impl<'a> Reporter<'a> {
             is_marked: report.tag.is_some(),
             has_written,
             was_serving: self.was_serving,
+            is_only_synced: self.state.is_only_synced,
             ended_in_canary: self.is_before_mark,
         };
         circumstances.describe(ending, report);

@@ -1,6 +1,7 @@
 //! A step's targets, resolved against their clusters, and the ways to watch them.
 
 mod awaited;
+mod controllers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -88,6 +89,14 @@ impl Targets {
             Some(problem) if targets.all.is_empty() => Err(problem.clone()),
             _ => Ok(targets),
         }
+    }
+
+    pub async fn follow_controllers(&mut self) {
+        let timeout = self.timing.at_first();
+        let split = std::mem::take(&mut self.all)
+            .into_iter()
+            .map(|target| controllers::split(target, timeout));
+        self.all = join_all(split).await.concat();
     }
 
     /// A workload that is not found is more often in a misspelt namespace than misspelt itself.

@@ -15,7 +15,7 @@ use crate::adapters::helm::LocalChart;
 use crate::adapters::kubernetes::{Call, ResolvedTarget};
 use crate::adapters::runner::{Program, Scratch, off_thread};
 use crate::config::helm::Chart;
-use crate::config::{SourceFile, Variables, limits};
+use crate::config::{SourceFile, limits};
 use crate::decide::helm::{Past, drop_removed};
 use crate::decide::release::{Heading, Intent, LiveObject, pod_template};
 use crate::domain::{Desired, Outcome, Problem};
@@ -200,7 +200,10 @@ impl HelmApplier {
         desired: &Desired,
     ) -> Result<Rendered, Problem> {
         let (settings, _, files) = self.chart()?;
-        let variables = self.variables(&store.api().target, desired);
+        let target = &store.api().target;
+        let variables =
+            self.step
+                .variables_for(desired, &target.cluster.context, &target.namespace);
         let values = helm_values::merged(
             settings,
             files,
@@ -255,25 +258,6 @@ impl HelmApplier {
             namespace,
             own_namespace,
         })
-    }
-
-    fn variables(&self, target: &ResolvedTarget, desired: &Desired) -> Variables {
-        let mut variables = self.step.variables.clone();
-        variables.set_default("namespace", &target.namespace);
-        variables.set_default("context", &target.cluster.context);
-        if let Some(image) = &desired.image {
-            let digest = image
-                .digest()
-                .map(|digest| format!("@{digest}"))
-                .unwrap_or_default();
-            variables.set("image", image.as_str());
-            variables.set("image_repository", image.name());
-            variables.set(
-                "image_tag",
-                format!("{}{digest}", image.tag().unwrap_or("latest")),
-            );
-        }
-        variables
     }
 
     /// As a revision would hold it.

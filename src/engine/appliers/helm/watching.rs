@@ -306,6 +306,7 @@ pub fn applied(namespace: &Namespace, before: &Live, after: &Live) -> Applied {
         awaited.merge(namespace.awaited(&action, find(after).as_ref().map(|stored| &stored.value)));
     }
     Applied {
+        is_unseen: false,
         awaited,
         written: namespace
             .planner

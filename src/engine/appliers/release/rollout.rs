@@ -53,7 +53,7 @@ impl Rollout<'_> {
 
         let mut applied = Applied {
             awaited: Awaited::in_place_of(&self.namespace.api.target),
-            written: 0,
+            ..Applied::default()
         };
         for action in plan.actions().filter(|action| action.verb != Verb::Run) {
             let Some(awaited) = progress.written.remove(&action.manifest.key()) else {

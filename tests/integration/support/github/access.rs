@@ -83,7 +83,7 @@ impl Access {
             }
             "checks" => "checks",
             "git" => "contents",
-            "issues" => "pull_requests",
+            "issues" | "pulls" => "pull_requests",
             _ => "deployments",
         };
         if !self.denied.iter().any(|denied| denied == permission) {

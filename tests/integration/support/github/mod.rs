@@ -11,6 +11,7 @@ mod commits;
 mod deployments;
 mod git;
 mod openapi;
+mod pulls;
 mod refs;
 mod service;
 mod traffic;
@@ -85,6 +86,16 @@ impl FakeGitHub {
 
     pub fn comment_as_a_person(&self, number: &str, body: &str) {
         lock(&self.service.state).comments.add(number, "User", body);
+    }
+
+    /// Oldest first.
+    pub fn pull_requests(&self) -> Vec<Value> {
+        lock(&self.service.state).pulls.all.clone()
+    }
+
+    /// As a person would. `merged_as` is its last commit on the base.
+    pub fn close_pull_request(&self, index: usize, merged_as: Option<&str>) {
+        lock(&self.service.state).pulls.close(index, merged_as);
     }
 
     pub fn quota_used(&self) -> usize {

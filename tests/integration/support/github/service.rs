@@ -11,6 +11,7 @@ use super::comments::Comments;
 use super::deployments::Deployments;
 use super::git::Git;
 use super::openapi::Call;
+use super::pulls::Pulls;
 use super::refs::{self, Refs};
 use super::traffic::{self, Traffic};
 use super::{Fault, commits, lock};
@@ -30,6 +31,7 @@ pub struct State {
     pub checks: Checks,
     pub comments: Comments,
     pub deployments: Deployments,
+    pub pulls: Pulls,
     pub refs: Refs,
 }
 
@@ -94,6 +96,7 @@ impl Service {
                 checks,
                 comments,
                 deployments,
+                pulls,
                 refs,
             },
         ) = (&self.git, &mut *lock(&self.state));
@@ -116,6 +119,10 @@ impl Service {
             "issues/create-comment" => comments.create(call),
             "issues/list-comments" => comments.list(call),
             "issues/update-comment" => comments.update(call),
+            "pulls/create" => pulls.create(git, call),
+            "pulls/get" => pulls.get(call),
+            "pulls/list" => pulls.list(call),
+            "pulls/update" => pulls.update(call),
             "repos/compare-commits" => commits::compare(git, call),
             "repos/create-deployment" => deployments.create(git, call, &checks.runs),
             "repos/create-deployment-status" => deployments.add_status(call),
