@@ -327,7 +327,14 @@ impl StepBuilder<'_> {
         if let Some(key) = self.all_or_none
             && !step.recovery.auto_rollback
         {
-            return Err(key.problem(format!("the block has `roll-back-all`, and step {} would not roll back", step.name()), "leave its `auto_rollback` and `wait_for_deployment` on, or take it out of the block"));
+            return Err(key.problem(
+                format!(
+                    "the block has `roll-back-all`, and step {} would not roll back",
+                    step.name()
+                ),
+                "leave its `auto_rollback` and `wait_for_deployment` on, or take it out of \
+                the block",
+            ));
         }
         let problem = |what: &str, help: &str| {
             Err(
@@ -340,7 +347,8 @@ impl StepBuilder<'_> {
         {
             return problem(
                 &format!("cannot have a canary: {why}"),
-                "a canary needs `apply: image` or `apply: manifests`, and a wait; else set `canary: false`, or pass --skip-canary",
+                "a canary needs `apply: image` or `apply: manifests`, and a wait; else \
+                    set `canary: false`, or pass --skip-canary",
             );
         }
         if step.apply == Apply::Manifests

@@ -19,8 +19,8 @@ pub fn previous(histories: &[History], now: Timestamp) -> Vec<Previous<'_>> {
     let mut all = Vec::new();
     for history in histories {
         let marked = history.newest().map(|newest| &newest.version);
-        // Going one further back would pass over a version that has not been tried, or return to the
-        // bad one.
+        // Going one further back would pass over a version that has not been tried, or return to
+        // the bad one.
         all.push(if let Some(begun) = history.unfinished_rollback() {
             Previous::To(&begun.version)
         } else if let Some(undone) = undone.filter(|undone| !has(history, undone)) {

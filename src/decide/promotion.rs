@@ -103,7 +103,8 @@ impl<'a> Earlier<'a> {
         ))
     }
 
-    /// For an image that was named outright or by its digest. `ran` is what the step had in its place.
+    /// For an image that was named outright or by its digest. `ran` is what the step had in its
+    /// place.
     pub fn other_image(&self, ours: &Image, ran: &Image) -> Option<Objection> {
         let is_same = match (ours.digest(), ran.digest()) {
             (Some(ours), Some(ran)) => ours == ran,

@@ -152,11 +152,18 @@ impl Promoted {
         match (holds, step.can_pin()) {
             (Some(true), _) => {}
             (Some(false), true) => {
-                log.warn(format!("{tag} was pushed again after {name} ran it, so the digest that {name} verified is deployed\nto ship the new build, give it a tag of its own, or pass --digest"));
+                log.warn(format!(
+                    "{tag} was pushed again after {name} ran it, so the digest that {name} \
+                    verified is deployed\nto ship the new build, give it a tag of its own, \
+                    or pass --digest"
+                ));
                 self.pin(ran);
             }
             (None, true) => {
-                log.say(format!("the registry does not say what {tag} is now, so the digest that {name} verified is deployed"));
+                log.say(format!(
+                    "the registry does not say what {tag} is now, so the digest that {name} \
+                    verified is deployed"
+                ));
                 self.pin(ran);
             }
             (Some(false), false) => self.objections.push(earlier.moved_tag(ran)),

@@ -152,7 +152,8 @@ pub fn get(file: &str, path: &JsonPath) -> Result<Vec<String>, String> {
         .collect())
 }
 
-/// Sets all that the path matches. Unless it `may_be_typed`, the value stays a text, whatever it looks like.
+/// Sets all that the path matches. Unless it `may_be_typed`, the value stays a text, whatever it
+/// looks like.
 pub fn set(file: &str, path: &JsonPath, value: &str, may_be_typed: bool) -> Result<String, String> {
     let mut file = file.to_owned();
     // From the end, so that the earlier ones stay where they are.
@@ -253,7 +254,8 @@ mod tests {
     fn a_filter_finds_its_entries_in_every_document() {
         let file = |tag: &str| {
             format!(
-                "images:\n- {{name: db, tag: a}}\n- {{name: shop, tag: {tag}}}\n---\nimages: [{{name: shop, tag: {tag}}}]\n"
+                "images:\n- {{name: db, tag: a}}\n- {{name: shop, tag: \
+                    {tag}}}\n---\nimages: [{{name: shop, tag: {tag}}}]\n"
             )
         };
         assert_eq!(
@@ -276,7 +278,8 @@ mod tests {
         }
     }
 
-    /// What stands before and after a scalar, and the path to it below its key. `@` is a number of its own.
+    /// What stands before and after a scalar, and the path to it below its key. `@` is a number of
+    /// its own.
     const PLACES: [(&str, &str, &str); 9] = [
         ("k@: ", "\n", ""),
         ("k@:   ", "  # größer: 'a'\n", ""),

@@ -120,7 +120,8 @@ fn value_of(node: &Node, variables: &Variables) -> Result<Value, Problem> {
     })
 }
 
-/// It may be a secret, so braces around an unknown name are no error. `{a,b}` is a list, as in Helm.
+/// It may be a secret, so braces around an unknown name are no error. `{a,b}` is a list, as in
+/// Helm.
 fn value_of_flag(text: &str, variables: &Variables) -> Value {
     let text = variables.fill(text).unwrap_or_else(|_| text.to_owned());
     match text

@@ -85,7 +85,8 @@ pub fn inconclusive(view: &CanaryView, doubt: Doubt) -> String {
             baseline,
             needed,
         } => format!(
-            "{canary:.0} of its requests and {baseline:.0} of the baseline's could be compared, and each side needs {needed:.0}"
+            "{canary:.0} of its requests and {baseline:.0} of the baseline's could be \
+                compared, and each side needs {needed:.0}"
         ),
         Doubt::FewReadings { taken, needed } => format!(
             "latency could be compared {}, and must be {needed} times",

@@ -186,7 +186,8 @@ pub fn markdown(lines: &[String], most_bytes: usize) -> String {
         let line = line.replace(&fence, "```…");
         if shown.len() + line.len() >= room {
             return format!(
-                "{fence}diff\n{shown}{fence}\n\n_The rest is cut for size. The log has all of it._\n"
+                "{fence}diff\n{shown}{fence}\n\n_The rest is cut for size. The log has \
+                    all of it._\n"
             );
         }
         shown += &format!("{line}\n");
@@ -199,7 +200,11 @@ mod tests {
     use super::*;
 
     fn config(data: Value) -> Value {
-        json!({"kind": "ConfigMap", "metadata": {"name": "a", "resourceVersion": data.to_string()}, "data": data})
+        json!({
+            "kind": "ConfigMap",
+            "metadata": {"name": "a", "resourceVersion": data.to_string()},
+            "data": data,
+        })
     }
 
     #[test]

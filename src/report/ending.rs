@@ -48,7 +48,11 @@ impl Circumstances<'_> {
         }
         if self.ended_in_canary {
             // There is nothing to undo or to wait for, and the pods to look at are gone.
-            report.aftermath = Some("Only the canary ran this version: nothing was marked, and the stable workload was not changed.".to_owned());
+            report.aftermath = Some(
+                "Only the canary ran this version: nothing was marked, and the stable \
+                workload was not changed."
+                    .to_owned(),
+            );
             return;
         }
         report.aftermath = self.aftermath(ending, &report.version);

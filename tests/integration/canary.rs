@@ -38,7 +38,8 @@ fn a_worse_version_is_stopped_and_a_good_one_promoted(
 ) {
     let keys = |duration| {
         format!(
-            "checks: [{HEALTH}], canary: {{duration: {duration}, interval: 1, {source}, {ERRORS}, latency: latency_seconds}}"
+            "checks: [{HEALTH}], canary: {{duration: {duration}, interval: 1, {source}, \
+                {ERRORS}, latency: latency_seconds}}"
         )
     };
     project.write("deploy.yaml", space.pipeline(&keys(200)));
@@ -183,7 +184,8 @@ fn no_traffic_and_a_metric_that_is_not_there_prove_nothing() {
 #[ignore = "needs the lab"]
 fn a_canary_that_fails_its_check_gets_no_traffic_and_the_documented_role_suffices() {
     let (space, project, good) = serving(&format!(
-        "checks: [{HEALTH}], canary: {{steps: [10, 100], duration: 2, interval: 1, {SCRAPE}, {ERRORS}, on_inconclusive: warn}}"
+        "checks: [{HEALTH}], canary: {{steps: [10, 100], duration: 2, interval: 1, \
+            {SCRAPE}, {ERRORS}, on_inconclusive: warn}}"
     ));
     space.serve(&with(web(&space, &good), &[("/spec/replicas", json!(2))]));
     space.kubectl(&format!(
@@ -329,7 +331,12 @@ fn a_releases_canary_reads_copies_of_its_settings_and_its_task_runs_first_and_on
     let settings = |sick: &str| object("ConfigMap", "settings", "data", json!({"SICK": sick}));
     let secret =
         |password: &str| object("Secret", "db", "stringData", json!({"PASSWORD": password}));
-    let container = json!({"name": "app", "image": "{{ image }}", "envFrom": sources, "command": ["sh", "-c", "echo \"[$SICK]\""]});
+    let container = json!({
+        "name": "app",
+        "image": "{{ image }}",
+        "envFrom": sources,
+        "command": ["sh", "-c", "echo \"[$SICK]\""],
+    });
     put(
         &project,
         "migrate",

@@ -21,7 +21,10 @@ fn idle(keys: &str) -> (Space, Project) {
 }
 
 fn task(kind: &str, image: &str, script: &str) -> Value {
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "test", "image": image, "command": ["sh", "-c", script]}]});
+    let pod = json!({
+        "restartPolicy": "Never",
+        "containers": [{"name": "test", "image": image, "command": ["sh", "-c", script]}],
+    });
     match kind {
         "Pod" => object("Pod", "probe", "spec", pod),
         _ => with(
@@ -124,7 +127,8 @@ fn a_url_is_asked_until_it_shows_the_commit() {
     let front = Server::start(move |_| Response::text(200, &page.lock().unwrap()));
     let check = |timeout| {
         format!(
-            "checks: [{{name: front, timeout: {timeout}, http: {{url: '{}/{{namespace}}', contains: '{{sha}}'}}}}]",
+            "checks: [{{name: front, timeout: {timeout}, http: {{url: '{}/{{namespace}}', \
+                contains: '{{sha}}'}}}}]",
             front.url
         )
     };
@@ -178,7 +182,8 @@ fn a_command_that_hangs_is_ended_with_its_children() {
         project.mfd("deploy").run().ends(code, verdict);
     }
 
-    let script = "trap 'exit 0' TERM; sleep 999 & echo $! >../pids; (trap '' TERM; sleep 999) & echo $! >>../pids; wait";
+    let script = "trap 'exit 0' TERM; sleep 999 & echo $! >../pids; (trap '' TERM; sleep 999) & echo \
+        $! >>../pids; wait";
     project.write_program("smoke.sh", script);
     project.commit();
     project
@@ -329,7 +334,8 @@ fn a_check_or_a_canary_that_cannot_work_is_refused_with_its_remedy() {
     ] {
         let step = "step: prod, targets: [{namespace: shop, workloads: [deployment/web]}]";
         let project = Project::with(&format!(
-            "service: shop\nimage: shop:{{sha}}\ndefaults: {{apply: image}}\npipeline: [{{{step}, {keys}}}]"
+            "service: shop\nimage: shop:{{sha}}\ndefaults: {{apply: image}}\npipeline: \
+                [{{{step}, {keys}}}]"
         ));
         project.commit();
         project.mfd("deploy").run().exits(2).says(says);

@@ -33,9 +33,19 @@ fn an_overlay_with_a_generator_is_deployed_pruned_and_rolled_back() {
     );
     project.write("base/web.yaml", web.to_string());
     project.write("base/kustomization.yaml", "resources: [web.yaml]");
-    project.write("label/kustomization.yaml", "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, labels: [{pairs: {made: 'yes'}}]}");
+    project.write(
+        "label/kustomization.yaml",
+        "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, labels: [{pairs: \
+        {made: 'yes'}}]}",
+    );
     let overlay = |colour: &str| {
-        project.write("k8s/kustomization.yaml", format!("resources: [../base]\nconfigMapGenerator: [{{name: settings, literals: [colour={colour}]}}]\ncomponents: [../label]"));
+        project.write(
+            "k8s/kustomization.yaml",
+            format!(
+                "resources: [../base]\nconfigMapGenerator: [{{name: settings, literals: \
+            [colour={colour}]}}]\ncomponents: [../label]"
+            ),
+        );
         project.git("add base k8s label");
         project.commit()
     };

@@ -18,7 +18,8 @@ pub struct Branch {
 }
 
 impl Branch {
-    /// The token is sent to this URL alone: git would pass a header on to wherever a redirect leads.
+    /// The token is sent to this URL alone: git would pass a header on to wherever a redirect
+    /// leads.
     pub fn new(url: &str, name: &str, token: Option<&Secret>, console: &Console) -> Self {
         let mut git = GitProgram::new(url, console.clone());
         if let Some(token) = token {

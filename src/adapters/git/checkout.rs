@@ -158,8 +158,8 @@ impl OtherCheckout {
             .collect()
     }
 
-    /// For a tool that follows references of its own: all of the commit's files, in `scratch`, with the
-    /// checkout's edits and untracked files.
+    /// For a tool that follows references of its own: all of the commit's files, in `scratch`, with
+    /// the checkout's edits and untracked files.
     pub async fn export(&self, scratch: &Path) -> Result<(), Problem> {
         let commit = self.commit.short();
         if !self.has_commit {

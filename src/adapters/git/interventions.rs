@@ -64,7 +64,8 @@ impl MarkStore {
         self.put_entry(&name, &entry).await.map(drop)
     }
 
-    /// The newest entries of the log, with the holds that they lift and those that stand. Newest first.
+    /// The newest entries of the log, with the holds that they lift and those that stand. Newest
+    /// first.
     pub async fn interventions(
         &self,
         history: &History,

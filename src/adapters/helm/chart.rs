@@ -215,8 +215,8 @@ async fn with_logins(
     Ok(command.args((are_all_plain == Some(true)).then_some("--plain-http")))
 }
 
-/// Makes a command know these repositories, as `mfd0` and so on, in place of the user's. A login in a
-/// URL goes through a file, and so stays off the command line.
+/// Makes a command know these repositories, as `mfd0` and so on, in place of the user's. A login in
+/// a URL goes through a file, and so stays off the command line.
 async fn with_repositories(
     command: Program,
     urls: &[&str],

@@ -32,7 +32,8 @@ impl Helm {
         {
             return Err(Problem::invalid(
                 format!(
-                    "HELM_DRIVER is {driver}, and mfd reads only releases that Helm keeps in Secrets"
+                    "HELM_DRIVER is {driver}, and mfd reads only releases that Helm keeps \
+                        in Secrets"
                 ),
                 "unset it",
             ));
@@ -72,8 +73,9 @@ impl Helm {
             .option("--kubeconfig", kubeconfig)
     }
 
-    /// Helm 3 overwrites a field that somebody has edited. Helm 4 must be told to, where it applies on
-    /// the server, and refuses the flag where it does not. `method` is a revision's `apply_method`.
+    /// Helm 3 overwrites a field that somebody has edited. Helm 4 must be told to, where it applies
+    /// on the server, and refuses the flag where it does not. `method` is a revision's
+    /// `apply_method`.
     pub fn overwrite_flags(self, method: Option<&str>) -> &'static [&'static str] {
         if self.major >= 4 && method == Some("ssa") {
             &["--force-conflicts"]

@@ -109,8 +109,8 @@ impl ResolvedTarget {
         }
     }
 
-    /// For what no dry run can try. `resource` is of the core group, such as `pods/status`. A server
-    /// that does not say refuses nothing here.
+    /// For what no dry run can try. `resource` is of the core group, such as `pods/status`. A
+    /// server that does not say refuses nothing here.
     pub async fn check_role_may(
         &self,
         verb: &str,
@@ -118,7 +118,12 @@ impl ResolvedTarget {
         purpose: &str,
     ) -> Result<(), Problem> {
         let (plural, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-        let attributes = json!({"namespace": self.namespace, "verb": verb, "resource": plural, "subresource": subresource});
+        let attributes = json!({
+            "namespace": self.namespace,
+            "verb": verb,
+            "resource": plural,
+            "subresource": subresource,
+        });
         let review = json!({"spec": {"resourceAttributes": attributes}});
         let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
         let call = Call::with_body(Method::POST, path, "application/json", &review);

@@ -29,7 +29,8 @@ pub async fn build(folder: &Path, shown: &str) -> Result<String, Problem> {
     Err(Problem::invalid(message, "correct what kustomize names").at(Some(&place)))
 }
 
-/// kustomize quotes a generator's literals, and the whole of an object or a patch that it cannot use.
+/// kustomize quotes a generator's literals, and the whole of an object or a patch that it cannot
+/// use.
 fn without_values(error: &str) -> &str {
     let quotes = ["literal source", "stringData", "\"data\"", "data:", "map["];
     let first = quotes
@@ -39,7 +40,8 @@ fn without_values(error: &str) -> &str {
     &error[..first.unwrap_or(error.len())]
 }
 
-/// A fault of YAML is `yaml: line 3: … in File: web.yaml`, or has no file if it is the kustomization's.
+/// A fault of YAML is `yaml: line 3: … in File: web.yaml`, or has no file if it is the
+/// kustomization's.
 fn place_in(error: &str, kustomization: &str) -> Place {
     let line = error
         .rsplit_once("yaml: line ")

@@ -51,7 +51,8 @@ impl Program {
         }
     }
 
-    /// A user's command. Its output goes to a file, since what it leaves running could hold a pipe open.
+    /// A user's command. Its output goes to a file, since what it leaves running could hold a pipe
+    /// open.
     pub fn shell(line: &str, folder: &Path, output: File) -> Self {
         let mut program =
             Self::new("/bin/sh", "").args(["-c", &format!("exec 2>&1; set -e; {line}")]);

@@ -44,7 +44,8 @@ pub struct SyncStatus {
     pub progress: Progress,
     /// A fault that names no revision, and so may be older than the commit.
     pub error: Option<String>,
-    /// The last sync has failed, with these revisions, and later commits have given no cause for another.
+    /// The last sync has failed, with these revisions, and later commits have given no cause for
+    /// another.
     pub earlier_failure: Option<(Vec<Commit>, String)>,
     /// Why it does not sync by itself.
     pub notice: Option<String>,

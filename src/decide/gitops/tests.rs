@@ -9,8 +9,16 @@ fn commit(digit: &str) -> String {
 #[test]
 fn an_applications_operation_counts_only_for_the_revision_that_was_compared() {
     let read = |sync: &str, phase: &str, applied: &str, retries: u32| {
-        let operation = json!({"phase": phase, "message": "Retrying", "retryCount": retries, "syncResult": {"revisions": ["1.2.3", commit(applied)]}});
-        let status = json!({"sync": {"status": sync, "revisions": ["1.2.3", commit("b")]}, "operationState": operation});
+        let operation = json!({
+            "phase": phase,
+            "message": "Retrying",
+            "retryCount": retries,
+            "syncResult": {"revisions": ["1.2.3", commit(applied)]},
+        });
+        let status = json!({
+            "sync": {"status": sync, "revisions": ["1.2.3", commit("b")]},
+            "operationState": operation,
+        });
         let read = Controller::Application.read(&json!({"status": status}));
         assert_eq!(read.revisions, [Commit::parse(&commit("b")).unwrap()]);
         match read.progress {
@@ -40,7 +48,13 @@ fn an_applications_operation_counts_only_for_the_revision_that_was_compared() {
 #[test]
 fn a_kustomization_is_read_at_the_revision_that_it_has_attempted() {
     let read = |ready: &str, reason: &str, generation: u32| {
-        let condition = json!({"type": "Ready", "status": ready, "reason": reason, "message": "why", "observedGeneration": generation});
+        let condition = json!({
+            "type": "Ready",
+            "status": ready,
+            "reason": reason,
+            "message": "why",
+            "observedGeneration": generation,
+        });
         let entries = [
             "shop_web_apps_Deployment",
             "shop_web__Service",

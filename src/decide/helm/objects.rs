@@ -111,7 +111,11 @@ mod tests {
     fn what_others_have_added_stays_when_the_chart_drops_its_own() {
         let old =
             json!({"notes": {"a": 1}, "env": [{"name": "A"}, {"name": "B", "value": "1"}], "x": 1});
-        let mut object = json!({"notes": {"a": 1, "b": 1}, "env": [{"name": "A"}, {"name": "B", "value": "1"}, {"name": "C"}], "x": 1});
+        let mut object = json!({
+            "notes": {"a": 1, "b": 1},
+            "env": [{"name": "A"}, {"name": "B", "value": "1"}, {"name": "C"}],
+            "x": 1,
+        });
         drop_removed(&mut object, &old, &json!({"env": [{"name": "B"}]}));
         assert_eq!(
             object,

@@ -69,7 +69,8 @@ impl Past {
             entry.revision == revision.number
                 && match &entry.uid {
                     Some(uid) => *uid == revision.uid,
-                    // A run may die before Helm has taken the number, and leave it to somebody else.
+                    // A run may die before Helm has taken the number, and leave it to somebody
+                    // else.
                     None => Some(revision.created) <= self.lease_ends,
                 }
         })
@@ -113,7 +114,8 @@ impl Past {
         self.revisions.first().map_or(1, |newest| newest.number + 1)
     }
 
-    /// One for each revision, without its objects. Somebody else's is good if Helm has completed it.
+    /// One for each revision, without its objects. Somebody else's is good if Helm has completed
+    /// it.
     pub fn records(&self) -> Vec<Record> {
         let mut records: Vec<Record> = Vec::new();
         for revision in self.revisions.iter().rev() {

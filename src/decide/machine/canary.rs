@@ -56,7 +56,8 @@ impl Machine {
         self.end_canary((control != Control::Promote).then_some(aborted));
     }
 
-    /// Whatever the verdict, the canary is removed first. A failure that comes meanwhile still counts.
+    /// Whatever the verdict, the canary is removed first. A failure that comes meanwhile still
+    /// counts.
     pub(super) fn end_canary(&mut self, failure: Option<Failure>) {
         self.failure = self.failure.take().or(failure);
         if self.phase != Phase::RemovingCanary {

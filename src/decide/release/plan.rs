@@ -165,8 +165,8 @@ impl Planner {
                 .any(|manifest| is_a_sign(manifest) && exists(manifest))
     }
 
-    /// The tasks of earlier releases that this one has under another name, or not at all. One of them
-    /// may still be running.
+    /// The tasks of earlier releases that this one has under another name, or not at all. One of
+    /// them may still be running.
     pub fn earlier_tasks(&self) -> Vec<Arc<Manifest>> {
         if self.intent != Intent::Deploy {
             return Vec::new();

@@ -118,7 +118,8 @@ pub fn expired_records(records: &[Record]) -> Vec<&Record> {
     for (index, record) in records.iter().enumerate() {
         let (version, is_amended) = (&record.heading.version, record.heading.amended);
         let is_first_good = record.is_good && index == newest_good;
-        // `rollback --exact` needs the version as it was released, so an amended one does not stand in.
+        // `rollback --exact` needs the version as it was released, so an amended one does not stand
+        // in.
         if record.is_good
             && !is_amended
             && versions.len() < KEPT_RECORDS - 1

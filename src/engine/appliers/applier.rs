@@ -80,8 +80,8 @@ pub trait Applier {
         Err(no_tests().into())
     }
 
-    /// Asks an apply that is under way to end soon, with all that it has started. The caller goes on
-    /// polling it until it has.
+    /// Asks an apply that is under way to end soon, with all that it has started. The caller goes
+    /// on polling it until it has.
     async fn abort(&self);
 
     /// The last word on a version that is serving: what no watch of a workload shows.

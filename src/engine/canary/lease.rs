@@ -36,7 +36,10 @@ fn jobs(api: &Api) -> String {
 
 /// With a Job's default policy, what it owns would stay.
 async fn release(api: &Api, job: &Value) -> Result<(), Problem> {
-    let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": job["metadata"]["uid"]}});
+    let options = json!({
+        "propagationPolicy": "Background",
+        "preconditions": {"uid": job["metadata"]["uid"]},
+    });
     let path = format!("{}/{}", jobs(api), name_of(job));
     match api
         .target
@@ -68,7 +71,8 @@ fn version_in(job: &Value) -> &str {
         .unwrap_or_default()
 }
 
-/// Neither commit is marked yet, so no guard sees that a slow build is about to overtake a later one.
+/// Neither commit is marked yet, so no guard sees that a slow build is about to overtake a later
+/// one.
 async fn is_of_a_later_commit(job: &Value, marker: &Marker) -> bool {
     let theirs = job["metadata"]["annotations"][COMMIT]
         .as_str()
@@ -85,7 +89,8 @@ async fn is_of_a_later_commit(job: &Value, marker: &Marker) -> bool {
 }
 
 impl Lease {
-    /// An earlier run's canary of the same Deployment ends here, unless its commit is the later one.
+    /// An earlier run's canary of the same Deployment ends here, unless its commit is the later
+    /// one.
     pub async fn take(
         api: Api,
         pair: &Pair,
@@ -149,7 +154,12 @@ impl Lease {
     }
 
     pub fn owner(&self) -> Value {
-        json!({"apiVersion": "batch/v1", "kind": "Job", "name": name_of(&self.job), "uid": self.job["metadata"]["uid"]})
+        json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "name": name_of(&self.job),
+            "uid": self.job["metadata"]["uid"],
+        })
     }
 
     /// Ends only if the lease is lost.

@@ -161,14 +161,22 @@ impl Canary {
         Ok(())
     }
 
-    /// Returns once no pod of it gets traffic. It needs no plan, so the post step can do it for the main step's `run`.
+    /// Returns once no pod of it gets traffic. It needs no plan, so the post step can do it for the
+    /// main step's `run`.
     pub async fn remove(&self, run: &str) {
         let run = run_id(run, self.tests.step.name());
         let removals = self.tests.targets.all.iter().map(async |target| {
-            let api = Api { retry_timeout: REMOVAL_TIMEOUT, ..self.api(target, false) };
+            let api = Api {
+                retry_timeout: REMOVAL_TIMEOUT,
+                ..self.api(target, false)
+            };
             let removing = async {
                 lease::release_all(&api, &run).await?;
-                while pods(&api, &format!("{RUN_LABEL}={run}")).await?.iter().any(|pod| !pod.is_leaving()) {
+                while pods(&api, &format!("{RUN_LABEL}={run}"))
+                    .await?
+                    .iter()
+                    .any(|pod| !pod.is_leaving())
+                {
                     sleep(POLL).await;
                 }
                 Ok::<(), Problem>(())
@@ -178,7 +186,11 @@ impl Canary {
                 Ok(Err(problem)) => problem.message,
                 Err(_) => "it takes too long".to_owned(),
             };
-            self.tests.log.warn(format!("the canary in {} was not seen to go ({why}); the cluster removes it once its lease has run out", target.place()));
+            self.tests.log.warn(format!(
+                "the canary in {} was not seen to go ({why}); the cluster removes it once its \
+                lease has run out",
+                target.place()
+            ));
         });
         join_all(removals).await;
     }
@@ -198,7 +210,8 @@ async fn refusal_by_guards(marker: &Marker) -> Problem {
     }
 }
 
-/// Its name is this run's own, so one that is there already comes from a request whose reply was lost.
+/// Its name is this run's own, so one that is there already comes from a request whose reply was
+/// lost.
 async fn create(api: &Api, object: Value) -> Result<(), Problem> {
     let manifest = Manifest {
         object,

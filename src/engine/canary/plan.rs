@@ -349,7 +349,8 @@ impl Canary {
             }));
         }
         if lacks.len() == site.subjects.len() {
-            let help = "correct the canary's keys, or pass --skip-canary for a release that first brings these metrics";
+            let help = "correct the canary's keys, or pass --skip-canary for a release that first \
+                brings these metrics";
             return Err(self.refusal(lacks.join("; "), help));
         }
         for lack in lacks {

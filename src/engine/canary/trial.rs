@@ -258,7 +258,8 @@ impl<'a> Trial<'a> {
         let (mut has_all_canaries, mut has_a_baseline) = (true, false);
         for (pod, samples) in pods.into_iter().zip(readings) {
             let is_canary = pod.is_of(&self.pair.part(Side::Canary));
-            // After a reading that failed, a pod starts afresh: its next would span more time than the others'.
+            // After a reading that failed, a pod starts afresh: its next would span more time than
+            // the others'.
             let served = samples.map_err(|unread| unread.why).and_then(|samples| {
                 let meter = earlier.remove(pod.name()).unwrap_or_default();
                 let served = self
@@ -366,7 +367,8 @@ impl<'a> Trial<'a> {
         Err(self.with_evidence(failure, view).await)
     }
 
-    /// Lets the pods that wait at the gate get traffic: those of the canary once they have passed their checks.
+    /// Lets the pods that wait at the gate get traffic: those of the canary once they have passed
+    /// their checks.
     async fn admit(&self, pods: &[CanaryPod]) -> Result<(), ApplyFailure> {
         let name = format!("deployment/{}", self.pair.name(Side::Canary));
         let waiting = pods

@@ -81,7 +81,8 @@ impl Marker {
         }
     }
 
-    /// The last check before the step's first write. An override is on record before it has an effect.
+    /// The last check before the step's first write. An override is on record before it has an
+    /// effect.
     async fn pass_guards(&self, history: &History) -> Result<(), Problem> {
         let overrides = self.check_guards(history).await?;
         if !self.is_forced.take() {

@@ -73,7 +73,10 @@ impl<'a> Pipeline<'a> {
         let mut stages = Vec::new();
         for stage in &request.plan.stages {
             if stage.is_split && stage.steps.iter().any(|step| step.is_all_or_none) {
-                session.console.warn("`roll-back-all` covers only the steps of this run, and it leaves some of the block out");
+                session.console.warn(
+                    "`roll-back-all` covers only the steps of this run, and it leaves some of \
+                    the block out",
+                );
             }
             let mut slots = Vec::new();
             for step in &stage.steps {

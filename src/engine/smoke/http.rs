@@ -240,7 +240,8 @@ impl SmokeTests {
         }
     }
 
-    /// Returns how many have passed. One that an autoscaler has taken away meanwhile is not among them.
+    /// Returns how many have passed. One that an autoscaler has taken away meanwhile is not among
+    /// them.
     async fn ask_pods(
         &self,
         check: &CheckSpec,

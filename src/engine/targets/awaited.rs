@@ -97,7 +97,8 @@ impl Awaited {
             .collect()
     }
 
-    /// Takes out what is in other namespaces than the target's, which the step's watches do not see.
+    /// Takes out what is in other namespaces than the target's, which the step's watches do not
+    /// see.
     pub fn split_off_elsewhere(&mut self, target: &ResolvedTarget) -> Self {
         let objects = self
             .objects

@@ -6,8 +6,8 @@ use crate::adapters::kubernetes::{Call, ResolvedTarget};
 use crate::decide::gitops::{Controller, Managed};
 use crate::domain::StatusRules;
 
-/// One target for each such resource, in the namespace of its workloads, and one for whatever else is
-/// named. A target with rules of its own has the resource judged by those.
+/// One target for each such resource, in the namespace of its workloads, and one for whatever else
+/// is named. A target with rules of its own has the resource judged by those.
 pub(super) async fn split(mut target: ResolvedTarget, timeout: Duration) -> Vec<ResolvedTarget> {
     if target.selector.is_some() || target.rules != StatusRules::default() {
         return vec![target];

@@ -215,8 +215,8 @@ impl Targets {
         Ok(views.into_iter().flatten().collect())
     }
 
-    /// Waits for some objects in one target's cluster, such as the tasks of a release. A failure comes
-    /// with the view that shows it.
+    /// Waits for some objects in one target's cluster, such as the tasks of a release. A failure
+    /// comes with the view that shows it.
     pub async fn wait_for(
         &self,
         target: &ResolvedTarget,

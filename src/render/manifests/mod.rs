@@ -36,7 +36,11 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn namespace_named(name: &str) -> Self {
-        let object = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        let object = serde_json::json!({
+            "apiVersion": "v1",
+            "kind": "Namespace",
+            "metadata": {"name": name},
+        });
         Self {
             object,
             place: None,

@@ -68,7 +68,11 @@ fn a_kustomization_and_its_helm_release_are_followed_to_their_pods() {
     let kustomization = |ready, applied: &str, attempted: &str| {
         let inventory =
             json!({"entries": [{"id": format!("{namespace}_web_apps_Deployment"), "v": "v1"}]});
-        let status = json!({"lastAppliedRevision": format!("main@sha1:{applied}"), "lastAttemptedRevision": format!("main@sha1:{attempted}"), "inventory": inventory});
+        let status = json!({
+            "lastAppliedRevision": format!("main@sha1:{applied}"),
+            "lastAttemptedRevision": format!("main@sha1:{attempted}"),
+            "inventory": inventory,
+        });
         set_status(space, "kustomization/shop", ready, status);
     };
     let (ready, first) = (("True", "ReconciliationSucceeded"), fleet.head());

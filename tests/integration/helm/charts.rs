@@ -50,7 +50,8 @@ fn a_chart_may_come_from_anywhere(program: &str) {
     ] {
         let commit = project.commit();
         let line = format!(
-            "deploy --release shop -n {} --image {}:{commit} --set image.tag={{sha}} --chart {chart}",
+            "deploy --release shop -n {} --image {}:{commit} --set image.tag={{sha}} \
+                --chart {chart}",
             space.name,
             space.repository()
         );

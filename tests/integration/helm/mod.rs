@@ -168,7 +168,10 @@ fn a_hook_that_fails_shows_its_log_although_helm_deletes_it() {
         json!({"backoffLimit": 0, "template": {"spec": pod}}),
     );
     for event in ["pre-upgrade", "post-upgrade"] {
-        let annotations = json!({"helm.sh/hook": event, "helm.sh/hook-delete-policy": "before-hook-creation,hook-failed"});
+        let annotations = json!({
+            "helm.sh/hook": event,
+            "helm.sh/hook-delete-policy": "before-hook-creation,hook-failed",
+        });
         shop.template(
             "migrate",
             &with(

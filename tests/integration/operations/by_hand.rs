@@ -17,7 +17,11 @@ fn a_rollback_undoes_the_version_and_not_what_people_did_since() {
         worker["spec"]["template"].clone(),
         &[("/spec/restartPolicy", json!("Never"))],
     );
-    let spec = json!({"schedule": "0 0 1 1 *", "suspend": false, "jobTemplate": {"spec": {"template": pod}}});
+    let spec = json!({
+        "schedule": "0 0 1 1 *",
+        "suspend": false,
+        "jobTemplate": {"spec": {"template": pod}},
+    });
     put(&project, "worker", &worker);
     put(
         &project,

@@ -10,7 +10,10 @@ fn a_migration_that_outlasts_its_run_is_named_and_waited_for_under_any_name() {
     let space = Space::new();
     let project = project_for(&space, "");
     let job = |name: &str| -> Value {
-        let pod = json!({"restartPolicy": "Never", "containers": [{"name": "app", "image": "{{ image }}"}]});
+        let pod = json!({
+            "restartPolicy": "Never",
+            "containers": [{"name": "app", "image": "{{ image }}"}],
+        });
         let job = object(
             "Job",
             name,

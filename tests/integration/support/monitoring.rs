@@ -76,7 +76,11 @@ pub struct PodMonitoring(Daemon);
 
 impl PodMonitoring {
     pub fn start(targets: &std::path::Path) -> Self {
-        let job = json!({"job_name": "pods", "metrics_path": "/cgi-bin/metrics", "file_sd_configs": [{"files": [targets], "refresh_interval": "1s"}]});
+        let job = json!({
+            "job_name": "pods",
+            "metrics_path": "/cgi-bin/metrics",
+            "file_sd_configs": [{"files": [targets], "refresh_interval": "1s"}],
+        });
         let config = json!({"global": {"scrape_interval": "2s"}, "scrape_configs": [job]});
         let daemon = Daemon::start(
             "prometheus",

@@ -214,8 +214,8 @@ impl Sight {
             .any(|(object, _)| Controller::of(&object.resource) == Some(Controller::HelmRelease))
     }
 
-    /// Spares the wait for the controller's next poll. Returns whether Argo CD has been asked: it says
-    /// when it has looked. A role that may only read is no fault.
+    /// Spares the wait for the controller's next poll. Returns whether Argo CD has been asked: it
+    /// says when it has looked. A role that may only read is no fault.
     pub async fn refresh(&self, target: &ResolvedTarget) -> bool {
         let annotate = async |object: &Managed, key: &str, value: String| {
             let patch = json!({"metadata": {"annotations": {key: value}}});

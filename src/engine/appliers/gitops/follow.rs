@@ -16,14 +16,14 @@ use crate::decide::verdict::runs;
 use crate::decide::verdict::written::snapshot_of_write;
 use crate::domain::time::format_duration;
 use crate::domain::{
-    Cause, Commit, Desired, Image, Outcome, Problem, Relation, Snapshot, VersionLabels, clip,
-    some_of,
+    Cause, Commit, Desired, Image, Outcome, Problem, Snapshot, VersionLabels, clip, some_of,
 };
 use crate::engine::appliers::{Applied, ApplyFailure};
 use crate::engine::targets::Awaited;
 
 const POLL: Duration = Duration::from_secs(1);
-/// Longer than the controllers' usual polls of git. A fault from before the commit counts only after this.
+/// Longer than the controllers' usual polls of git. A fault from before the commit counts only
+/// after this.
 const POLL_OF_GIT: Duration = Duration::from_secs(240);
 /// How long after a sync the workloads may still lack the version.
 const APPLY_LAG: Duration = Duration::from_secs(10);
@@ -39,7 +39,8 @@ pub(super) enum Standing {
     Unknown,
 }
 
-/// `None` for other software. A controller may manage several services, each with a commit of its own.
+/// `None` for other software. A controller may manage several services, each with a commit of its
+/// own.
 pub(super) fn runs_own(
     template: &Snapshot,
     desired: &Desired,
@@ -62,12 +63,12 @@ enum Finding {
 }
 
 pub(super) struct Follower<'a> {
-    step: &'a GitOps,
-    target: &'a ResolvedTarget,
-    desired: &'a Desired,
+    pub step: &'a GitOps,
+    pub target: &'a ResolvedTarget,
+    pub desired: &'a Desired,
     /// The commit that has set the values, if this run knows it.
-    base: Option<&'a Commit>,
-    revisions: BTreeMap<Commit, Standing>,
+    pub base: Option<&'a Commit>,
+    pub revisions: BTreeMap<Commit, Standing>,
 }
 
 impl<'a> Follower<'a> {
@@ -120,7 +121,8 @@ impl<'a> Follower<'a> {
             }
             let standing = self.standing(&sight).await?;
             self.own_earlier_failure(&mut sight).await?;
-            // Its values may have reached a ConfigMap only now, which no HelmRelease notices by itself.
+            // Its values may have reached a ConfigMap only now, which no HelmRelease notices by
+            // itself.
             if standing == Standing::Holds
                 && sight.has_helm_release()
                 && sight.is_applied
@@ -206,31 +208,6 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// A failed hook leaves an Application Synced, and a later commit must not hide it.
-    async fn own_earlier_failure(&mut self, sight: &mut Sight) -> Result<(), Problem> {
-        if let Some((revisions, said)) = sight
-            .status
-            .earlier_failure
-            .clone()
-            .filter(|_| sight.status.progress == Progress::Done)
-        {
-            for revision in revisions {
-                if self.cached_standing(&revision).await? == Standing::Holds {
-                    sight.status.progress = Progress::Failed(said.clone());
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn cached_standing(&mut self, revision: &Commit) -> Result<Standing, Problem> {
-        if !self.revisions.contains_key(revision) {
-            let standing = self.standing_of(revision).await?;
-            self.revisions.insert(revision.clone(), standing);
-        }
-        Ok(self.revisions[revision].clone())
-    }
-
     async fn judge(&self, sight: &Sight, standing: &Standing) -> Finding {
         let (status, criteria) = (&sight.status, &self.step.step.criteria);
         let fault =
@@ -310,7 +287,8 @@ impl<'a> Follower<'a> {
                 .any(|other| other.controller.is_some())
     }
 
-    /// Why the workloads do not show the version. A revision alone is no proof: an override can outrank its value.
+    /// Why the workloads do not show the version. A revision alone is no proof: an override can
+    /// outrank its value.
     async fn lack(&self, sight: &Sight, standing: &Standing) -> Option<String> {
         let is_proven = *standing == Standing::Holds;
         if self.desired.is_current()
@@ -358,7 +336,8 @@ impl<'a> Follower<'a> {
             .then(|| format!("none of its workloads runs {}", self.desired))
     }
 
-    /// For a run that sets no values: the next commit's deploy may have come first. A revert is no later commit in that sense.
+    /// For a run that sets no values: the next commit's deploy may have come first. A revert is no
+    /// later commit in that sense.
     async fn runs_a_later_commit(&self, template: &Snapshot) -> bool {
         if self.step.step.git.is_some() || self.desired.exact {
             return false;
@@ -373,106 +352,6 @@ impl<'a> Follower<'a> {
             }
         }
         false
-    }
-
-    /// With several sources, the best of their revisions counts.
-    pub async fn standing(&mut self, sight: &Sight) -> Result<Standing, Problem> {
-        let mut all = Vec::new();
-        for revision in &sight.status.revisions {
-            all.push(self.cached_standing(revision).await?);
-        }
-        let rank = |standing: &Standing| match standing {
-            Standing::Holds => 0,
-            Standing::Reverts(_) => 1,
-            Standing::Lacks => 2,
-            Standing::Unknown => 3,
-        };
-        let must_name_one = self.step.step.git.is_some()
-            && self.target.controller.is_some()
-            && !self.desired.is_current()
-            && !sight.has_helm_release();
-        Ok(all
-            .into_iter()
-            .min_by_key(rank)
-            .unwrap_or(if must_name_one {
-                Standing::Lacks
-            } else {
-                Standing::Unknown
-            }))
-    }
-
-    async fn standing_of(&self, revision: &Commit) -> Result<Standing, Problem> {
-        let Some(writer) = self
-            .step
-            .writer()?
-            .filter(|_| !self.desired.is_current() || self.base.is_some())
-        else {
-            return Ok(self.in_source(revision).await);
-        };
-        writer.head().await?;
-        if !writer
-            .fleet
-            .branch
-            .has(revision, self.base)
-            .await
-            .map_err(|fault| writer.problem("read", fault))?
-        {
-            return Ok(Standing::Lacks);
-        }
-        Ok(writer
-            .difference_at(revision, &writer.values(self.desired)?)
-            .await?
-            .map_or(Standing::Holds, Standing::Reverts))
-    }
-
-    /// For a controller that syncs the repository of the commit itself.
-    async fn in_source(&self, revision: &Commit) -> Standing {
-        let Some(ours) = self.desired.commit() else {
-            return Standing::Unknown;
-        };
-        if self.desired.is_commit(revision) {
-            return Standing::Holds;
-        }
-        let key = (ours.clone(), revision.clone());
-        if let Some(known) = self.step.compared.borrow().get(&key) {
-            return known.clone();
-        }
-        let standing = self
-            .compare(ours, revision)
-            .await
-            .unwrap_or(Standing::Unknown);
-        self.step
-            .compared
-            .borrow_mut()
-            .insert(key, standing.clone());
-        standing
-    }
-
-    async fn compare(&self, ours: &Commit, revision: &Commit) -> Option<Standing> {
-        let source = self.step.repositories.source.as_ref()?;
-        let (ours, revision) = (
-            source.resolve(ours).await.ok()??,
-            source.resolve(revision).await.ok()??,
-        );
-        let (relation, later) = source.compare(&ours, &revision).await.ok()?;
-        // Which commit a revert undoes is not known here, so any may be ours.
-        Some(
-            match later
-                .commits
-                .iter()
-                .find(|change| change.subject.starts_with("Revert"))
-            {
-                _ if relation == Relation::Behind => Standing::Lacks,
-                // A branch of manifests has a history of its own.
-                _ if relation == Relation::Diverged => Standing::Unknown,
-                Some(revert) => Standing::Reverts(format!(
-                    "{} may have reverted it: {}",
-                    revert.commit.short(),
-                    revert.subject
-                )),
-                None => Standing::Holds,
-            },
-        )
     }
 
     /// Each workload is held to the template that it has now.

@@ -3,7 +3,9 @@
 
 mod controller;
 mod follow;
+mod pull_request;
 mod repositories;
+mod revisions;
 mod values;
 
 use std::cell::RefCell;

@@ -1,5 +1,6 @@
-//! Helm takes the objects of a rollback or an uninstall only from its stored revisions, so mfd changes
-//! those while it runs. Each keeps its original in a comment, for whichever run puts it back.
+//! Helm takes the objects of a rollback or an uninstall only from its stored revisions, so mfd
+//! changes those while it runs. Each keeps its original in a comment, for whichever run puts it
+//! back.
 
 use std::sync::Arc;
 

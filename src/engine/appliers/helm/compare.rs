@@ -1,4 +1,5 @@
-//! For `wait`, `status` and `restart`: a revision alone proves nothing, so its objects are looked at.
+//! For `wait`, `status` and `restart`: a revision alone proves nothing, so its objects are looked
+//! at.
 
 use std::time::Duration;
 

@@ -143,7 +143,8 @@ impl HelmApplier {
             if way.is_changed {
                 store.amend(way.revision, |_| manifest_of(wanted)).await?;
             }
-            // Helm 3 refuses an object that exists and that the newest revision lacks, such as a kept claim.
+            // Helm 3 refuses an object that exists and that the newest revision lacks, such as a
+            // kept claim.
             let is_unlisted = |manifest: &&Arc<_>| is_kept_outside(manifest, &way.live, &present);
             let unlisted = manifest_of(wanted.iter().filter(is_unlisted));
             if !unlisted.is_empty() {

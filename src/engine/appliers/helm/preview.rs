@@ -28,8 +28,8 @@ use crate::render::helm_values;
 use crate::render::manifests::{Manifest, check_images, check_runs_image};
 use crate::report::diff;
 
-/// A chart for one target. Random values make each rendering another, so what is waited for comes from
-/// the revision that Helm stores.
+/// A chart for one target. Random values make each rendering another, so what is waited for comes
+/// from the revision that Helm stores.
 pub struct Rendered {
     /// The one that it would be.
     pub revision: u32,
@@ -170,7 +170,8 @@ impl HelmApplier {
         }
     }
 
-    /// `helm upgrade` or `helm template`, with its files in the folder. No value is on its command line.
+    /// `helm upgrade` or `helm template`, with its files in the folder. No value is on its command
+    /// line.
     pub(super) async fn with_chart(
         &self,
         command: &str,

@@ -1,4 +1,5 @@
-//! One run of Helm under the lease. It is a task of its own, since it goes on while the step watches.
+//! One run of Helm under the lease. It is a task of its own, since it goes on while the step
+//! watches.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -50,7 +50,11 @@ impl LeaseState {
     }
 
     pub fn hold(&mut self, holder: Option<&str>, now: Timestamp, seconds: u64) {
-        self.object["spec"] = json!({"holderIdentity": holder, "renewTime": format!("{now:.6}"), "leaseDurationSeconds": seconds});
+        self.object["spec"] = json!({
+            "holderIdentity": holder,
+            "renewTime": format!("{now:.6}"),
+            "leaseDurationSeconds": seconds,
+        });
     }
 }
 
@@ -242,7 +246,8 @@ impl Store {
         ))
     }
 
-    /// Only for the holder of the lease, whose Helm is not running. Returns the revision that was stuck.
+    /// Only for the holder of the lease, whose Helm is not running. Returns the revision that was
+    /// stuck.
     pub async fn mend(&self, past: &Past) -> Result<Option<u32>, Problem> {
         let Some(stuck) = past
             .revisions
@@ -271,7 +276,8 @@ impl Store {
                 revision.number, revision.status
             ),
             format!(
-                "wait for whoever runs Helm; if nobody does, run: helm -n {namespace} rollback {release}"
+                "wait for whoever runs Helm; if nobody does, run: helm -n {namespace} \
+                    rollback {release}"
             ),
         ))
     }

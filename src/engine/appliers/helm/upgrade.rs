@@ -121,7 +121,8 @@ impl HelmApplier {
         ]
     }
 
-    /// Takes the lease, mends what an earlier run has left, and starts the job that `prepare` gives.
+    /// Takes the lease, mends what an earlier run has left, and starts the job that `prepare`
+    /// gives.
     pub(super) async fn start<T>(
         &self,
         store: &Store,
@@ -148,7 +149,10 @@ impl HelmApplier {
             store.check_is_free(&past)?;
             store.undo_amendments(&past).await?;
             if let Some(revision) = store.mend(&past).await? {
-                self.log.say(format!("revision {revision} was left pending by a run that has ended, and is now marked as failed"));
+                self.log.say(format!(
+                    "revision {revision} was left pending by a run that has ended, and is now \
+                    marked as failed"
+                ));
                 past = store.past().await?;
             }
             let prepared = prepare(&lease, past).await?;

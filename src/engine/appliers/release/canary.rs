@@ -40,7 +40,8 @@ impl ReleaseApplier {
             }
         }
         for action in plan.changed_settings() {
-            // One that is immutable is refused here, and the apply makes it again from its manifest.
+            // One that is immutable is refused here, and the apply makes it again from its
+            // manifest.
             foreseen.settings.push(
                 namespace
                     .write(action)

@@ -106,8 +106,8 @@ impl Namespace {
         Ok(removals)
     }
 
-    /// Whether a namespace has a claim that must stay, or a release beside this one. `helm` names this
-    /// one, if it is Helm's.
+    /// Whether a namespace has a claim that must stay, or a release beside this one. `helm` names
+    /// this one, if it is Helm's.
     pub async fn holds_more(&self, namespace: &str, helm: Option<&str>) -> Result<bool, Problem> {
         let path = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
         let mut claims = self.api.get(&path, "the claims").await?.unwrap_or_default();

@@ -114,8 +114,8 @@ impl Source {
         Ok(manifests.into_iter().map(Arc::new).collect())
     }
 
-    /// Under `create_namespace`, the target's namespace is part of the release, unless something else has
-    /// made it.
+    /// Under `create_namespace`, the target's namespace is part of the release, unless something
+    /// else has made it.
     pub async fn own_namespace(&self, store: &RecordStore) -> Result<Option<Manifest>, Problem> {
         if !self.step.manifests.create_namespace {
             return Ok(None);
@@ -134,7 +134,8 @@ impl Source {
         Ok(is_own.then(|| Manifest::namespace_named(name)))
     }
 
-    /// What comes from the environment may be a secret. What comes from `--var` is on the command line.
+    /// What comes from the environment may be a secret. What comes from `--var` is on the command
+    /// line.
     pub fn envsubst(&self, store: &RecordStore, desired: &Desired) -> Envsubst {
         let variables = self.variables(&store.api, desired);
         let mut values = BTreeMap::new();
@@ -207,8 +208,8 @@ impl Source {
         );
     }
 
-    /// A value that is also in a name which every report shows, such as the service's, is no secret, and
-    /// hiding it would garble the result.
+    /// A value that is also in a name which every report shows, such as the service's, is no
+    /// secret, and hiding it would garble the result.
     pub fn conceal(
         &self,
         values: impl Iterator<Item = Secret>,

@@ -1,4 +1,5 @@
-//! A task that is running is never deleted or overtaken: to stop a migration halfway could lose data.
+//! A task that is running is never deleted or overtaken: to stop a migration halfway could lose
+//! data.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

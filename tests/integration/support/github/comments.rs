@@ -15,7 +15,12 @@ pub struct Comments {
 
 impl Comments {
     pub fn add(&mut self, number: &str, author_type: &str, body: &str) -> Value {
-        let comment = json!({"id": 4_000_000_001 + self.all.len() as u64, "issue": number, "body": body, "user": {"type": author_type}});
+        let comment = json!({
+            "id": 4_000_000_001 + self.all.len() as u64,
+            "issue": number,
+            "body": body,
+            "user": {"type": author_type},
+        });
         self.all.push(comment.clone());
         comment
     }
