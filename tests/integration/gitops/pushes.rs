@@ -111,7 +111,7 @@ fn the_token_goes_to_the_fleets_server_alone() {
                 .push((name, request.header("authorization").to_owned()));
             Response::text(302, "").header(
                 "location",
-                &format!("{next}/fleet/info/refs?service=git-upload-pack"),
+                format!("{next}/fleet/info/refs?service=git-upload-pack"),
             )
         })
     };
