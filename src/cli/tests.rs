@@ -77,7 +77,7 @@ fn a_step_flag_takes_its_form_from_the_type_of_its_key() {
         .to_string();
     for form in [
         "--mark[=<BOOL>]",
-        "--apply <none|image|manifests|app|helm>",
+        "--apply <none|image|manifests|app|helm|git>",
         "--timeout <DURATION>",
         "--warn <NUMBER>",
         "--keep-marks <NUMBER>",

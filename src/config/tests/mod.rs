@@ -535,7 +535,7 @@ defaults: {step: c, mark: 2}
             "f:3: web is `many`, and must be a whole number",
             "f:4: window is `soon`, and must be a duration of at most 30 days",
             "f:4: unknown key `check_interval`",
-            "f:6: apply is `all`, and must be none or image or manifests or app or helm",
+            "f:6: apply is `all`, and must be none or image or manifests or app or helm or git",
             "f:6: ready_when is `5`, and must be a mapping",
             "f:7: mark is `2`, and must be true or false",
             "f:7: unknown key `step`",
