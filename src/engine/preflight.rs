@@ -354,6 +354,7 @@ fn marker(
         places,
         recipe: request.recipe_of(step),
         parallel_steps: widest_stage.saturating_sub(1) as u32,
+        made_ahead: Cell::default(),
     }
 }
 

@@ -26,7 +26,11 @@ PARTS: dict[str, Callable[[Bench], None]] = {
     part.__name__.replace("_", "-"): part
     for part in [rollouts, releases, apply, apply_helm, scaling, helm, race, waits, memory, clusters, tags, start]
 }
-SCENARIOS = {"rollouts": list(rollout_scenarios.SCENARIOS), "releases": list(release_scenarios.SCENARIOS), "scaling": ["objects", "steps"]}
+SCENARIOS = {
+    "rollouts": list(rollout_scenarios.SCENARIOS),
+    "releases": list(release_scenarios.SCENARIOS),
+    "scaling": ["objects", "targets", "records", "steps", "host"],
+}
 
 
 def positive(text: str) -> int:

@@ -1,13 +1,17 @@
 """The part `scaling`: whether ten times the work costs ten times the CPU, and whether a signal is answered meanwhile."""
 
 import os
+import secrets
+import signal
+import socket
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
 
-from lab import Json, kubeconfig, namespaces
+from lab import Json, kubeconfig, namespaces, until
 from manifests import large_release
 from measure import Bench, Command, environment, note, run, table, targets
 from project import Project, not_live, release_step, write_chart, write_pipeline
@@ -51,56 +55,102 @@ def cpu_of_objects(bench: Bench, count: int, signals: list[float] | None) -> dic
     return {"Objects, in a dry run": dry_run.cpu, "Objects, installed": install.cpu}
 
 
-def own_and_whole_cpu(command: Command, config: Path) -> tuple[float, float]:
-    """The seconds of a program's main thread, and those of the program with all that it starts."""
-    with subprocess.Popen(
-        command, cwd=config.parent, env=environment(config), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as child:
-        # Until it is reaped, the kernel keeps its own time apart.
-        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-        own = int(Path(f"/proc/{child.pid}/schedstat").read_text().split()[0]) / 1e9
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise RuntimeError(f"{command} failed")
-    return own, usage.ru_utime + usage.ru_stime
+@contextmanager
+def git_host(folder: Path) -> Iterator[str]:
+    """The URL of a folder of repositories. Its CPU is not counted, as that of a git host would not be the runner's."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def is_listening() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    serve = ["git", "daemon", "--listen=127.0.0.1", f"--port={port}", f"--base-path={folder}", "--export-all", "--enable=receive-pack"]
+    with subprocess.Popen(serve, stderr=subprocess.DEVNULL, start_new_session=True) as daemon:
+        try:
+            until(is_listening, 0.05, 10)
+            yield f"git://127.0.0.1:{port}"
+        finally:
+            os.killpg(daemon.pid, signal.SIGTERM)
 
 
-def cpu_of_steps(bench: Bench, count: int, number: int) -> dict[str, float]:
-    """Each step marks, on a local remote. So git is both the client and the server."""
-    steps = [{"step": f"region-{step}"} for step in range(count)]
-    pipelines: dict[str, list[Json]] = {"in a row": steps, "in parallel": [{"parallel": steps}]}
-    cpu: dict[str, float] = {}
-    for shape, pipeline in pipelines.items():
-        project = Project(bench.folder / f"{count}-{number}-{shape.replace(' ', '-')}")
-        write_pipeline(project.folder, pipeline, defaults={"wait_for_deployment": False})
-        own, whole = own_and_whole_cpu([bench.mfd, *project.deploy(project.commit())], project.folder / "no-cluster")
-        cpu |= {f"Steps {shape}, mfd itself": own, f"Steps {shape}, with git and the remote": whole}
-        if len(project.marks()) != count:
-            raise RuntimeError(f"{count} steps {shape} made {len(project.marks())} marks")
+def deploy_twice(bench: Bench, pipeline: list[Json], count: int, at_host: bool) -> float:
+    """The CPU of a first deploy, and of the next one, which has marks and claims to read."""
+    project = Project(bench.folder / secrets.token_hex(4))
+    write_pipeline(project.folder, pipeline, defaults={"wait_for_deployment": False})
+    cpu = 0.0
+    with git_host(project.folder) as host:
+        remote = f"{host}/{project.remote.name}" if at_host else str(project.remote)
+        for _ in range(2):
+            cpu += run([bench.mfd, "deploy", "--commit", project.commit(), "--git-url", remote], project.folder / "no-cluster").passed().cpu
+    if sorted(project.marks()) != sorted(project.commits * count):
+        raise RuntimeError(f"two deploys of {count} steps made {len(project.marks())} marks")
     return cpu
+
+
+def cpu_of_steps(bench: Bench, count: int, at_host: bool) -> dict[str, float]:
+    steps: list[Json] = [{"step": f"region-{step}"} for step in range(count)]
+    remote = "a git host" if at_host else "a local remote"
+    return {
+        f"Steps {shape}, on {remote}": deploy_twice(bench, pipeline, count, at_host)
+        for shape, pipeline in [("in a row", steps), ("in parallel", [{"parallel": steps}])]
+    }
+
+
+def cpu_of_targets(bench: Bench, count: int) -> dict[str, float]:
+    """An install and an upgrade of one step, which has a small release in each of many namespaces."""
+    with namespaces() as make:
+        places = [make() for _ in range(count)]
+        project = Project(bench.folder / places[0].name)
+        config = kubeconfig(bench.folder / "kubeconfig", {"lab": places[0].context()})
+        write_pipeline(project.folder, [release_step(places[0], targets=[{"namespace": place.name} for place in places])])
+        cpu = 0.0
+        for version in range(2):
+            objects = large_release(10, version)
+            write_chart(project.folder, objects)
+            cpu += run([bench.mfd, *project.deploy(project.commit())], config, project.folder).passed().cpu
+        if any(not_live(place, objects) for place in places):
+            raise RuntimeError("the release was not applied to every target")
+    return {"Targets": cpu}
+
+
+def cpu_of_records(bench: Bench, count: int) -> dict[str, float]:
+    """The upgrade that follows this many releases."""
+    with namespaces() as make:
+        namespace = make()
+        project = Project(bench.folder / namespace.name)
+        config = kubeconfig(bench.folder / "kubeconfig", {"lab": namespace.context()})
+        write_pipeline(project.folder, [release_step(namespace, auto_rollback=True)])
+        for version in range(count + 1):
+            objects = large_release(bench.objects, version)
+            write_chart(project.folder, objects)
+            upgrade = run([bench.mfd, *project.deploy(project.commit())], config, project.folder).passed()
+        if not_live(namespace, objects):
+            raise RuntimeError("the release was not applied")
+    return {f"Records of {bench.objects:,} objects": upgrade.cpu}
 
 
 def scaling(bench: Bench) -> None:
     signals: list[float] = []
     most_objects = 5 * bench.objects
-
-    def measure(divisor: int, number: int) -> dict[str, float]:
-        cpu: dict[str, float] = {}
-        if bench.picks("objects"):
-            cpu |= cpu_of_objects(bench, most_objects // divisor, signals if divisor == 1 else None)
-        if bench.picks("steps"):
-            cpu |= cpu_of_steps(bench, bench.steps // divisor, number)
-        note("; ".join(f"{work}: {seconds:.2f} s" for work, seconds in cpu.items()))
-        return cpu
-
-    # The small runs are short, and so the noisy ones.
-    rounds = [measure(FACTOR, number) for number in range(bench.rounds)]
+    scenarios: dict[str, tuple[int, Callable[[int], dict[str, float]]]] = {
+        "objects": (most_objects, lambda count: cpu_of_objects(bench, count, signals if count == most_objects else None)),
+        "targets": (100, lambda count: cpu_of_targets(bench, count)),
+        "records": (10, lambda count: cpu_of_records(bench, count)),
+        "steps": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=False)),
+        "host": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=True)),
+    }
     rows, results = [], []
-    for work, large in measure(1, 0).items():
-        small = median(cpu[work] for cpu in rounds)
-        most = most_objects if work.startswith("Objects") else bench.steps
-        rows.append([work, f"{most // FACTOR:,}: {small:.2f} s", f"{most:,}: {large:.2f} s", f"{large / small:.1f}"])
-        results.append((f"{work}: at most {ALLOWED} times the CPU", f"{large / small:.1f} times", large <= ALLOWED * small))
+    for name, (most, measure) in scenarios.items():
+        if not bench.picks(name):
+            continue
+        # The small runs are short, and so the noisy ones.
+        rounds = [measure(most // FACTOR) for _ in range(bench.rounds)]
+        for work, large in measure(most).items():
+            small = median(cpu[work] for cpu in rounds)
+            note(f"{work}: {small:.2f} s and {large:.2f} s")
+            rows.append([work, f"{most // FACTOR:,}: {small:.2f} s", f"{most:,}: {large:.2f} s", f"{large / small:.1f}"])
+            results.append((f"{work}: at most {ALLOWED} times the CPU", f"{large / small:.1f} times", large <= ALLOWED * small))
     table(["Work", "CPU", "CPU for ten times as many", "Ratio"], rows)
     if signals:
         measured = f"{max(signals):.2f} s, the slowest of {len(signals)}"

@@ -6,6 +6,7 @@ mod support;
 mod action;
 mod alarms;
 mod apps;
+mod batches;
 mod canary;
 mod checks;
 mod credentials;

@@ -81,6 +81,11 @@ impl GroupRefs {
         self.inherited.borrow().get(name).cloned()
     }
 
+    /// By the last listing.
+    pub fn is_stored_as_named(&self, name: &str) -> bool {
+        self.inherited_as(name).is_none() && self.possible_tag(name).is_none()
+    }
+
     fn possible_tag(&self, name: &str) -> Option<String> {
         if self.uses_tags.get() == Some(false) {
             return None;

@@ -227,7 +227,7 @@ impl MarkStore {
         fault.problem(format!("push {name} to {}", self.remote.name()))
     }
 
-    fn mark_problem(&self, fault: Fault, name: &str) -> Problem {
+    pub(super) fn mark_problem(&self, fault: Fault, name: &str) -> Problem {
         let help = "the write may have arrived all the same: check the way to the remote, then \
             run again, which completes it";
         let is_unclear = fault.is_unclear();
@@ -280,16 +280,21 @@ impl MarkStore {
         ))
     }
 
+    /// Whoever creates it may make the next mark.
+    pub(super) fn claim_ref_after(&self, history: &History) -> String {
+        self.group.record_ref(
+            Record::Claim,
+            history.last_stamp().unwrap_or(&Stamp::origin()),
+        )
+    }
+
     async fn try_to_mark(
         &self,
         request: &MarkRequest<'_>,
         mark: &Mark,
         history: &History,
     ) -> Result<bool, Problem> {
-        let claim_ref = self.group.record_ref(
-            Record::Claim,
-            history.last_stamp().unwrap_or(&Stamp::origin()),
-        );
+        let claim_ref = self.claim_ref_after(history);
         let claim = Claim {
             mark: mark.tag.clone(),
             ..request.claim.clone()

@@ -1,16 +1,20 @@
 //! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
 
+mod batch;
 mod branch;
 mod checkout;
 mod child;
+mod coalescer;
 mod discovery;
 mod group_refs;
 mod interventions;
 mod listing;
 mod mark_store;
 mod program;
+mod pushes;
+mod reads;
 mod scratch;
-mod shared_listing;
+
 pub mod workspace;
 
 #[cfg(test)]
@@ -19,6 +23,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
+pub use batch::Draft;
 pub use branch::Branch;
 pub use checkout::{OtherCheckout, author_of, head_of_checkout, url_of_remote};
 pub use discovery::MarkedGroup;
@@ -58,10 +63,16 @@ impl Fault {
 }
 
 /// What a ref points at, with the message of the tag object in between.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub commit: Commit,
     pub note: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct NewRef {
+    pub name: String,
+    pub entry: Entry,
 }
 
 /// By path: a text that differs whenever the file's content or its mode does.
@@ -125,4 +136,19 @@ pub trait Remote {
     fn is_metered(&self) -> bool {
         false
     }
+
+    /// `None` if it takes one ref at a time.
+    fn as_atomic(&self) -> Option<&dyn AtomicRemote> {
+        None
+    }
+}
+
+/// A remote on which one write can create several refs: all of them, or none.
+#[async_trait(?Send)]
+pub trait AtomicRemote {
+    /// How many of those refs may be tags.
+    async fn max_tags(&self) -> usize;
+
+    /// Fails if any of them exists.
+    async fn create_all(&self, refs: &[NewRef]) -> Result<(), Fault>;
 }

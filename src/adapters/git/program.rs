@@ -12,21 +12,23 @@ use tokio::sync::{Mutex, OnceCell};
 use super::Files;
 use super::child::run;
 use super::child::run_in_foreground;
+use super::coalescer::Coalescer;
 use super::scratch::Scratch;
-use super::shared_listing::SharedListing;
-use super::{Entry, Fault, Relation, Remote, listing};
+use super::{AtomicRemote, Entry, Fault, NewRef, Relation, Remote};
 use crate::adapters::http::{retries, split_credentials};
 use crate::adapters::runner::Console;
 use crate::adapters::runner::keyboard;
 use crate::domain::{Change, Changes, Commit};
 use tokio::sync::Semaphore;
 
-const RETRIES: usize = 4;
+pub(super) const RETRIES: usize = 4;
 const DEADLINE: Duration = Duration::from_secs(30);
 /// A remote that cannot filter sends its whole history.
 const FETCH_DEADLINE: Duration = Duration::from_secs(600);
 /// Hundreds of steps side by side would otherwise starve each other's git past its deadline.
 const MAX_PROCESSES: usize = 8;
+/// Up to this many steps push each for itself, so that one slow push holds no other up.
+const MAX_SEPARATE_PUSHES: usize = 4;
 
 pub struct GitProgram {
     url: String,
@@ -40,7 +42,11 @@ pub struct GitProgram {
     /// Two fetches into one repository would fight over its locks.
     fetching: Mutex<()>,
     has_branches: Cell<bool>,
-    listing: SharedListing,
+    pub(super) listings: Coalescer<Vec<String>, Result<BTreeMap<String, Commit>, Fault>>,
+    pub(super) readings: Coalescer<Vec<String>, Result<BTreeMap<String, Entry>, Fault>>,
+    pub(super) creations: Coalescer<NewRef, BTreeMap<NewRef, Result<(), Fault>>>,
+    /// By base and head. Most steps of a pipeline compare the same two commits.
+    comparisons: Mutex<BTreeMap<(Commit, Commit), (Relation, Changes)>>,
     /// Commits that have come from the remote.
     present: RefCell<BTreeSet<Commit>>,
 }
@@ -61,12 +67,15 @@ impl GitProgram {
             scratch: OnceCell::new(),
             fetching: Mutex::default(),
             has_branches: Cell::new(false),
-            listing: SharedListing::default(),
+            listings: Coalescer::new(1),
+            readings: Coalescer::new(1),
+            creations: Coalescer::new(MAX_SEPARATE_PUSHES),
+            comparisons: Mutex::default(),
             present: RefCell::default(),
         }
     }
 
-    async fn scratch(&self) -> Result<&Scratch, Fault> {
+    pub(super) async fn scratch(&self) -> Result<&Scratch, Fault> {
         let make = || async {
             let mut scratch = Scratch::new(&self.url, &self.settings, &self.console).await?;
             if self.may_ask {
@@ -93,29 +102,12 @@ impl GitProgram {
         }
     }
 
-    /// The remote sends every ref, or with `--tags` every tag, and git applies the patterns here.
-    /// Only `fetch` passes prefixes on, but it downloads what the refs point at: from a remote that
-    /// cannot filter, the whole repository.
-    async fn list_once(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
-        let patterns: Vec<String> = prefixes.iter().map(|prefix| format!("{prefix}*")).collect();
-        let mut args = vec!["ls-remote"];
-        if prefixes
-            .iter()
-            .all(|prefix| prefix.starts_with("refs/tags/"))
-        {
-            args.push("--tags");
-        }
-        args.push("origin");
-        args.extend(patterns.iter().map(String::as_str));
-        Ok(listing::parse(&self.git(&args, "").await?, prefixes))
-    }
-
     /// `false` if the remote has no such thing.
     pub(super) async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
         self.fetch_all(&[refspec.to_owned()]).await
     }
 
-    async fn fetch_all(&self, refspecs: &[String]) -> Result<bool, Fault> {
+    pub(super) async fn fetch_all(&self, refspecs: &[String]) -> Result<bool, Fault> {
         let refspecs = refspecs.join("\n") + "\n";
         let _alone = self.fetching.lock().await;
         let attempt = || async {
@@ -191,37 +183,68 @@ impl GitProgram {
         )
     }
 
-    /// Of refs that have been fetched.
-    async fn entries(&self, names: &[String]) -> Result<Vec<Option<Entry>>, Fault> {
-        let mut args = vec![
-            "for-each-ref",
-            "--format=%(refname)%00%(objectname)%00%(*objectname)%00%(contents)%00",
-        ];
-        args.extend(names.iter().map(String::as_str));
-        let listing = self.git(&args, "").await?;
-        let fields: Vec<&str> = listing.split('\0').collect();
-        let mut found = BTreeMap::new();
-        for entry in fields.chunks_exact(4) {
-            let (commit, note) = match entry[2] {
-                "" => (entry[1], None),
-                peeled => (peeled, Some(entry[3].trim().to_owned())),
-            };
-            found.extend(
-                Commit::parse(commit).map(|commit| (entry[0].trim(), Entry { commit, note })),
-            );
-        }
-        Ok(names
-            .iter()
-            .map(|name| found.get(name.as_str()).cloned())
-            .collect())
-    }
-
-    async fn require(&self, commit: &Commit) -> Result<(), Fault> {
+    pub(super) async fn require(&self, commit: &Commit) -> Result<(), Fault> {
         let missing = || Fault::Refused {
             message: format!("it has no commit {commit}"),
             help: "push the commit first".to_owned(),
         };
         self.resolve(commit).await?.map(drop).ok_or_else(missing)
+    }
+
+    async fn compare_fetched(
+        &self,
+        base: &Commit,
+        head: &Commit,
+    ) -> Result<(Relation, Changes), Fault> {
+        let counts = self
+            .git(
+                &[
+                    "rev-list",
+                    "--count",
+                    "--left-right",
+                    &format!("{base}...{head}"),
+                ],
+                "",
+            )
+            .await?;
+        let counts: Vec<usize> = counts
+            .split_whitespace()
+            .filter_map(|count| count.parse().ok())
+            .collect();
+        let (relation, total) = match counts[..] {
+            [0, 0] => (Relation::Same, 0),
+            [0, ahead] => (Relation::Ahead, ahead),
+            [_, 0] => (Relation::Behind, 0),
+            [_, ahead] => (Relation::Diverged, ahead),
+            _ => return Err(Fault::Unclear("git did not count the commits".to_owned())),
+        };
+        let log = self
+            .git(
+                &[
+                    "rev-list",
+                    "--max-count=100",
+                    "--format=%H%x00%an%x00%ae%x00%s",
+                    &format!("{base}..{head}"),
+                ],
+                "",
+            )
+            .await?;
+        let change = |line: &str| match line.split('\0').collect::<Vec<_>>()[..] {
+            [id, author, email, subject] => Some(Change {
+                commit: Commit::parse(id)?,
+                subject: subject.into(),
+                author: author.into(),
+                email: email.into(),
+            }),
+            _ => None,
+        };
+        Ok((
+            relation,
+            Changes {
+                commits: log.lines().filter_map(change).collect(),
+                total,
+            },
+        ))
     }
 
     pub(super) async fn push(&self, options: &[&str]) -> Result<(), Fault> {
@@ -241,40 +264,18 @@ impl Remote for GitProgram {
     }
 
     async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
-        let list = async |prefixes: &[String]| {
-            (|| self.list_once(prefixes))
-                .retry(retries(RETRIES))
-                .when(Fault::is_unclear)
-                .await
-        };
-        self.listing.get(prefixes, list).await
+        self.list_with_others(prefixes).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
-        if !self.fetch(&format!("+{name}:{name}")).await? {
-            return Ok(None);
-        }
-        Ok(self.entries(&[name.to_owned()]).await?.pop().flatten())
+        Ok(self
+            .fetch_entries(&[name])
+            .await?
+            .and_then(|mut found| found.remove(name)))
     }
 
     async fn read_many(&self, names: &[String]) -> Result<Vec<Option<Entry>>, Fault> {
-        let mut entries = Vec::new();
-        for names in names.chunks(200) {
-            if self
-                .fetch_all(&Vec::from_iter(
-                    names.iter().map(|name| format!("+{name}:{name}")),
-                ))
-                .await?
-            {
-                entries.extend(self.entries(names).await?);
-                continue;
-            }
-            // One has been deleted since it was listed.
-            for name in names {
-                entries.push(self.read(name).await?);
-            }
-        }
-        Ok(entries)
+        self.read_with_others(names).await
     }
 
     async fn files(&self, commit: &Commit, _: &[&str]) -> Result<Files, Fault> {
@@ -327,24 +328,10 @@ impl Remote for GitProgram {
     }
 
     async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault> {
-        self.require(&entry.commit).await?;
-        let object = match &entry.note {
-            None => entry.commit.to_string(),
-            Some(note) => {
-                let now = jiff::Timestamp::now().as_second();
-                let tag = format!(
-                    "object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n\
-                     {note}\n",
-                    entry.commit
-                );
-                self.git(&["mktag"], &tag).await?.trim().to_owned()
-            }
-        };
-        // An empty lease means that the ref must not exist.
-        self.push(&[
-            &format!("--force-with-lease={name}:"),
-            &format!("{object}:{name}"),
-        ])
+        self.create_with_others(NewRef {
+            name: name.to_owned(),
+            entry: entry.clone(),
+        })
         .await
     }
 
@@ -385,54 +372,17 @@ impl Remote for GitProgram {
     async fn compare(&self, base: &Commit, head: &Commit) -> Result<(Relation, Changes), Fault> {
         self.require(base).await?;
         self.require(head).await?;
-        let counts = self
-            .git(
-                &[
-                    "rev-list",
-                    "--count",
-                    "--left-right",
-                    &format!("{base}...{head}"),
-                ],
-                "",
-            )
-            .await?;
-        let counts: Vec<usize> = counts
-            .split_whitespace()
-            .filter_map(|count| count.parse().ok())
-            .collect();
-        let (relation, total) = match counts[..] {
-            [0, 0] => (Relation::Same, 0),
-            [0, ahead] => (Relation::Ahead, ahead),
-            [_, 0] => (Relation::Behind, 0),
-            [_, ahead] => (Relation::Diverged, ahead),
-            _ => return Err(Fault::Unclear("git did not count the commits".to_owned())),
-        };
-        let log = self
-            .git(
-                &[
-                    "rev-list",
-                    "--max-count=100",
-                    "--format=%H%x00%an%x00%ae%x00%s",
-                    &format!("{base}..{head}"),
-                ],
-                "",
-            )
-            .await?;
-        let change = |line: &str| match line.split('\0').collect::<Vec<_>>()[..] {
-            [id, author, email, subject] => Some(Change {
-                commit: Commit::parse(id)?,
-                subject: subject.into(),
-                author: author.into(),
-                email: email.into(),
-            }),
-            _ => None,
-        };
-        Ok((
-            relation,
-            Changes {
-                commits: log.lines().filter_map(change).collect(),
-                total,
-            },
-        ))
+        let pair = (base.clone(), head.clone());
+        let mut known = self.comparisons.lock().await;
+        if let Some(comparison) = known.get(&pair) {
+            return Ok(comparison.clone());
+        }
+        let comparison = self.compare_fetched(base, head).await?;
+        known.insert(pair, comparison.clone());
+        Ok(comparison)
+    }
+
+    fn as_atomic(&self) -> Option<&dyn AtomicRemote> {
+        Some(self)
     }
 }

@@ -1,5 +1,6 @@
 //! A bare repository of mfd's own, which reaches a remote in the way that the user's checkout would.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -25,6 +26,8 @@ const ACCESS_SETTINGS: [&str; 6] = [
 pub(super) struct Scratch {
     folder: TempDir,
     settings: Vec<(String, String)>,
+    /// The remote is on this machine, and not at a host.
+    pub pushes_to_a_folder: bool,
 }
 
 fn entries(listing: &str) -> Vec<(&str, &str)> {
@@ -56,9 +59,12 @@ impl Scratch {
             message: error.to_string(),
             help: "point TMPDIR at a writable folder".to_owned(),
         })?;
+        let push_url = push_url(url).await;
+        let destination = push_url.as_deref().unwrap_or(url);
         let mut scratch = Self {
             folder,
             settings: Vec::new(),
+            pushes_to_a_folder: Path::new(destination.trim_start_matches("file://")).is_dir(),
         };
         scratch
             .run(&["init", "--quiet", "--bare", "--template="])
@@ -74,7 +80,7 @@ impl Scratch {
             let (key, value) = setting.split_once('\n').unwrap_or((setting, "true"));
             scratch.set(key, value);
         }
-        if let Some(url) = push_url(url).await {
+        if let Some(url) = push_url {
             split_credentials(&url)
                 .1
                 .iter()

@@ -14,7 +14,7 @@ use reads::superseded_by;
 
 use super::recorder::Recorder;
 use super::step_log::StepLog;
-use crate::adapters::git::{Fault, MarkRequest, MarkStore};
+use crate::adapters::git::{Draft, Fault, MarkRequest, MarkStore};
 use crate::config::Step;
 use crate::decide::history::History;
 use crate::decide::machine::Direction;
@@ -45,6 +45,8 @@ pub struct Marker {
     pub recipe: Option<Recipe>,
     /// How many other steps may be marking at the same time.
     pub parallel_steps: u32,
+    /// The step's first mark, if it has been made before the step began.
+    pub made_ahead: Cell<Option<Mark>>,
 }
 
 pub struct NextMark<'a> {
@@ -173,6 +175,9 @@ impl Marker {
         next: &NextMark<'_>,
         check: impl AsyncFn(&History) -> Result<(), Problem>,
     ) -> Result<Option<Mark>, Problem> {
+        if let Some(mark) = self.made_ahead.take() {
+            return Ok(Some(mark));
+        }
         let desired = next.desired;
         let Some(version) = &desired.version else {
             // The version to restore has no commit to mark.
@@ -185,27 +190,41 @@ impl Marker {
         let request = MarkRequest {
             version,
             claim: Claim {
-                mark: String::new(),
-                run: next.run.to_owned(),
-                actor: self.recorder.actor.clone(),
-                url: self.recorder.run_url.clone(),
-                reason: self.recorder.reason.clone(),
-                places: self.places.clone(),
-                recipe: self.recipe.clone(),
                 cause: next.cause.map(|cause| cause.to_string()),
                 waits_until: next.waits_until,
                 rollback: self.is_rollback(next.direction),
-                image: if desired.exact {
-                    desired.image.clone()
-                } else {
-                    None
-                },
+                ..self.claim(desired, next.run)
             },
             clock: &Timestamp::now,
             announce: next.announce,
             claims_are_pruned: self.step.keep_marks.is_some(),
         };
         store.mark(&request, check).await.map(Some)
+    }
+
+    /// The mark that would follow a listing which has passed the guards.
+    pub fn draft(&self, history: &History, run: &str) -> Option<Draft<'_>> {
+        let version = self.desired.version.as_ref()?;
+        Draft::new(
+            self.writable_store()?,
+            history,
+            version,
+            self.claim(&self.desired, run),
+        )
+    }
+
+    /// That of a step which goes forward, and waits for nothing.
+    fn claim(&self, desired: &Desired, run: &str) -> Claim {
+        Claim {
+            run: run.to_owned(),
+            actor: self.recorder.actor.clone(),
+            url: self.recorder.run_url.clone(),
+            reason: self.recorder.reason.clone(),
+            places: self.places.clone(),
+            recipe: self.recipe.clone(),
+            image: desired.image.clone().filter(|_| desired.exact),
+            ..Claim::default()
+        }
     }
 
     /// Only a newer mark stops a rollback that can do without its own.

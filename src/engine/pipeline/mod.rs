@@ -1,13 +1,14 @@
 //! Takes a request's steps through their stages: all checks first, then stage by stage up to a
 //! failure or a gate.
 
+mod batches;
 mod gate;
 mod obstacles;
 mod post_step;
 mod reports;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use futures::future::join_all;
 pub use post_step::resume;
@@ -32,6 +33,7 @@ struct Slot<'a> {
 }
 
 type Checked = Result<(PreparedStep, Preflight), Problem>;
+type CheckedStage<'a> = Vec<(Slot<'a>, Checked)>;
 
 struct Pipeline<'a> {
     session: &'a Session,
@@ -158,17 +160,7 @@ impl<'a> Pipeline<'a> {
         if self.request.holds && !self.request.dry_run {
             self.put_holds().await;
         }
-        let mut is_fresh = true;
-        for stage in checked.into_iter().filter(|stage| !stage.is_empty()) {
-            if self.has_failed() {
-                return None;
-            }
-            if self.session.signals.has_come() {
-                return self.cut_off();
-            }
-            self.take_stage(stage, is_fresh).await;
-            is_fresh = false;
-        }
+        self.take_stages(checked).await;
         if self.has_failed() {
             return None;
         }
@@ -176,6 +168,31 @@ impl<'a> Pipeline<'a> {
             gate::Answer::Proceed => Box::pin(self.run(gate)).await,
             gate::Answer::Pause => self.pause(&self.stages[gate..]),
             gate::Answer::Cancelled => self.cut_off(),
+        }
+    }
+
+    /// Up to a failure or a signal.
+    async fn take_stages(&self, stages: Vec<CheckedStage<'a>>) {
+        let mut stages = VecDeque::from_iter(stages.into_iter().filter(|stage| !stage.is_empty()));
+        let mut batching = self.remote_for_batches();
+        let mut is_fresh = true;
+        while !stages.is_empty() && !self.has_failed() {
+            if self.session.signals.has_come() {
+                self.cut_off();
+                return;
+            }
+            if let Some(remote) = batching
+                && let Some(batch) = self.next_batch(remote, &stages).await
+            {
+                if self.take_batch(remote, &batch).await {
+                    stages.drain(..batch.len());
+                } else {
+                    batching = None;
+                }
+            } else if let Some(stage) = stages.pop_front() {
+                self.take_stage(stage, is_fresh).await;
+            }
+            is_fresh = false;
         }
     }
 
@@ -204,11 +221,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// `pending` names the steps that are still to run, and so can have verified nothing yet.
-    async fn check_stage(
-        &self,
-        stage: &[Slot<'a>],
-        pending: &HashSet<&str>,
-    ) -> Vec<(Slot<'a>, Checked)> {
+    async fn check_stage(&self, stage: &[Slot<'a>], pending: &HashSet<&str>) -> CheckedStage<'a> {
         join_all(
             stage
                 .iter()
@@ -261,7 +274,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// What was checked before the first stage is out of date for every later one.
-    async fn take_stage(&self, mut stage: Vec<(Slot<'a>, Checked)>, is_fresh: bool) {
+    async fn take_stage(&self, mut stage: CheckedStage<'a>, is_fresh: bool) {
         let slots: Vec<Slot<'a>> = stage.iter().map(|(slot, _)| *slot).collect();
         if !is_fresh && !self.request.dry_run {
             stage = self.check_stage(&slots, &HashSet::new()).await;

@@ -265,6 +265,8 @@ impl<'a> Driver<'a> {
 
     async fn finish(mut self, ending: &Ending) -> StepReport {
         self.watches = None;
+        // Nothing polls them any more, and other writes may be queued behind theirs.
+        self.background.clear();
         // Neither is evidence against the version.
         let is_undecided = matches!(ending.outcome, Outcome::Unknown | Outcome::Superseded);
         self.settle_in_block(ending.outcome.is_failure() && !is_undecided);

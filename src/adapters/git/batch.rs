@@ -1,0 +1,85 @@
+//! The marks of several groups in one atomic write. It holds each mark's claim too, so it orders
+//! racing runs as single marks do.
+
+use jiff::Timestamp;
+
+use super::{AtomicRemote, Entry, Fault, MarkStore, NewRef};
+use crate::decide::history::History;
+use crate::domain::{Claim, Mark, Problem, Stamp, Stored, Version, some_of};
+
+/// A mark that is yet to be made.
+pub struct Draft<'a> {
+    store: &'a MarkStore,
+    claim_ref: String,
+    claim: Claim,
+    pub mark: Mark,
+}
+
+impl<'a> Draft<'a> {
+    /// `None` if the group needs more care than one write gives. `history` is its latest listing.
+    pub fn new(
+        store: &'a MarkStore,
+        history: &History,
+        version: &Version,
+        claim: Claim,
+    ) -> Option<Self> {
+        let last = history.last_stamp();
+        let claim_ref = store.claim_ref_after(history);
+        if last != history.newest().map(|mark| &mark.stamp)
+            || !store.refs.is_stored_as_named(&claim_ref)
+        {
+            return None;
+        }
+        let mark = store
+            .group
+            .deploy_tag(version, Stamp::next(Timestamp::now(), last)?);
+        Some(Self {
+            store,
+            claim_ref,
+            claim: Claim {
+                mark: mark.tag.clone(),
+                ..claim
+            },
+            mark,
+        })
+    }
+
+    fn refs(&self) -> [NewRef; 2] {
+        let new = |name, note| NewRef {
+            name,
+            entry: Entry {
+                commit: self.mark.version.commit.clone(),
+                note,
+            },
+        };
+        [
+            new(self.claim_ref.clone(), Some(self.claim.encode())),
+            new(self.mark.ref_name(), None),
+        ]
+    }
+
+    /// Makes all of the marks, or none and returns `false`. An error leaves that open.
+    pub async fn make_all(remote: &dyn AtomicRemote, drafts: &[Self]) -> Result<bool, Problem> {
+        let refs = Vec::from_iter(drafts.iter().flat_map(Self::refs));
+        let fault = match remote.create_all(&refs).await {
+            Ok(()) => return Ok(true),
+            Err(Fault::Refused { .. }) => return Ok(false),
+            Err(unclear) => unclear,
+        };
+        for (index, draft) in drafts.iter().enumerate() {
+            match draft
+                .store
+                .recover(&draft.claim_ref, &draft.mark, &draft.claim.run)
+                .await
+            {
+                Ok(true) => {}
+                Ok(false) if index == 0 => return Ok(false),
+                _ => {
+                    let tags = some_of(drafts.iter().map(|draft| &draft.mark.tag), 3);
+                    return Err(draft.store.mark_problem(fault, &tags));
+                }
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,167 @@
+//! Many steps on a real git remote: what they share, and what they must not.
+
+use crate::support::{Mfd, Project, Run};
+
+fn steps(count: usize) -> String {
+    let steps = (0..count).map(|number| format!("{{step: s{number}x}}"));
+    Vec::from_iter(steps).join(", ")
+}
+
+/// Its remote notes how many tags each push brings.
+fn marking(pipeline: &str) -> Project {
+    let project = Project::with(&format!(
+        "service: shop\ndefaults: {{wait_for_deployment: false}}\npipeline: [{pipeline}]"
+    ));
+    project.commit();
+    project.write_program(
+        "../shop.git/hooks/post-receive",
+        "grep -c ' refs/tags/' >>pushes; true",
+    );
+    project
+}
+
+fn tags_by_push(project: &Project) -> Vec<usize> {
+    let noted = std::fs::read_to_string(project.remote.join("pushes")).unwrap();
+    noted.lines().map(|line| line.parse().unwrap()).collect()
+}
+
+/// Reaches the remote through an ssh, which is this script. `$last` is the remote's command.
+fn at_a_host(project: &Project, script: &str) -> Mfd {
+    let ssh = project.write_program("../ssh", &format!("for last; do :; done\n{script}"));
+    project
+        .mfd(&format!(
+            "deploy --git-url git@127.0.0.1:{}",
+            project.remote.display()
+        ))
+        .env("GIT_SSH", ssh)
+        .env("GIT_SSH_VARIANT", "simple")
+}
+
+const SERVE: &str = r#"exec sh -c "$last""#;
+
+fn tags_reported(run: &Run) -> Vec<String> {
+    let steps = run.result["steps"].as_array().unwrap().iter();
+    steps
+        .map(|step| format!("refs/tags/{}", step["tag"].as_str().unwrap()))
+        .collect()
+}
+
+#[test]
+fn steps_in_a_row_that_only_mark_share_a_push_and_each_has_its_claim() {
+    let project = marking(&steps(8));
+    let run = project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(tags_by_push(&project), [8]);
+    assert_eq!(tags_reported(&run), project.refs("refs/tags/"));
+
+    let commit = project.commit();
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(project.marks("s7x")[1..], [commit]);
+    let history = project.mfd("history -l s7x").run().exits(0).stdout;
+    assert_eq!(history.matches("not waited for").count(), 2, "{history}");
+    assert_eq!(project.refs("refs/mfd/deploy/shop/s7x/after/").len(), 2);
+}
+
+#[test]
+fn steps_in_parallel_share_their_pushes() {
+    let project = marking(&format!("{{parallel: [{}]}}", steps(40)));
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(project.refs("refs/tags/").len(), 40);
+    let pushes = tags_by_push(&project);
+    assert!(pushes.len() < 40, "{pushes:?}");
+}
+
+/// docs.github.com, "Events that trigger workflows": no event for more than three tags at once.
+/// GitLab's `push_event_hooks_limit` is three as well.
+#[test]
+fn a_host_never_gets_more_tags_in_a_push_than_it_sends_events_for() {
+    for pipeline in [steps(14), format!("{{parallel: [{}]}}", steps(14))] {
+        let project = marking(&pipeline);
+        at_a_host(&project, SERVE).run().ends(0, "marked");
+        let pushes = tags_by_push(&project);
+        assert_eq!(
+            (pushes.iter().sum(), pushes.iter().max()),
+            (14_usize, Some(&3))
+        );
+    }
+}
+
+#[test]
+fn a_refused_mark_stops_a_row_at_its_step_and_fails_no_other_in_a_block() {
+    let row = marking(&steps(4));
+    row.refuse("refs/tags/*s2x*");
+    let run = row.mfd("deploy").run().ends(1, "mark-failed");
+    assert_eq!(
+        run.step_outcomes(),
+        ["marked", "marked", "mark-failed", "skipped"]
+    );
+    assert_eq!(
+        (row.refs("refs/tags/").len(), row.refs("refs/mfd/").len()),
+        (2, 2)
+    );
+
+    let block = marking(&format!("{{parallel: [{}]}}", steps(20)));
+    block.refuse("refs/tags/*s12x*");
+    let run = block.mfd("deploy").run().ends(1, "mark-failed");
+    let mut expected = ["marked"; 20];
+    expected[12] = "mark-failed";
+    assert_eq!(run.step_outcomes(), expected);
+}
+
+#[test]
+fn a_remote_without_atomic_pushes_gets_the_marks_one_by_one() {
+    let project = marking(&steps(3));
+    project.on_remote("config receive.advertiseAtomic false");
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(tags_by_push(&project), [0, 1, 0, 1, 0, 1]);
+}
+
+#[test]
+fn a_step_that_requires_an_earlier_one_is_marked_after_it() {
+    let project = marking("{step: a}, {step: b}, {step: c, requires: [b]}, {step: d}");
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(tags_by_push(&project), [2, 2]);
+}
+
+#[test]
+fn a_run_that_marks_first_is_not_overtaken_by_a_batch() {
+    let project = marking(&steps(3));
+    let (older, newer) = (project.git("rev-parse HEAD"), project.commit());
+    let rival = format!(
+        "case $last in git-receive-pack*) mkdir \"$0.raced\" && (cd {} && env -i PATH=\"$PATH\" {} deploy --step s1x) >&2;; esac\n{SERVE}",
+        project.folder.display(),
+        env!("CARGO_BIN_EXE_mfd")
+    );
+    let run = at_a_host(&project, &rival)
+        .arg("--commit")
+        .arg(&older)
+        .run();
+    assert_eq!(run.step_outcomes(), ["marked", "refused", "skipped"]);
+    assert_eq!(
+        ["s0x", "s1x", "s2x"].map(|group| project.marks(group)),
+        [vec![older], vec![newer], vec![]]
+    );
+}
+
+#[test]
+fn a_batch_whose_reply_is_lost_is_read_back() {
+    let dying_after_its_write = || {
+        let project = marking(&steps(3));
+        let die_once = r#"[ "$1" = committed ] && mkdir ../lost && kill -KILL $PPID; true"#;
+        project.write_program("../shop.git/hooks/reference-transaction", die_once);
+        project
+    };
+    let project = dying_after_its_write();
+    let run = project.mfd("deploy").run().ends(0, "marked");
+    assert!(project.remote.join("../lost").exists());
+    assert_eq!(tags_reported(&run), project.refs("refs/tags/"));
+
+    let stay_down = r#"[ -d "${0%/*}/lost" ] && { echo Permission denied >&2; exit 255; }"#;
+    let project = dying_after_its_write();
+    let run = at_a_host(&project, &format!("{stay_down}\n{SERVE}"));
+    let run = run.run().ends(1, "mark-failed").says("may have arrived");
+    assert_eq!(
+        run.step_outcomes(),
+        ["mark-failed"; 3],
+        "none is reported as not run"
+    );
+}
