@@ -58,8 +58,10 @@ impl Fence {
 /// All that mfd's annotations say about one object.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Fences {
-    /// One for each owner. The last is that of the latest write.
+    /// One for each owner.
     pub owners: Vec<Fence>,
+    /// The owner whose values the object has. `None` once that one has dropped it.
+    pub last_writer: Option<String>,
     /// That of the release that created the object, and did not merely adopt it.
     pub creator: Option<Fence>,
 }
@@ -86,7 +88,10 @@ impl Fences {
             let fence = Fence::read(text, &format!("the annotation {key} of {label}"))?;
             match key.as_str() {
                 CREATOR => fences.creator = Some(fence),
-                LAST_WRITER => fences.owners.push(fence),
+                LAST_WRITER => {
+                    fences.last_writer = Some(fence.owner.clone());
+                    fences.owners.push(fence);
+                }
                 _ => fences.owners.insert(0, fence),
             }
         }
@@ -99,6 +104,11 @@ impl Fences {
             if former.contains(&fence.owner) {
                 owner.clone_into(&mut fence.owner);
             }
+        }
+        if let Some(last) = &mut self.last_writer
+            && former.contains(last)
+        {
+            owner.clone_into(last);
         }
         let newest = self
             .owners
@@ -133,7 +143,7 @@ impl Fences {
     }
 
     pub fn was_last_written_by(&self, owner: &str) -> bool {
-        self.owners.last().is_some_and(|last| last.owner == owner)
+        self.last_writer.as_deref() == Some(owner)
     }
 
     pub fn has_owner_beside(&self, owner: &str) -> bool {
@@ -146,11 +156,13 @@ impl Fences {
     pub fn with(mut self, fence: &Fence) -> Self {
         self.owners.retain(|other| other.owner != fence.owner);
         self.owners.push(fence.clone());
+        self.last_writer = Some(fence.owner.clone());
         self
     }
 
     pub fn without(mut self, owner: &str) -> Self {
         self.owners.retain(|fence| fence.owner != owner);
+        self.last_writer.take_if(|last| last == owner);
         self.creator.take_if(|creator| creator.owner == owner);
         self
     }
@@ -161,11 +173,13 @@ impl Fences {
             annotations.retain(|key, _| !Self::is_annotation(key));
         }
         let mut all = BTreeMap::new();
-        if let Some((last, others)) = self.owners.split_last() {
-            all.insert(LAST_WRITER.to_owned(), last);
-            for other in others {
-                all.insert(format!("{OTHER_OWNER}{}", Fence::slug(&other.owner)), other);
-            }
+        for fence in &self.owners {
+            let key = if self.was_last_written_by(&fence.owner) {
+                LAST_WRITER.to_owned()
+            } else {
+                format!("{OTHER_OWNER}{}", Fence::slug(&fence.owner))
+            };
+            all.insert(key, fence);
         }
         all.extend(
             self.creator

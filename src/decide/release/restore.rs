@@ -129,12 +129,16 @@ impl Planner {
         }
         let earlier = Fences::on(&state.object, "").unwrap_or_default();
         let mut fences = live.fences.clone().without(&self.fence.owner);
-        fences.owners.extend(
-            earlier
-                .owners
-                .into_iter()
-                .filter(|fence| fence.owner == self.fence.owner),
-        );
+        let own = earlier
+            .owners
+            .iter()
+            .filter(|fence| fence.owner == self.fence.owner);
+        fences.owners.extend(own.cloned());
+        // The object has that owner's values again, unless it has written others since.
+        fences.last_writer = earlier
+            .last_writer
+            .clone()
+            .filter(|last| earlier.written_by(last) == fences.written_by(last));
         fences.creator.clone_from(&live.fences.creator);
         fences.write_to(&mut object["metadata"]["annotations"]);
         if self.is_autoscaled(state, live) {

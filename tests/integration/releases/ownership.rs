@@ -68,6 +68,31 @@ fn a_shared_object_goes_when_its_last_owner_drops_it() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn values_that_another_owner_left_behind_are_drift() {
+    let space = Space::new();
+    let project = settings_project(&space, "");
+    let release = |service: &str, objects: &[Value]| {
+        ship(&project, objects);
+        project
+            .mfd(&format!("deploy -s {service}"))
+            .run()
+            .ends(0, "deployed");
+    };
+    release("billing", &[config("shared", "green")]);
+    release("shop", &[config("shared", "red")]);
+    release("shop", &[config("shop", "red")]);
+    let status = || project.mfd("status -s billing").run();
+    status()
+        .never_says("in-sync")
+        .says("configmap/shared (it has been changed since)");
+
+    release("billing", &[config("shared", "green")]);
+    assert_eq!(colour(&space, "shared"), "green");
+    status().exits(0).says("in-sync");
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_release_that_lost_its_label_is_still_the_way_back() {
     let space = Space::new();
     let project = settings_project(&space, "auto_rollback: true");

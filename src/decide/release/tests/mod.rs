@@ -107,6 +107,9 @@ fn live(manifest: &Manifest, writers: &[(&str, u32)], created: Option<u32>) -> V
             .iter()
             .map(|(owner, minute)| fence(owner, *minute))
             .collect(),
+        last_writer: writers
+            .last()
+            .map(|(owner, minute)| fence(owner, *minute).owner),
         creator: created.map(|minute| fence("shop", minute)),
     };
     let mut object = manifest.object.clone();
