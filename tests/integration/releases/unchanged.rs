@@ -120,3 +120,17 @@ fn an_older_run_cannot_change_what_a_newer_one_found_unchanged() {
         assert_eq!(colour(&space, 0), "red", "{path}");
     }
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_secret_of_helms_type_is_found_among_many() {
+    let space = Space::new();
+    let project = settings_project(&space, "");
+    let secret = |index| object("Secret", &format!("s{index}"), "data", json!({"a": "YQ=="}));
+    let mut secrets = Vec::from_iter((0..20).map(secret));
+    secrets[3]["type"] = json!("helm.sh/release.v1");
+    for _ in 0..2 {
+        deploy(&project, &secrets).ends(0, "deployed");
+    }
+    project.mfd("status").run().exits(0).says("in-sync");
+}

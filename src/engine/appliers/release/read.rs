@@ -20,6 +20,8 @@ use std::sync::Arc;
 /// A list brings the namespace's other objects too, and those may be large.
 const FEWEST_TO_LIST: usize = 16;
 const PAGE_SIZE: usize = 500;
+/// Helm's revisions and mfd's records are the largest things in most namespaces.
+const LARGE_SECRET_TYPES: [&str; 2] = ["helm.sh/release.v1", "mfd/release.v1"];
 
 impl Namespace {
     /// `None` also where the cluster does not know its kind.
@@ -107,12 +109,7 @@ impl Namespace {
         };
         let names: HashSet<&str> = members.iter().map(|manifest| manifest.name()).collect();
         let (mut found, mut next) = (HashMap::new(), String::new());
-        // Helm's revisions and the records are the largest things in most namespaces.
-        let selector = if first.is("Secret") {
-            "&fieldSelector=type!%3Dhelm.sh/release.v1,type!%3Dmfd/release.v1"
-        } else {
-            ""
-        };
+        let selector = secrets_selector(members);
         for _ in 0..members.len() / FEWEST_TO_LIST {
             let path = format!(
                 "{}?limit={PAGE_SIZE}&continue={}{selector}",
@@ -155,4 +152,14 @@ impl Namespace {
         }
         Ok(None)
     }
+}
+
+/// Leaves out the large Secrets, unless the release itself holds one of their type.
+fn secrets_selector(members: &[&Arc<Manifest>]) -> String {
+    let is_held = |kind: &str| members.iter().any(|member| member.object["type"] == kind);
+    if !members[0].is("Secret") || LARGE_SECRET_TYPES.into_iter().any(is_held) {
+        return String::new();
+    }
+    let fields = LARGE_SECRET_TYPES.map(|kind| format!("type!={kind}"));
+    format!("&fieldSelector={}", encode(&fields.join(",")))
 }
