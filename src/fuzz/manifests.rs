@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{assert_is_helpful, fuzz, mutate, source};
 use crate::domain::Problem;
-use crate::render::manifests::Envsubst;
+use crate::render::manifests::{Ejson, Envsubst, Manifest};
 
 const FILES: [&str; 4] = [
     "apiVersion: apps/v1
@@ -76,5 +76,33 @@ fn no_value_of_a_variable_changes_the_yaml_around_it() {
         });
         assert_eq!(read(&value), expected, "{value:?}");
         expected.is_some()
+    });
+}
+
+#[test]
+fn damage_to_an_ejson_file_changes_no_other_entry_and_shows_none() {
+    const SEALED: &str = include_str!("../../tests/fixtures/secrets.ejson");
+    fuzz(&[SEALED], |text, _| {
+        let key = hex::encode(Vec::from_iter(0..32_u8)).into();
+        let open = |text| Ejson::parse(&source("secrets.ejson", text))?.secrets(&key);
+        let api_key =
+            |secrets: &[Manifest]| Some(secrets.first()?.object["data"].get("api-key")?.clone());
+        match open(text) {
+            Ok(secrets) => {
+                let entry = SEALED
+                    .lines()
+                    .find(|line| line.contains("api-key"))
+                    .unwrap();
+                if text.contains(entry) && api_key(&secrets).is_some() {
+                    assert_eq!(api_key(&secrets), api_key(&open(SEALED).unwrap()));
+                }
+                true
+            }
+            Err(problem) => {
+                assert_is_helpful(&problem, text);
+                assert!(!format!("{problem:?}").contains("sk-live"));
+                false
+            }
+        }
     });
 }

@@ -3,6 +3,7 @@
 
 mod config;
 mod edit;
+mod helm_values;
 mod manifests;
 mod mutate;
 mod outside;

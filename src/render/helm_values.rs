@@ -7,11 +7,12 @@ use super::manifests::Envsubst;
 use super::manifests::scalar::Scalar;
 use crate::config::helm::Chart;
 use crate::config::yaml::{self, Node};
-use crate::config::{SourceFile, Variables};
+use crate::config::{SourceFile, Variables, limits};
 use crate::domain::{Problem, Secret};
 
-/// Helm's own limit, which keeps a typo from filling the memory.
-const MAX_INDEX: usize = 65_536;
+/// What the indexes of all paths may add to lists. Helm allows as many for one, and it keeps a
+/// typo from filling the memory.
+const MAX_NEW_ITEMS: usize = 65_537;
 const SECRET_WORDS: [&str; 6] = [
     "password",
     "passwd",
@@ -47,11 +48,13 @@ pub fn merged(
             }
         }
     }
+    let mut items_left = MAX_NEW_ITEMS;
     for entry in &chart.set {
-        let slot = slot_at(&mut values, &entry.name).ok_or_else(|| {
+        entry.within(limits::DEPTH, entry.name.matches(['.', '[']).count())?;
+        let slot = slot_at(&mut values, &entry.name, &mut items_left).ok_or_else(|| {
             entry.problem(
                 format!("`{}` is not a path to a value", entry.name),
-                r"write it as image.tag or hosts[0].name, with \. for a dot inside a key",
+                r"write it as image.tag or hosts[0].name, with \. for a dot inside a key, and small indexes",
             )
         })?;
         merge(slot, value_of(entry, variables)?);
@@ -71,7 +74,11 @@ fn merge(base: &mut Value, more: Value) {
     }
 }
 
-fn slot_at<'a>(mut slot: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+fn slot_at<'a>(
+    mut slot: &'a mut Value,
+    path: &str,
+    items_left: &mut usize,
+) -> Option<&'a mut Value> {
     for part in path.replace(r"\.", "\0").split('.') {
         let mut pieces = part.split('[');
         let key = pieces
@@ -83,16 +90,14 @@ fn slot_at<'a>(mut slot: &'a mut Value, path: &str) -> Option<&'a mut Value> {
         }
         slot = &mut slot[key];
         for index in pieces {
-            let index: usize = index
-                .strip_suffix(']')?
-                .parse()
-                .ok()
-                .filter(|index| *index <= MAX_INDEX)?;
+            let index: usize = index.strip_suffix(']')?.parse().ok()?;
             if !slot.is_array() {
                 *slot = json!([]);
             }
             let items = slot.as_array_mut()?;
-            items.resize(items.len().max(index + 1), Value::Null);
+            let added = index.checked_add(1)?.saturating_sub(items.len());
+            *items_left = items_left.checked_sub(added)?;
+            items.resize(items.len() + added, Value::Null);
             slot = &mut items[index];
         }
     }
@@ -200,5 +205,31 @@ mod tests {
             "j": ["a", "b"], "m": "p{w}d",
             })
         );
+    }
+
+    #[test]
+    fn paths_cannot_fill_the_stack_or_the_memory() {
+        let with = |set: &[String]| {
+            let mut request = Request::default();
+            request.helm.set = set.to_vec();
+            let text =
+                "{service: a, pipeline: [{step: b, apply: helm, targets: [{}], helm: {chart: c}}]}";
+            let plan = DeployFile::parse("deploy.yaml", text.as_bytes())
+                .unwrap()
+                .plan(&request)
+                .unwrap();
+            let chart = plan.stages[0].steps[0].helm.clone().unwrap().chart.unwrap();
+            merged(&chart, &[], &Variables::default(), &Envsubst::default())
+                .map(drop)
+                .map_err(|problem| problem.message)
+        };
+        let long = |name: &str| format!("{name}[65536]=1");
+        assert_eq!(with(&[long("a")]), Ok(()));
+        assert_eq!(
+            with(&[long("a"), long("b")]),
+            Err("`b[65536]` is not a path to a value".into())
+        );
+        let deep = with(&[format!("{}a=1", "a.".repeat(100_000))]).unwrap_err();
+        assert!(deep.contains("levels of nesting"), "{deep}");
     }
 }
