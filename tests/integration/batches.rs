@@ -165,3 +165,12 @@ fn a_batch_whose_reply_is_lost_is_read_back() {
         "none is reported as not run"
     );
 }
+
+#[test]
+fn a_batch_that_gets_no_answer_is_sent_again_as_it_was() {
+    let project = marking(&steps(3));
+    let drop_once = r#"case $last in git-receive-pack*) mkdir "$0.dropped" && exit 255;; esac"#;
+    let run = at_a_host(&project, &format!("{drop_once}\n{SERVE}"));
+    run.run().ends(0, "marked");
+    assert_eq!(tags_by_push(&project), [3]);
+}

@@ -1,9 +1,13 @@
 //! The marks of several groups in one atomic write. It holds each mark's claim too, so it orders
 //! racing runs as single marks do.
 
+use backon::Retryable;
 use jiff::Timestamp;
+use std::cell::Cell;
 
+use super::group_refs::WRITE_RETRIES;
 use super::{AtomicRemote, Entry, Fault, MarkStore, NewRef};
+use crate::adapters::http::retries;
 use crate::decide::history::History;
 use crate::domain::{Claim, Mark, Problem, Stamp, Stored, Version, some_of};
 
@@ -61,25 +65,45 @@ impl<'a> Draft<'a> {
     /// Makes all of the marks, or none and returns `false`. An error leaves that open.
     pub async fn make_all(remote: &dyn AtomicRemote, drafts: &[Self]) -> Result<bool, Problem> {
         let refs = Vec::from_iter(drafts.iter().flat_map(Self::refs));
-        let fault = match remote.create_all(&refs).await {
-            Ok(()) => return Ok(true),
-            Err(Fault::Refused { .. }) => return Ok(false),
-            Err(unclear) => unclear,
+        let is_in_doubt = Cell::new(false);
+        let attempt = || async {
+            let Err(fault) = remote.create_all(&refs).await else {
+                return Ok(true);
+            };
+            if fault.is_unclear() {
+                is_in_doubt.set(true);
+            } else if !is_in_doubt.get() {
+                return Ok(false);
+            }
+            match Self::are_made(drafts).await {
+                Some(true) => Ok(true),
+                // A write that has had no answer may yet arrive.
+                Some(false) if !fault.is_unclear() => Ok(false),
+                _ => Err(fault),
+            }
         };
+        let made = attempt
+            .retry(retries(WRITE_RETRIES))
+            .when(Fault::is_unclear)
+            .await;
+        made.map_err(
+            |(Fault::Unclear(message) | Fault::Refused { message, .. })| {
+                let tags = some_of(drafts.iter().map(|draft| &draft.mark.tag), 3);
+                drafts[0].store.mark_problem(Fault::Unclear(message), &tags)
+            },
+        )
+    }
+
+    /// `None` if the remote does not say, or has only some of them.
+    async fn are_made(drafts: &[Self]) -> Option<bool> {
         for (index, draft) in drafts.iter().enumerate() {
-            match draft
+            let is_made = draft
                 .store
-                .recover(&draft.claim_ref, &draft.mark, &draft.claim.run)
-                .await
-            {
-                Ok(true) => {}
-                Ok(false) if index == 0 => return Ok(false),
-                _ => {
-                    let tags = some_of(drafts.iter().map(|draft| &draft.mark.tag), 3);
-                    return Err(draft.store.mark_problem(fault, &tags));
-                }
+                .recover(&draft.claim_ref, &draft.mark, &draft.claim.run);
+            if !is_made.await.ok()? {
+                return (index == 0).then_some(false);
             }
         }
-        Ok(true)
+        Some(true)
     }
 }

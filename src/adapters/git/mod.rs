@@ -149,6 +149,6 @@ pub trait AtomicRemote {
     /// How many of those refs may be tags.
     async fn max_tags(&self) -> usize;
 
-    /// Fails if any of them exists.
+    /// Of several refs, it refuses all if any exists.
     async fn create_all(&self, refs: &[NewRef]) -> Result<(), Fault>;
 }

@@ -13,6 +13,8 @@ use super::{AtomicRemote, Entry, Fault, GitProgram, NewRef};
 const MAX_TAGS_TO_A_HOST: usize = 3;
 /// git matches each ref of a push against all of the others.
 const MAX_REFS: usize = 100;
+/// How git says that it has written none of the refs, or that the remote takes no atomic push.
+const ATOMIC_REJECTIONS: [&str; 2] = ["atomic push", "atomic transaction failed"];
 
 impl GitProgram {
     pub(super) async fn create_with_others(&self, new: NewRef) -> Result<(), Fault> {
@@ -77,7 +79,19 @@ impl AtomicRemote for GitProgram {
                 format!("{object}:{name}"),
             ]);
         }
-        self.push(&Vec::from_iter(args.iter().map(String::as_str)))
+        match self
+            .push(&Vec::from_iter(args.iter().map(String::as_str)))
             .await
+        {
+            Err(Fault::Unclear(message))
+                if ATOMIC_REJECTIONS.iter().any(|said| message.contains(said)) =>
+            {
+                Err(Fault::Refused {
+                    message,
+                    help: "push the refs one by one".to_owned(),
+                })
+            }
+            pushed => pushed,
+        }
     }
 }

@@ -202,15 +202,12 @@ impl Marker {
         store.mark(&request, check).await.map(Some)
     }
 
-    /// The mark that would follow a listing which has passed the guards.
-    pub fn draft(&self, history: &History, run: &str) -> Option<Draft<'_>> {
-        let version = self.desired.version.as_ref()?;
-        Draft::new(
-            self.writable_store()?,
-            history,
-            version,
-            self.claim(&self.desired, run),
-        )
+    /// `None` if anything is in the way. The step finds that again when it marks alone, and says so.
+    pub async fn draft(&self, run: &str) -> Option<Draft<'_>> {
+        let (store, version) = (self.writable_store()?, self.desired.version.as_ref()?);
+        let history = store.history().await.ok()?;
+        self.check_guards(&history).await.ok()?;
+        Draft::new(store, &history, version, self.claim(&self.desired, run))
     }
 
     /// That of a step which goes forward, and waits for nothing.

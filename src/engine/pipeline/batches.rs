@@ -10,15 +10,16 @@ use super::{CheckedStage, Pipeline, Slot, reports};
 use crate::adapters::git::{AtomicRemote, Draft};
 use crate::config::Step;
 use crate::domain::Problem;
-use crate::engine::preflight::{Preflight, PreparedStep};
+use crate::engine::marks::Marker;
 use crate::engine::step::{self, Block};
 
 impl<'a> Pipeline<'a> {
     /// `None` if this run marks each step by itself.
     pub(super) fn remote_for_batches(&self) -> Option<&'a dyn AtomicRemote> {
         let request = self.request;
-        // An override is on record before its step's mark.
-        if !request.operation.is_deploy() || request.dry_run || request.force {
+        // An override is on record before its step's mark, and so is the post step's checkpoint.
+        let writes_first = request.force || self.session.journal.is_kept;
+        if !request.operation.is_deploy() || request.dry_run || writes_first {
             return None;
         }
         request.remote.as_ref()?.as_atomic()
@@ -77,7 +78,8 @@ impl<'a> Pipeline<'a> {
                 reports::in_flight(session, request, prepared, preflight),
             );
         }
-        match mark_ahead(remote, &ready, &session.run).await {
+        let markers = Vec::from_iter(ready.iter().map(|(_, prepared, _)| &*prepared.marker));
+        match mark_ahead(remote, &markers, &session.run).await {
             Ok(true) => {
                 let block = Block::of(batch.iter().map(|slot| slot.step));
                 let running = ready.into_iter().map(async |(slot, prepared, preflight)| {
@@ -105,21 +107,18 @@ impl<'a> Pipeline<'a> {
 /// Marks all of the steps, or none and returns `false`. An error leaves that open.
 async fn mark_ahead(
     remote: &dyn AtomicRemote,
-    steps: &[(Slot<'_>, PreparedStep, Preflight)],
+    markers: &[&Marker],
     run: &str,
 ) -> Result<bool, Problem> {
-    let mut drafts = Vec::new();
-    for (_, prepared, preflight) in steps {
-        let Some(draft) = prepared.marker.draft(&preflight.history, run) else {
-            return Ok(false);
-        };
-        drafts.push(draft);
-    }
+    let drafts = join_all(markers.iter().map(|marker| marker.draft(run))).await;
+    let Some(drafts) = drafts.into_iter().collect::<Option<Vec<_>>>() else {
+        return Ok(false);
+    };
     if !Draft::make_all(remote, &drafts).await? {
         return Ok(false);
     }
-    for ((_, prepared, _), draft) in steps.iter().zip(drafts) {
-        prepared.marker.made_ahead.set(Some(draft.mark));
+    for (marker, draft) in markers.iter().zip(drafts) {
+        marker.made_ahead.set(Some(draft.mark));
     }
     Ok(true)
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::{LocalBoxFuture, OptionFuture};
+use futures::future::{LocalBoxFuture, OptionFuture, join};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -35,6 +35,8 @@ use crate::report::StepReport;
 
 /// How long the report waits for the list of commits, once the verdict is in.
 const COMPARISON_TIMEOUT: Duration = Duration::from_secs(2);
+/// A step that does not wait has had no time for it before.
+const FULL_COMPARISON_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Driver<'a> {
     pub(super) parts: PreparedStep,
@@ -263,18 +265,8 @@ impl<'a> Driver<'a> {
         }
     }
 
-    async fn finish(mut self, ending: &Ending) -> StepReport {
-        self.watches = None;
-        // Nothing polls them any more, and other writes may be queued behind theirs.
-        self.background.clear();
-        // Neither is evidence against the version.
-        let is_undecided = matches!(ending.outcome, Outcome::Unknown | Outcome::Superseded);
-        self.settle_in_block(ending.outcome.is_failure() && !is_undecided);
-        let (step, marker) = (self.parts.step.clone(), self.parts.marker.clone());
-        let is_unmarked_apply = marker.store.is_none() && step.applies();
-        let has_written =
-            !marker.operation.is_read_only() && (self.position.mark.is_some() || is_unmarked_apply);
-        self.reporter.finished(ending, has_written);
+    async fn record_ending(&self, ending: &Ending) {
+        let marker = &self.parts.marker;
         let is_rollback =
             self.direction() == Direction::Back || marker.operation == Operation::Rollback;
         if let Some(mark) = &self.position.mark
@@ -293,9 +285,32 @@ impl<'a> Driver<'a> {
         ) {
             self.parts.applier.clean_up_after_failure().await;
         }
-        if let Some(comparison) = self.comparison.take()
-            && let Ok(changes) = tokio::time::timeout(COMPARISON_TIMEOUT, comparison).await
-        {
+    }
+
+    async fn finish(mut self, ending: &Ending) -> StepReport {
+        self.watches = None;
+        // Nothing polls them any more, and other writes may be queued behind theirs.
+        self.background.clear();
+        // Neither is evidence against the version.
+        let is_undecided = matches!(ending.outcome, Outcome::Unknown | Outcome::Superseded);
+        self.settle_in_block(ending.outcome.is_failure() && !is_undecided);
+        let (step, marker) = (self.parts.step.clone(), self.parts.marker.clone());
+        let is_unmarked_apply = marker.store.is_none() && step.applies();
+        let has_written =
+            !marker.operation.is_read_only() && (self.position.mark.is_some() || is_unmarked_apply);
+        self.reporter.finished(ending, has_written);
+        let timeout = if step.waits {
+            COMPARISON_TIMEOUT
+        } else {
+            FULL_COMPARISON_TIMEOUT
+        };
+        let comparison = self
+            .comparison
+            .take()
+            .map(|comparing| tokio::time::timeout(timeout, comparing));
+        // Side by side, since other steps may be queued behind the comparison.
+        let ((), compared) = join(self.record_ending(ending), OptionFuture::from(comparison)).await;
+        if let Some(Ok(changes)) = compared {
             self.on_compared(changes);
         }
         // A run that was cancelled must not pass, whatever its step says.
