@@ -92,7 +92,7 @@ def cpu_of_steps(bench: Bench, count: int, at_host: bool) -> dict[str, float]:
     steps: list[Json] = [{"step": f"region-{step}"} for step in range(count)]
     remote = "a git host" if at_host else "a local remote"
     return {
-        f"Steps {shape}, on {remote}": deploy_twice(bench, pipeline, count, at_host)
+        f"Steps {shape} that only mark, on {remote}": deploy_twice(bench, pipeline, count, at_host)
         for shape, pipeline in [("in a row", steps), ("in parallel", [{"parallel": steps}])]
     }
 
@@ -112,6 +112,21 @@ def cpu_of_targets(bench: Bench, count: int) -> dict[str, float]:
         if any(not_live(place, objects) for place in places):
             raise RuntimeError("the release was not applied to every target")
     return {"Targets": cpu}
+
+
+def cpu_of_releasing_steps(bench: Bench, count: int) -> dict[str, float]:
+    """Each step must push its mark before it applies, and its record after it has waited."""
+    with namespaces() as make:
+        places = [make() for _ in range(count)]
+        project = Project(bench.folder / places[0].name)
+        config = kubeconfig(bench.folder / "kubeconfig", {"lab": places[0].context()})
+        write_pipeline(project.folder, [release_step(place, step=place.name) for place in places])
+        objects = large_release(10, 0)
+        write_chart(project.folder, objects)
+        cpu = run([bench.mfd, *project.deploy(project.commit())], config, project.folder).passed().cpu
+        if any(not_live(place, objects) for place in places):
+            raise RuntimeError("not every step applied its release")
+    return {"Steps in a row that apply and wait, on a local remote": cpu}
 
 
 def cpu_of_records(bench: Bench, count: int) -> dict[str, float]:
@@ -138,6 +153,7 @@ def scaling(bench: Bench) -> None:
         "targets": (100, lambda count: cpu_of_targets(bench, count)),
         "records": (10, lambda count: cpu_of_records(bench, count)),
         "steps": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=False)),
+        "releasing-steps": (100, lambda count: cpu_of_releasing_steps(bench, count)),
         "host": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=True)),
     }
     rows, results = [], []

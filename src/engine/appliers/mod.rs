@@ -2,6 +2,7 @@
 
 mod abort;
 mod applier;
+mod drift;
 mod files;
 mod gitops;
 mod helm;

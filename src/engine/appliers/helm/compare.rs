@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::HelmApplier;
 use super::store::is_hook;
@@ -12,12 +12,11 @@ use super::watching::applied;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::decide::machine::Failure;
 use crate::decide::release::{Live, differs_from_helms};
-use crate::domain::{Cause, Desired, Outcome, Problem, some_of};
+use crate::domain::{Desired, Outcome, Problem, some_of};
 use crate::engine::appliers::ApplyFailure;
 use crate::engine::appliers::applier::Released;
+use crate::engine::appliers::drift::{self, Drift};
 use crate::engine::targets::Awaited;
-
-const POLL: Duration = Duration::from_secs(1);
 
 #[async_trait(?Send)]
 impl Released for HelmApplier {
@@ -80,21 +79,8 @@ impl Released for HelmApplier {
             .iter()
             .filter(|target| target.resources.is_empty())
         {
-            while let Some((drift, is_under_way)) = self.drift_in(target, desired).await? {
-                if !is_under_way || Instant::now() + POLL > give_up {
-                    let outcome = if is_under_way {
-                        Outcome::TimedOut
-                    } else {
-                        Outcome::Failed
-                    };
-                    let help = Some("deploy the commit again".to_owned());
-                    return Err(Failure {
-                        help,
-                        ..Failure::new(outcome, Some(Cause::NeverArrived), drift)
-                    });
-                }
-                sleep(POLL).await;
-            }
+            let look = async || self.drift_in(target, desired).await;
+            drift::wait_until_gone(look, give_up, "deploy the commit again").await?;
             // What was seen to be ready may have been the revision before this one.
             let (awaited, left) = (
                 self.recorded_in(target, desired).await?,
@@ -110,19 +96,18 @@ impl Released for HelmApplier {
 }
 
 impl HelmApplier {
-    /// With whether Helm is still at work on the version.
     pub(super) async fn drift_in(
         &self,
         target: &ResolvedTarget,
         desired: &Desired,
-    ) -> Result<Option<(String, bool)>, Problem> {
+    ) -> Result<Option<Drift>, Problem> {
         let store = self.store(target, true);
         let past = store.past().await?;
         let Some(newest) = past.revisions.first() else {
-            return Ok(Some((
-                format!("{} has no Helm release {}", target.place(), self.release),
-                false,
-            )));
+            return Ok(Some(Drift {
+                message: format!("{} has no Helm release {}", target.place(), self.release),
+                is_under_way: false,
+            }));
         };
         let name = format!(
             "revision {} of Helm release {}",
@@ -133,15 +118,15 @@ impl HelmApplier {
                 .revision_of(desired, false, None)
                 .is_none_or(|own| own.number != newest.number)
         {
-            return Ok(Some((
-                format!("{name} is not one that mfd made for {desired}"),
-                false,
-            )));
+            return Ok(Some(Drift {
+                message: format!("{name} is not one that mfd made for {desired}"),
+                is_under_way: false,
+            }));
         } else if !newest.is_deployed() {
-            return Ok(Some((
-                format!("{name} is {}", newest.status),
-                newest.is_pending(),
-            )));
+            return Ok(Some(Drift {
+                message: format!("{name} is {}", newest.status),
+                is_under_way: newest.is_pending(),
+            }));
         }
         let namespace = self.open_revision(&store, newest.number, desired).await?;
         let lasting: Vec<_> = namespace
@@ -161,15 +146,13 @@ impl HelmApplier {
                 Some(_) => {}
             }
         }
-        Ok((!differences.is_empty()).then(|| {
-            (
-                format!(
-                    "{} differs from {name}: {}",
-                    target.place(),
-                    some_of(differences, 5)
-                ),
-                false,
-            )
+        Ok((!differences.is_empty()).then(|| Drift {
+            message: format!(
+                "{} differs from {name}: {}",
+                target.place(),
+                some_of(differences, 5)
+            ),
+            is_under_way: false,
         }))
     }
 }

@@ -180,8 +180,8 @@ impl Applier for HelmApplier {
 
     async fn drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
         for target in &self.targets.all {
-            if let Some((drift, _)) = self.drift_in(target, desired).await? {
-                return Ok(Some(drift));
+            if let Some(drift) = self.drift_in(target, desired).await? {
+                return Ok(Some(drift.message));
             }
         }
         Ok(None)

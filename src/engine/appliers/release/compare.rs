@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::ReleaseApplier;
 use super::namespace::Namespace;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::decide::machine::Failure;
-use crate::domain::{Cause, Desired, Outcome, Problem, some_of};
+use crate::domain::{Desired, Problem, some_of};
 use crate::engine::appliers::applier::Released;
+use crate::engine::appliers::drift::{self, Drift};
 use crate::engine::targets::Awaited;
 use crate::render::manifests::Manifest;
-
-const POLL: Duration = Duration::from_secs(2);
 
 #[async_trait(?Send)]
 impl Released for ReleaseApplier {
@@ -58,10 +57,8 @@ impl ReleaseApplier {
 
     pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
         for target in self.release_targets() {
-            let mut namespace = self.open_to_compare(target, desired).await?;
-            namespace.read_autoscalers().await?;
-            if let Some(drift) = namespace.drift().await? {
-                return Ok(Some(drift));
+            if let Some(drift) = self.drift_in(target, desired).await? {
+                return Ok(Some(drift.message));
             }
         }
         Ok(None)
@@ -73,38 +70,33 @@ impl ReleaseApplier {
         desired: &Desired,
         give_up: Instant,
     ) -> Result<(), Failure> {
-        loop {
-            let mut namespace = self.open_to_compare(target, desired).await?;
-            namespace.read_autoscalers().await?;
-            let Some(drift) = namespace.drift().await? else {
-                // What was seen to be ready may have been the release before this one.
-                let left = give_up.saturating_duration_since(Instant::now());
-                let awaited = namespace.recorded().await?;
-                return self
-                    .targets
-                    .wait_for(target, &awaited, left, &self.log)
-                    .await
-                    .map_err(|(failure, _)| failure);
-            };
-            let planner = &namespace.planner;
-            let may_be_under_way = planner
-                .records
-                .first()
-                .is_some_and(|newest| newest.heading.time == planner.fence.time && !newest.is_good);
-            if !may_be_under_way || Instant::now() + POLL > give_up {
-                let outcome = if may_be_under_way {
-                    Outcome::TimedOut
-                } else {
-                    Outcome::Failed
-                };
-                let help = Some("deploy the commit again, with --force".to_owned());
-                return Err(Failure {
-                    help,
-                    ..Failure::new(outcome, Some(Cause::NeverArrived), drift)
-                });
-            }
-            sleep(POLL).await;
-        }
+        let look = async || self.drift_in(target, desired).await;
+        drift::wait_until_gone(look, give_up, "deploy the commit again, with --force").await?;
+        // What was seen to be ready may have been the release before this one.
+        let awaited = self.recorded_in(target, desired).await?;
+        let left = give_up.saturating_duration_since(Instant::now());
+        self.targets
+            .wait_for(target, &awaited, left, &self.log)
+            .await
+            .map_err(|(failure, _)| failure)
+    }
+
+    async fn drift_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<Option<Drift>, Problem> {
+        let mut namespace = self.open_to_compare(target, desired).await?;
+        namespace.read_autoscalers().await?;
+        let planner = &namespace.planner;
+        let is_under_way = planner
+            .records
+            .first()
+            .is_some_and(|newest| newest.heading.time == planner.fence.time && !newest.is_good);
+        Ok(namespace.drift().await?.map(|message| Drift {
+            message,
+            is_under_way,
+        }))
     }
 }
 
