@@ -185,6 +185,11 @@ impl History {
             .max()
     }
 
+    /// Otherwise a tag has been deleted, or was made while the refs were listed.
+    pub fn ends_with_a_mark(&self) -> bool {
+        self.last_stamp() == self.newest().map(|newest| &newest.stamp)
+    }
+
     pub fn standing(&self, mark: &Mark, now: Timestamp) -> MarkState {
         let later_rollback = self
             .rollbacks

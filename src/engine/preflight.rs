@@ -175,9 +175,16 @@ impl PreparedStep {
             let views = self.targets.look(&preview.awaited, may_roll_back).await?;
             Ok((views, preview))
         };
-        let (history, (), (views, preview), (), ()) = futures::try_join!(
+        let remote = async {
             // Only their claims know the images of earlier runs that were given theirs outright.
-            self.marker.checked_history(image_is_given),
+            let history = self.marker.checked_history(image_is_given).await?;
+            Ok((
+                moves::last_good_claim(&self.marker, &history).await,
+                history,
+            ))
+        };
+        let ((last_claim, history), (), (views, preview), (), ()) = futures::try_join!(
+            remote,
             verify_image(&session.registries, &self.step, &self.desired),
             cluster,
             self.checks.prepare(),
@@ -195,6 +202,9 @@ impl PreparedStep {
         }
         self.check_changes(session, request, &history, &preview)
             .await?;
+        if let Some(last) = &last_claim {
+            moves::warn_of_left_places(session, &self.marker, last, &preview);
+        }
         if self.marker.operation.is_deploy()
             && !preview.starts_pods
             && (self.step.applies() || self.step.waits)
@@ -276,7 +286,7 @@ impl PreparedStep {
                 guards.version
             ));
         }
-        moves::warn_of_left_places(session, &self.marker, history, preview).await;
+
         Ok(())
     }
 

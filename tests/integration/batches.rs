@@ -47,6 +47,33 @@ fn tags_reported(run: &Run) -> Vec<String> {
 }
 
 #[test]
+fn a_single_mark_and_its_claim_are_one_push() {
+    let project = marking(&steps(1));
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(tags_by_push(&project), [1]);
+    assert_eq!(project.refs("refs/mfd/").len(), 1);
+}
+
+#[test]
+fn a_row_reads_the_remote_once_for_each_push() {
+    let reads_of_a_second_deploy = |count| {
+        let project = marking(&steps(count));
+        project.mfd("deploy").run().ends(0, "marked");
+        project.commit();
+        let note = r#"echo "$last" >>"$0.calls""#;
+        at_a_host(&project, &format!("{note}\n{SERVE}"))
+            .run()
+            .ends(0, "marked");
+        let calls = std::fs::read_to_string(project.remote.join("../ssh.calls")).unwrap();
+        calls.matches("git-upload-pack").count()
+    };
+    assert_eq!(
+        reads_of_a_second_deploy(18) - reads_of_a_second_deploy(6),
+        4
+    );
+}
+
+#[test]
 fn steps_in_a_row_that_only_mark_share_a_push_and_each_has_its_claim() {
     let project = marking(&steps(8));
     let run = project.mfd("deploy").run().ends(0, "marked");
@@ -122,16 +149,50 @@ fn a_step_that_requires_an_earlier_one_is_marked_after_it() {
     assert_eq!(tags_by_push(&project), [2, 2]);
 }
 
+/// Another run of mfd comes between the reads and the first push.
+fn with_a_rival(project: &Project, args: &str) -> Mfd {
+    let rival = format!(
+        "cd {} && env -i PATH=\"$PATH\" {} {args}",
+        project.folder.display(),
+        env!("CARGO_BIN_EXE_mfd")
+    );
+    let once =
+        format!(r#"case $last in git-receive-pack*) mkdir "$0.raced" && ({rival}) >&2;; esac"#);
+    at_a_host(project, &format!("{once}\n{SERVE}"))
+}
+
+#[test]
+fn a_hold_that_comes_after_the_checks_stops_a_later_batch() {
+    let project = marking(&steps(6));
+    let run = with_a_rival(&project, "hold -l s4x --reason freeze").run();
+    assert_eq!(
+        run.says("freeze").step_outcomes()[3..],
+        ["marked", "refused", "skipped"]
+    );
+    assert_eq!(project.refs("refs/tags/").len(), 4);
+}
+
+/// git compares with a remote-tracking ref if it has one, and people's settings can give it one.
+#[test]
+fn a_claim_is_never_replaced_whatever_the_user_has_git_track() {
+    let project = marking(&steps(1));
+    project.git("config --file ../gitconfig remote.origin.fetch +refs/*:refs/*");
+    let older = project.git("rev-parse HEAD");
+    let newer = project.commit();
+    with_a_rival(&project, &format!("deploy --commit {older}"))
+        .env("GIT_CONFIG_GLOBAL", project.folder.join("../gitconfig"))
+        .run()
+        .ends(0, "marked");
+    assert_eq!(project.marks("s0x"), [older.clone(), newer]);
+    let first = "rev-parse refs/mfd/deploy/shop/s0x/after/00000000T000000^{}";
+    assert_eq!(project.on_remote(first), older);
+}
+
 #[test]
 fn a_run_that_marks_first_is_not_overtaken_by_a_batch() {
     let project = marking(&steps(3));
     let (older, newer) = (project.git("rev-parse HEAD"), project.commit());
-    let rival = format!(
-        "case $last in git-receive-pack*) mkdir \"$0.raced\" && (cd {} && env -i PATH=\"$PATH\" {} deploy --step s1x) >&2;; esac\n{SERVE}",
-        project.folder.display(),
-        env!("CARGO_BIN_EXE_mfd")
-    );
-    let run = at_a_host(&project, &rival)
+    let run = with_a_rival(&project, "deploy --step s1x")
         .arg("--commit")
         .arg(&older)
         .run();

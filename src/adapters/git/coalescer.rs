@@ -45,6 +45,8 @@ impl<Request, Answer> Coalescer<Request, Answer> {
         let (request, round) = (Rc::new(request), self.next.borrow().clone());
         round.requests.borrow_mut().push(Rc::downgrade(&request));
         let call_for_all = || async {
+            // Steps that start together ask one after the other, within the same tick.
+            tokio::task::yield_now().await;
             let _turn = self.turns.acquire().await;
             // Whoever asks from now on may need a write that this call does not see.
             if Rc::ptr_eq(&self.next.borrow(), &round) {
@@ -66,7 +68,10 @@ mod tests {
     use super::*;
 
     /// The answer names all who shared the call.
-    async fn ask(coalescer: &Coalescer<char, String>, name: char) -> String {
+    async fn ask(coalescer: &Coalescer<char, String>, name: char, after_ms: u64) -> String {
+        if after_ms > 0 {
+            sleep(Duration::from_millis(after_ms)).await;
+        }
         let call = async |names: &[Rc<char>]| {
             sleep(Duration::from_secs(2)).await;
             names.iter().map(|name| **name).collect()
@@ -76,9 +81,10 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn nobody_gets_the_answer_to_a_call_that_began_before_they_asked() {
-        for (calls, expected) in [(1, ["a", "bcd", "bcd", "bcd"]), (2, ["a", "b", "cd", "cd"])] {
+        for (calls, expected) in [(1, ["ab", "ab", "cd", "cd"]), (2, ["ab", "ab", "c", "d"])] {
             let coalescer = Coalescer::new(calls);
-            let asking = ['a', 'b', 'c', 'd'].map(|name| ask(&coalescer, name));
+            let asking = [('a', 0), ('b', 0), ('c', 500), ('d', 900)]
+                .map(|(name, delay)| ask(&coalescer, name, delay));
             assert_eq!(futures::future::join_all(asking).await, expected);
         }
     }
@@ -86,9 +92,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_caller_who_gives_up_is_left_out_and_holds_nobody_up() {
         let coalescer = Coalescer::new(1);
-        let impatient = timeout(Duration::from_secs(1), ask(&coalescer, 'b'));
-        let (_, given_up, last) =
-            futures::join!(ask(&coalescer, 'a'), impatient, ask(&coalescer, 'c'));
+        let impatient = timeout(Duration::from_secs(1), ask(&coalescer, 'b', 100));
+        let (_, given_up, last) = futures::join!(
+            ask(&coalescer, 'a', 0),
+            impatient,
+            ask(&coalescer, 'c', 200)
+        );
         assert_eq!((given_up.ok(), last.as_str()), (None, "c"));
     }
 }

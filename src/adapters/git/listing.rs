@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::domain::Commit;
 
 /// The refs that start with one of the prefixes, peeled to their commits.
-pub(super) fn parse(output: &str, prefixes: &[String]) -> BTreeMap<String, Commit> {
+pub fn parse(output: &str, prefixes: &[String]) -> BTreeMap<String, Commit> {
     let mut refs = BTreeMap::new();
     for (id, name) in output.lines().filter_map(|line| line.split_once('\t')) {
         // git's own patterns also match after any slash in a name.

@@ -9,7 +9,7 @@ use backon::Retryable;
 use jiff::Timestamp;
 
 use super::group_refs::{GroupRefs, WRITE_RETRIES};
-use super::{Entry, Fault, Remote};
+use super::{Draft, Entry, Fault, Remote};
 use crate::adapters::http::retries;
 use crate::adapters::runner::Console;
 use crate::decide::history::{History, MarkState};
@@ -251,23 +251,24 @@ impl MarkStore {
         for _ in 0..MAX_ROUNDS {
             let history = self.history().await?;
             vet(&history).await?;
-            let (newest, last) = (history.newest(), history.last_stamp());
+            let newest = history.newest();
             // A listing is not one instant, so a record with no tag may also be of a mark that was
             // made meanwhile.
-            if last != newest.map(|mark| &mark.stamp) && self.tags().await?.newest() != newest {
+            if !history.ends_with_a_mark() && self.tags().await?.newest() != newest {
                 continue;
             }
-            let stamp = Stamp::next((request.clock)(), last).ok_or_else(|| {
-                let tag = newest.map_or("", |mark| &mark.tag);
-                Problem::new(
-                    Outcome::MarkFailed,
-                    format!("no mark can follow {tag}, whose time is not a real one"),
-                    "delete that tag",
-                )
-            })?;
-            let mark = self.group.deploy_tag(request.version, stamp);
-            if self.try_to_mark(request, &mark, &history).await? {
-                return Ok(mark);
+            let (claim, now) = (request.claim.clone(), (request.clock)());
+            let draft =
+                Draft::new(self, &history, request.version, claim, now).ok_or_else(|| {
+                    let tag = newest.map_or("", |mark| &mark.tag);
+                    Problem::new(
+                        Outcome::MarkFailed,
+                        format!("no mark can follow {tag}, whose time is not a real one"),
+                        "delete that tag",
+                    )
+                })?;
+            if self.try_to_mark(request, &draft, &history).await? {
+                return Ok(draft.mark);
             }
         }
         Err(Problem::new(
@@ -280,55 +281,47 @@ impl MarkStore {
         ))
     }
 
-    /// Whoever creates it may make the next mark.
-    pub(super) fn claim_ref_after(&self, history: &History) -> String {
-        self.group.record_ref(
-            Record::Claim,
-            history.last_stamp().unwrap_or(&Stamp::origin()),
-        )
-    }
-
     async fn try_to_mark(
         &self,
         request: &MarkRequest<'_>,
-        mark: &Mark,
+        draft: &Draft<'_>,
         history: &History,
     ) -> Result<bool, Problem> {
-        let claim_ref = self.claim_ref_after(history);
-        let claim = Claim {
-            mark: mark.tag.clone(),
-            ..request.claim.clone()
-        };
-        (request.announce)(&claim_ref, mark)?;
-        let refusal = match self
-            .refs
-            .put(
-                &claim_ref,
-                &Entry {
-                    commit: mark.version.commit.clone(),
-                    note: Some(claim.encode()),
-                },
-            )
-            .await
+        let Draft {
+            claim_ref,
+            claim,
+            mark,
+            ..
+        } = draft;
+        (request.announce)(claim_ref, mark)?;
+        let refs = draft.refs();
+        // If this fails, the single writes below find out why, or that it has arrived after all.
+        if let Some(remote) = self.remote.as_atomic()
+            && !request.claims_are_pruned
+            && self.refs.is_stored_as_named(claim_ref)
+            && remote.create_all(&refs).await.is_ok()
         {
-            Ok(found) if claim_in(&found, &claim_ref).as_ref() == Ok(&claim) => None,
-            Ok(found) => return self.complete(&claim_ref, &found).await.map(|_| false),
+            return Ok(true);
+        }
+        let refusal = match self.refs.put(claim_ref, &refs[0].entry).await {
+            Ok(found) if claim_in(&found, claim_ref).as_ref() == Ok(claim) => None,
+            Ok(found) => return self.complete(claim_ref, &found).await.map(|_| false),
             Err(Fault::Refused { message, .. }) => Some(message),
-            Err(fault) => return Err(self.mark_problem(fault, &claim_ref)),
+            Err(fault) => return Err(self.mark_problem(fault, claim_ref)),
         };
         if request.claims_are_pruned && refusal.is_none() {
             let now_newest = self.tags().await?.marks.into_iter().next();
             if now_newest.as_ref() != history.newest()
                 && self.read(&mark.ref_name()).await?.is_none()
             {
-                drop(self.refs.delete(&claim_ref).await);
+                drop(self.refs.delete(claim_ref).await);
                 return Ok(false);
             }
         }
         let is_made = self.put_tag(mark).await;
         match (&is_made, refusal) {
             // Left in place, the claim would have the next run make the mark that was just refused.
-            (Err(Fault::Refused { .. }), None) => drop(self.refs.delete(&claim_ref).await),
+            (Err(Fault::Refused { .. }), None) => drop(self.refs.delete(claim_ref).await),
             (Ok(true), Some(refusal)) => {
                 self.is_plain.set(true);
                 self.console.warn(format!(

@@ -1,20 +1,19 @@
 //! The remote that holds the marks: what it must be able to do, and the protocol on top of that.
 
-mod batch;
 mod branch;
 mod checkout;
 mod child;
 mod coalescer;
 mod discovery;
+mod draft;
 mod group_refs;
 mod interventions;
-mod listing;
+pub mod listing;
 mod mark_store;
 mod program;
 mod pushes;
 mod reads;
 mod scratch;
-
 pub mod workspace;
 
 #[cfg(test)]
@@ -23,10 +22,11 @@ mod tests;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-pub use batch::Draft;
+
 pub use branch::Branch;
 pub use checkout::{OtherCheckout, author_of, head_of_checkout, url_of_remote};
 pub use discovery::MarkedGroup;
+pub use draft::Draft;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use mark_store::{MarkRequest, MarkStore};
 pub use program::GitProgram;

@@ -13,6 +13,7 @@ use super::Files;
 use super::child::run;
 use super::child::run_in_foreground;
 use super::coalescer::Coalescer;
+use super::pushes::Transaction;
 use super::scratch::Scratch;
 use super::{AtomicRemote, Entry, Fault, NewRef, Relation, Remote};
 use crate::adapters::http::{retries, split_credentials};
@@ -44,7 +45,7 @@ pub struct GitProgram {
     has_branches: Cell<bool>,
     pub(super) listings: Coalescer<Vec<String>, Result<BTreeMap<String, Commit>, Fault>>,
     pub(super) readings: Coalescer<Vec<String>, Result<BTreeMap<String, Entry>, Fault>>,
-    pub(super) creations: Coalescer<NewRef, BTreeMap<NewRef, Result<(), Fault>>>,
+    pub(super) creations: Coalescer<Transaction, BTreeMap<Transaction, Result<(), Fault>>>,
     /// By base and head. Most steps of a pipeline compare the same two commits.
     comparisons: Mutex<BTreeMap<(Commit, Commit), (Relation, Changes)>>,
     /// Commits that have come from the remote.
@@ -268,10 +269,7 @@ impl Remote for GitProgram {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
-        Ok(self
-            .fetch_entries(&[name])
-            .await?
-            .and_then(|mut found| found.remove(name)))
+        Ok(self.read_with_others(&[name.to_owned()]).await?.remove(0))
     }
 
     async fn read_many(&self, names: &[String]) -> Result<Vec<Option<Entry>>, Fault> {
@@ -328,10 +326,10 @@ impl Remote for GitProgram {
     }
 
     async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault> {
-        self.create_with_others(NewRef {
+        self.create_all(&[NewRef {
             name: name.to_owned(),
             entry: entry.clone(),
-        })
+        }])
         .await
     }
 

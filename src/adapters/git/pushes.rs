@@ -1,4 +1,4 @@
-//! How the git program creates refs, several in one push where it can.
+//! How the git program creates refs, those of several steps in one push where it can.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,78 +11,71 @@ use super::{AtomicRemote, Entry, Fault, GitProgram, NewRef};
 /// GitHub and GitLab start no workflow and send no webhook for a push of more tags, and something
 /// may be following the marks.
 const MAX_TAGS_TO_A_HOST: usize = 3;
-/// git matches each ref of a push against all of the others.
-const MAX_REFS: usize = 100;
+/// A remote holds a lock on each ref of an atomic push until it has written the last.
+const MAX_REFS: usize = 200;
 /// How git says that it has written none of the refs, or that the remote takes no atomic push.
 const ATOMIC_REJECTIONS: [&str; 2] = ["atomic push", "atomic transaction failed"];
 
-impl GitProgram {
-    pub(super) async fn create_with_others(&self, new: NewRef) -> Result<(), Fault> {
-        let push = async |requests: &[Rc<NewRef>]| {
-            let (tags, others): (Vec<NewRef>, Vec<NewRef>) = requests
-                .iter()
-                .map(|new| NewRef::clone(new))
-                .partition(|new| new.name.starts_with("refs/tags/"));
-            let pushes = tags
-                .chunks(self.max_tags().await)
-                .chain(others.chunks(MAX_REFS));
-            let results = join_all(pushes.map(|refs| self.create_each(refs))).await;
-            BTreeMap::from_iter(results.into_iter().flatten())
-        };
-        self.creations.ask(new.clone(), push).await[&new].clone()
-    }
+/// Refs that are created together or not at all.
+pub(super) type Transaction = Vec<NewRef>;
 
-    /// One ref that the remote refuses must not fail the steps that only share its push.
-    async fn create_each(&self, refs: &[NewRef]) -> Vec<(NewRef, Result<(), Fault>)> {
-        if refs.len() > 1 && self.create_all(refs).await.is_ok() {
-            return refs.iter().map(|new| (new.clone(), Ok(()))).collect();
+/// Fills one push after another, and splits no transaction.
+fn into_pushes(transactions: &[Rc<Transaction>], max_tags: usize) -> Vec<Vec<Transaction>> {
+    let mut pushes: Vec<Vec<Transaction>> = Vec::new();
+    for transaction in transactions {
+        let has_room = |push: &[Transaction]| {
+            let refs = || push.iter().flatten().chain(transaction.iter());
+            let tags = refs().filter(|new| new.name.starts_with("refs/tags/"));
+            tags.count() <= max_tags && refs().count() <= MAX_REFS
+        };
+        match pushes.last_mut() {
+            Some(push) if has_room(push) => push.push(transaction.to_vec()),
+            _ => pushes.push(vec![transaction.to_vec()]),
         }
-        let results = join_all(refs.chunks(1).map(|alone| self.create_all(alone))).await;
-        refs.iter().cloned().zip(results).collect()
     }
-
-    /// What a ref must point at to hold the entry.
-    async fn write_object(&self, entry: &Entry) -> Result<String, Fault> {
-        let Some(note) = &entry.note else {
-            return Ok(entry.commit.to_string());
-        };
-        let now = jiff::Timestamp::now().as_second();
-        let tag = format!(
-            "object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n{note}\n",
-            entry.commit
-        );
-        Ok(self.git(&["mktag"], &tag).await?.trim().to_owned())
-    }
+    pushes
 }
 
-#[async_trait(?Send)]
-impl AtomicRemote for GitProgram {
-    async fn max_tags(&self) -> usize {
-        match self.scratch().await {
-            Ok(scratch) if scratch.pushes_to_a_folder => MAX_REFS,
-            _ => MAX_TAGS_TO_A_HOST,
+impl GitProgram {
+    /// One ref that the remote refuses must not fail the steps that only share its push.
+    async fn push_each(&self, push: Vec<Transaction>) -> Vec<(Transaction, Result<(), Fault>)> {
+        if push.len() > 1 && self.push_new(&push.concat()).await.is_ok() {
+            return push.into_iter().map(|refs| (refs, Ok(()))).collect();
         }
+        let results = join_all(push.iter().map(|refs| self.push_new(refs))).await;
+        push.into_iter().zip(results).collect()
     }
 
-    async fn create_all(&self, refs: &[NewRef]) -> Result<(), Fault> {
-        let mut args = Vec::new();
+    /// git compares each ref that is named on its command line with each of the remote's, and
+    /// reads every local ref and tag object that the remote has too. So the push is by a pattern,
+    /// from a repository that holds only the new refs.
+    async fn push_new(&self, refs: &[NewRef]) -> Result<(), Fault> {
+        for new in refs {
+            self.require(&new.entry.commit).await?;
+        }
+        let outbox = self.scratch().await?.outbox().await?;
+        let in_outbox = format!("--git-dir={}", outbox.path().display());
+        let mut updates = String::new();
+        for NewRef { name, entry } in refs {
+            let object = self.write_object(&in_outbox, entry).await?;
+            updates += &format!("create refs/new/{name}\0{object}\0");
+        }
+        self.git(&[&in_outbox, "update-ref", "-z", "--stdin"], &updates)
+            .await?;
+        // No remote-tracking ref is here, so the lease is that none of the refs exists.
+        let mut args = vec![
+            &in_outbox,
+            "push",
+            "--porcelain",
+            "--no-verify",
+            "--force-with-lease",
+        ];
         // A remote may lack the capability, and needs none for one ref.
         if refs.len() > 1 {
-            args.push("--atomic".to_owned());
+            args.push("--atomic");
         }
-        for NewRef { name, entry } in refs {
-            self.require(&entry.commit).await?;
-            let object = self.write_object(entry).await?;
-            // An empty lease means that the ref must not exist.
-            args.extend([
-                format!("--force-with-lease={name}:"),
-                format!("{object}:{name}"),
-            ]);
-        }
-        match self
-            .push(&Vec::from_iter(args.iter().map(String::as_str)))
-            .await
-        {
+        args.extend(["origin", "refs/new/refs/*:refs/*"]);
+        match self.git(&args, "").await {
             Err(Fault::Unclear(message))
                 if ATOMIC_REJECTIONS.iter().any(|said| message.contains(said)) =>
             {
@@ -91,7 +84,44 @@ impl AtomicRemote for GitProgram {
                     help: "push the refs one by one".to_owned(),
                 })
             }
-            pushed => pushed,
+            pushed => pushed.map(drop),
         }
+    }
+
+    /// What a ref must point at to hold the entry.
+    async fn write_object(&self, in_outbox: &str, entry: &Entry) -> Result<String, Fault> {
+        let Some(note) = &entry.note else {
+            return Ok(entry.commit.to_string());
+        };
+        let now = jiff::Timestamp::now().as_second();
+        let tag = format!(
+            "object {}\ntype commit\ntag mfd\ntagger mfd <mfd@localhost> {now} +0000\n\n{note}\n",
+            entry.commit
+        );
+        Ok(self
+            .git(&[in_outbox, "mktag"], &tag)
+            .await?
+            .trim()
+            .to_owned())
+    }
+}
+
+#[async_trait(?Send)]
+impl AtomicRemote for GitProgram {
+    async fn max_tags(&self) -> usize {
+        match self.scratch().await {
+            // Each mark comes with its claim.
+            Ok(scratch) if scratch.pushes_to_a_folder => MAX_REFS / 2,
+            _ => MAX_TAGS_TO_A_HOST,
+        }
+    }
+
+    async fn create_all(&self, refs: &[NewRef]) -> Result<(), Fault> {
+        let push = async |transactions: &[Rc<Transaction>]| {
+            let pushes = into_pushes(transactions, self.max_tags().await);
+            let results = join_all(pushes.into_iter().map(|push| self.push_each(push))).await;
+            BTreeMap::from_iter(results.into_iter().flatten())
+        };
+        self.creations.ask(refs.to_vec(), push).await[refs].clone()
     }
 }

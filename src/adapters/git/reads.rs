@@ -80,7 +80,10 @@ impl GitProgram {
                     entries.extend(found);
                     continue;
                 }
-                // One has been deleted since it was listed.
+                if names.len() == 1 {
+                    continue;
+                }
+                // The remote lacks one of them, and git then fetches none.
                 for name in names {
                     entries.extend(self.fetch_entries(&[name]).await?.unwrap_or_default());
                 }
@@ -96,7 +99,7 @@ impl GitProgram {
     }
 
     /// `None` if the remote lacks any of the refs.
-    pub(super) async fn fetch_entries(
+    async fn fetch_entries(
         &self,
         names: &[&str],
     ) -> Result<Option<BTreeMap<String, Entry>>, Fault> {

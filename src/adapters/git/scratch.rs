@@ -1,5 +1,6 @@
 //! A bare repository of mfd's own, which reaches a remote in the way that the user's checkout would.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use crate::adapters::http::split_credentials;
 use crate::adapters::runner::{Console, env};
 
 const DEADLINE: Duration = Duration::from_secs(30);
+const INIT: [&str; 4] = ["init", "--quiet", "--bare", "--template="];
 /// Lists the settings that say how to reach a remote, each as its scope, its key and its value.
 const ACCESS_SETTINGS: [&str; 6] = [
     "config",
@@ -28,6 +30,7 @@ pub(super) struct Scratch {
     settings: Vec<(String, String)>,
     /// The remote is on this machine, and not at a host.
     pub pushes_to_a_folder: bool,
+    is_sha256: Cell<bool>,
 }
 
 fn entries(listing: &str) -> Vec<(&str, &str)> {
@@ -48,6 +51,13 @@ async fn push_url(url: &str) -> Option<String> {
     (found != url).then(|| found.to_owned())
 }
 
+fn unwritable(error: std::io::Error) -> Fault {
+    Fault::Refused {
+        message: error.to_string(),
+        help: "point TMPDIR at a writable folder".to_owned(),
+    }
+}
+
 impl Scratch {
     /// `own` settings outrank all others.
     pub async fn new(
@@ -55,20 +65,16 @@ impl Scratch {
         own: &[(String, String)],
         console: &Console,
     ) -> Result<Self, Fault> {
-        let folder = TempDir::with_prefix("mfd-git-").map_err(|error| Fault::Refused {
-            message: error.to_string(),
-            help: "point TMPDIR at a writable folder".to_owned(),
-        })?;
+        let folder = TempDir::with_prefix("mfd-git-").map_err(unwritable)?;
         let push_url = push_url(url).await;
         let destination = push_url.as_deref().unwrap_or(url);
         let mut scratch = Self {
             folder,
             settings: Vec::new(),
+            is_sha256: Cell::new(false),
             pushes_to_a_folder: Path::new(destination.trim_start_matches("file://")).is_dir(),
         };
-        scratch
-            .run(&["init", "--quiet", "--bare", "--template="])
-            .await?;
+        scratch.run(&INIT).await?;
         // An `includeIf` gives the checkout global settings that no other repository has.
         let of_checkout = in_checkout(&ACCESS_SETTINGS).await.unwrap_or_default();
         let of_all = scratch.run(&ACCESS_SETTINGS).await.unwrap_or_default();
@@ -131,8 +137,26 @@ impl Scratch {
         );
     }
 
+    /// An empty repository that borrows this one's objects.
+    pub async fn outbox(&self) -> Result<TempDir, Fault> {
+        let outbox = TempDir::new_in(&self.folder).map_err(unwritable)?;
+        let format = if self.is_sha256.get() {
+            "sha256"
+        } else {
+            "sha1"
+        };
+        let mut init = self.command(&INIT);
+        init.env("GIT_DIR", outbox.path())
+            .env("GIT_DEFAULT_HASH", format);
+        run(init, "", DEADLINE).await?;
+        let alternates = outbox.path().join("objects/info/alternates");
+        std::fs::write(alternates, "../../objects\n").map_err(unwritable)?;
+        Ok(outbox)
+    }
+
     /// Only while it holds no object.
     pub async fn switch_to_sha256(&self) -> Result<(), Fault> {
+        self.is_sha256.set(true);
         self.run(&["config", "core.repositoryFormatVersion", "1"])
             .await?;
         self.run(&["config", "extensions.objectFormat", "sha256"])

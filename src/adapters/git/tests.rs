@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Entry, Fault, MarkRequest, MarkStore, Relation, Remote};
+use super::{AtomicRemote, Entry, Fault, MarkRequest, MarkStore, NewRef, Relation, Remote};
 use crate::adapters::runner::Console;
 use crate::decide::history::History;
 use crate::domain::{Cause, Changes, Claim, Commit, Group, Mark, Outcome, Problem, Version};
@@ -23,6 +23,7 @@ struct Memory {
     tags: RefCell<Vec<String>>,
     random: RefCell<fastrand::Rng>,
     is_faulty: bool,
+    is_atomic: bool,
 }
 
 impl Memory {
@@ -76,17 +77,12 @@ impl Remote for Memory {
     }
 
     async fn create(&self, name: &str, entry: &Entry) -> Result<(), Fault> {
-        self.exchange(true, |refs| {
-            if refs.contains_key(name) {
-                return Err(Fault::Unclear("it exists".into()));
-            }
-            self.tags
-                .borrow_mut()
-                .extend(name.strip_prefix("refs/tags/").map(str::to_owned));
-            refs.insert(name.to_owned(), entry.clone());
-            Ok(())
-        })
-        .await
+        let (name, entry) = (name.to_owned(), entry.clone());
+        self.create_all(&[NewRef { name, entry }]).await
+    }
+
+    fn as_atomic(&self) -> Option<&dyn AtomicRemote> {
+        self.is_atomic.then_some(self)
     }
 
     async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault> {
@@ -127,6 +123,29 @@ impl Remote for Memory {
 
     async fn compare(&self, _: &Commit, _: &Commit) -> Result<(Relation, Changes), Fault> {
         unreachable!("the test's guard compares by number")
+    }
+}
+
+#[async_trait(?Send)]
+impl AtomicRemote for Memory {
+    async fn max_tags(&self) -> usize {
+        1
+    }
+
+    async fn create_all(&self, new_refs: &[NewRef]) -> Result<(), Fault> {
+        self.exchange(true, |refs| {
+            if new_refs.iter().any(|new| refs.contains_key(&new.name)) {
+                return Err(Fault::Unclear("it exists".into()));
+            }
+            for NewRef { name, entry } in new_refs {
+                self.tags
+                    .borrow_mut()
+                    .extend(name.strip_prefix("refs/tags/").map(str::to_owned));
+                refs.insert(name.clone(), entry.clone());
+            }
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -182,6 +201,7 @@ async fn racing_runs_never_mark_twice_out_of_order_or_past_the_guard() {
             tags: RefCell::default(),
             random: RefCell::new(random.fork()),
             is_faulty,
+            is_atomic: seed % 4 >= 2,
         });
         let racers = (1..=5).map(|number| {
             let skew = random.choice([-3600, -1, 0, 0, 1, 3600]).unwrap();

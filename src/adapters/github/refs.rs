@@ -79,7 +79,8 @@ impl Repository {
         let is_denied = matches!(reply.status, StatusCode::FORBIDDEN | StatusCode::NOT_FOUND);
         if is_denied && self.github.has_workflow_token() && !self.name.eq_ignore_ascii_case(home) {
             let help = format!(
-                "a workflow's own token reaches only {home}: give github-token one that has `{permission}` on {}, or use app-id and app-key",
+                "a workflow's own token reaches only {home}: give github-token one that has \
+                 `{permission}` on {}, or use app-id and app-key",
                 self.name
             );
             return Err(Fault::Refused {

@@ -202,12 +202,16 @@ impl Marker {
         store.mark(&request, check).await.map(Some)
     }
 
-    /// `None` if anything is in the way. The step finds that again when it marks alone, and says so.
-    pub async fn draft(&self, run: &str) -> Option<Draft<'_>> {
+    /// `None` if anything is in the way, or if the group has had a mark since it was `checked`. The
+    /// step then marks alone, and says what it finds.
+    pub async fn draft(&self, run: &str, checked: &History) -> Option<Draft<'_>> {
         let (store, version) = (self.writable_store()?, self.desired.version.as_ref()?);
         let history = store.history().await.ok()?;
+        if history.newest() != checked.newest() {
+            return None;
+        }
         self.check_guards(&history).await.ok()?;
-        Draft::new(store, &history, version, self.claim(&self.desired, run))
+        Draft::for_a_batch(store, &history, version, self.claim(&self.desired, run))
     }
 
     /// That of a step which goes forward, and waits for nothing.

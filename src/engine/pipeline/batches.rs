@@ -10,7 +10,7 @@ use super::{CheckedStage, Pipeline, Slot, reports};
 use crate::adapters::git::{AtomicRemote, Draft};
 use crate::config::Step;
 use crate::domain::Problem;
-use crate::engine::marks::Marker;
+use crate::engine::preflight::{Preflight, PreparedStep};
 use crate::engine::step::{self, Block};
 
 impl<'a> Pipeline<'a> {
@@ -25,12 +25,12 @@ impl<'a> Pipeline<'a> {
         request.remote.as_ref()?.as_atomic()
     }
 
-    /// The steps at the start of these stages that can share a push, if there are several.
-    pub(super) async fn next_batch(
+    /// How many steps at the start of these stages can share a push, if there are several.
+    pub(super) async fn batch_size(
         &self,
         remote: &dyn AtomicRemote,
         stages: &VecDeque<CheckedStage<'a>>,
-    ) -> Option<Vec<Slot<'a>>> {
+    ) -> Option<usize> {
         let mut batch = Vec::new();
         for stage in stages {
             let [(slot, _)] = stage[..] else { break };
@@ -42,7 +42,7 @@ impl<'a> Pipeline<'a> {
             }
             batch.push(slot);
         }
-        (batch.len() > 1).then_some(batch)
+        (batch.len() > 1).then_some(batch.len())
     }
 
     fn only_marks(&self, step: &Step) -> bool {
@@ -57,68 +57,87 @@ impl<'a> Pipeline<'a> {
         step.marks && !does_more && !is_production
     }
 
-    /// Returns `false` if it has done nothing. The steps are then taken one by one, so that the
+    /// Whether its checks read more than its own marks, which are read again before the push.
+    fn depends_on_others(&self, step: &Step) -> bool {
+        !step.requires.is_empty() || step.verify_image || self.request.plan.version_of.is_some()
+    }
+
+    /// Gives the steps back if it has done nothing. They are then taken one by one, so that the
     /// run stops at the one that is refused.
-    pub(super) async fn take_batch(&self, remote: &dyn AtomicRemote, batch: &[Slot<'a>]) -> bool {
+    pub(super) async fn take_batch(
+        &self,
+        remote: &dyn AtomicRemote,
+        mut batch: CheckedStage<'a>,
+        is_fresh: bool,
+    ) -> Option<CheckedStage<'a>> {
         let (session, request) = (self.session, self.request);
-        let mut ready = Vec::new();
-        for (slot, checked) in self.check_stage(batch, &HashSet::new()).await {
-            let Ok((prepared, preflight)) = checked else {
-                return false;
-            };
-            ready.push((slot, prepared, preflight));
+        let slots = Vec::from_iter(batch.iter().map(|(slot, _)| *slot));
+        if !is_fresh && slots.iter().any(|slot| self.depends_on_others(slot.step)) {
+            batch = self.check_stage(&slots, &HashSet::new()).await;
         }
-        if session.signals.has_come() {
-            return false;
+        let ready = Vec::from_iter(
+            batch
+                .iter()
+                .filter_map(|(_, checked)| checked.as_ref().ok()),
+        );
+        if ready.len() < batch.len() || session.signals.has_come() {
+            return Some(batch);
         }
         // A run that is cut off from here on may have marked any of them.
-        for (slot, prepared, preflight) in &ready {
+        for (slot, (prepared, preflight)) in slots.iter().zip(&ready) {
             self.set_report(
                 *slot,
                 reports::in_flight(session, request, prepared, preflight),
             );
         }
-        let markers = Vec::from_iter(ready.iter().map(|(_, prepared, _)| &*prepared.marker));
-        match mark_ahead(remote, &markers, &session.run).await {
+        match mark_ahead(remote, &ready, &session.run).await {
             Ok(true) => {
-                let block = Block::of(batch.iter().map(|slot| slot.step));
-                let running = ready.into_iter().map(async |(slot, prepared, preflight)| {
-                    let report = step::run(session, request, prepared, preflight, &block).await;
-                    self.set_report(slot, report);
+                let block = Block::of(slots.iter().map(|slot| slot.step));
+                let running = batch.into_iter().map(async |(slot, checked)| {
+                    if let Ok((prepared, preflight)) = checked {
+                        let report = step::run(session, request, prepared, preflight, &block).await;
+                        self.set_report(slot, report);
+                    }
                 });
                 join_all(running).await;
             }
             Ok(false) => {
-                for slot in batch {
-                    self.set_report(*slot, reports::not_run(request, slot.step));
+                for slot in slots {
+                    self.set_report(slot, reports::not_run(request, slot.step));
                 }
-                return false;
+                return Some(batch);
             }
             Err(problem) => {
-                for slot in batch {
-                    self.refuse(*slot, problem.clone());
+                for slot in slots {
+                    self.refuse(slot, problem.clone());
                 }
             }
         }
-        true
+        None
     }
 }
 
 /// Marks all of the steps, or none and returns `false`. An error leaves that open.
 async fn mark_ahead(
     remote: &dyn AtomicRemote,
-    markers: &[&Marker],
+    steps: &[&(PreparedStep, Preflight)],
     run: &str,
 ) -> Result<bool, Problem> {
-    let drafts = join_all(markers.iter().map(|marker| marker.draft(run))).await;
-    let Some(drafts) = drafts.into_iter().collect::<Option<Vec<_>>>() else {
+    let drafting = steps
+        .iter()
+        .map(|(prepared, preflight)| prepared.marker.draft(run, &preflight.history));
+    let Some(drafts) = join_all(drafting)
+        .await
+        .into_iter()
+        .collect::<Option<Vec<_>>>()
+    else {
         return Ok(false);
     };
     if !Draft::make_all(remote, &drafts).await? {
         return Ok(false);
     }
-    for (marker, draft) in markers.iter().zip(drafts) {
-        marker.made_ahead.set(Some(draft.mark));
+    for ((prepared, _), draft) in steps.iter().zip(drafts) {
+        prepared.marker.made_ahead.set(Some(draft.mark));
     }
     Ok(true)
 }

@@ -182,12 +182,14 @@ impl<'a> Pipeline<'a> {
                 return;
             }
             if let Some(remote) = batching
-                && let Some(batch) = self.next_batch(remote, &stages).await
+                && let Some(size) = self.batch_size(remote, &stages).await
             {
-                if self.take_batch(remote, &batch).await {
-                    stages.drain(..batch.len());
-                } else {
+                let batch = stages.drain(..size).flatten().collect();
+                if let Some(untaken) = self.take_batch(remote, batch, is_fresh).await {
                     batching = None;
+                    for step in untaken.into_iter().rev() {
+                        stages.push_front(vec![step]);
+                    }
                 }
             } else if let Some(stage) = stages.pop_front() {
                 self.take_stage(stage, is_fresh).await;

@@ -1,45 +1,39 @@
-//! The marks of several groups in one atomic write. It holds each mark's claim too, so it orders
-//! racing runs as single marks do.
+//! A mark that is yet to be made, with its claim. One atomic write can make those of several groups,
+//! and the claims in it order racing runs as single ones do.
+
+use std::cell::Cell;
 
 use backon::Retryable;
 use jiff::Timestamp;
-use std::cell::Cell;
 
 use super::group_refs::WRITE_RETRIES;
 use super::{AtomicRemote, Entry, Fault, MarkStore, NewRef};
 use crate::adapters::http::retries;
 use crate::decide::history::History;
-use crate::domain::{Claim, Mark, Problem, Stamp, Stored, Version, some_of};
+use crate::domain::{Claim, Mark, Problem, Record, Stamp, Stored, Version, some_of};
 
-/// A mark that is yet to be made.
 pub struct Draft<'a> {
     store: &'a MarkStore,
-    claim_ref: String,
-    claim: Claim,
+    /// Whoever creates it may make the mark.
+    pub(super) claim_ref: String,
+    pub(super) claim: Claim,
     pub mark: Mark,
 }
 
 impl<'a> Draft<'a> {
-    /// `None` if the group needs more care than one write gives. `history` is its latest listing.
-    pub fn new(
+    /// `history` is the group's latest listing. `None` if no time can follow its last.
+    pub(super) fn new(
         store: &'a MarkStore,
         history: &History,
         version: &Version,
         claim: Claim,
+        now: Timestamp,
     ) -> Option<Self> {
-        let last = history.last_stamp();
-        let claim_ref = store.claim_ref_after(history);
-        if last != history.newest().map(|mark| &mark.stamp)
-            || !store.refs.is_stored_as_named(&claim_ref)
-        {
-            return None;
-        }
-        let mark = store
-            .group
-            .deploy_tag(version, Stamp::next(Timestamp::now(), last)?);
+        let (group, last) = (&store.group, history.last_stamp());
+        let mark = group.deploy_tag(version, Stamp::next(now, last)?);
         Some(Self {
             store,
-            claim_ref,
+            claim_ref: group.record_ref(Record::Claim, last.unwrap_or(&Stamp::origin())),
             claim: Claim {
                 mark: mark.tag.clone(),
                 ..claim
@@ -48,7 +42,20 @@ impl<'a> Draft<'a> {
         })
     }
 
-    fn refs(&self) -> [NewRef; 2] {
+    /// `None` if the group needs more care than one write gives.
+    pub fn for_a_batch(
+        store: &'a MarkStore,
+        history: &History,
+        version: &Version,
+        claim: Claim,
+    ) -> Option<Self> {
+        let draft = Self::new(store, history, version, claim, Timestamp::now())?;
+        (history.ends_with_a_mark() && store.refs.is_stored_as_named(&draft.claim_ref))
+            .then_some(draft)
+    }
+
+    /// The claim and the mark.
+    pub(super) fn refs(&self) -> [NewRef; 2] {
         let new = |name, note| NewRef {
             name,
             entry: Entry {
