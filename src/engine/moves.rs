@@ -11,7 +11,7 @@ use super::session::Session;
 use crate::adapters::git::MarkStore;
 use crate::decide::guards::{Objection, on_hold};
 use crate::decide::history::History;
-use crate::domain::{Group, Problem};
+use crate::domain::{Claim, Group, Problem, Version};
 use crate::report::advice;
 
 /// A hold is on workloads, so a step under another name must not get round it. `owners` are those
@@ -49,27 +49,33 @@ pub(super) async fn held_owners(
     Ok(objections)
 }
 
-/// Warns of each place that the step's last good version went to, and this one does not.
-pub(super) async fn warn_of_left_places(
-    session: &Session,
+/// The step's last good version, and the claim that says where it went.
+pub(super) async fn last_good_claim(
     marker: &Marker,
     history: &History,
+) -> Option<(Version, Claim)> {
+    if marker.guards.is_none() || marker.places.is_empty() {
+        return None;
+    }
+    let (store, good) = (
+        marker.store.as_ref()?,
+        history.last_good(None, Timestamp::now())?,
+    );
+    let claim = marker.log.or_warn(store.claim_of(history, good).await)??;
+    Some((good.version.clone(), claim))
+}
+
+/// Warns of each place that the step's last good version went to, and this one does not.
+pub(super) fn warn_of_left_places(
+    session: &Session,
+    marker: &Marker,
+    (good, claim): &(Version, Claim),
     preview: &Preview,
 ) {
-    let (Some(store), Some(good)) = (&marker.store, history.last_good(None, Timestamp::now()))
-    else {
-        return;
-    };
-    if marker.places.is_empty() {
-        return;
-    }
-    let Some(Some(claim)) = marker.log.or_warn(store.claim_of(history, good).await) else {
-        return;
-    };
     if claim.places.is_empty() && preview.newest_fence.is_none() {
         marker.log.warn(format!(
-            "the step has not written to its targets before, so {} may be left behind elsewhere",
-            good.version
+            "the step has not written to its targets before, so {good} may be left behind \
+             elsewhere"
         ));
     }
     for place in claim
@@ -96,8 +102,7 @@ pub(super) async fn warn_of_left_places(
             "delete its workloads if they are no longer needed".to_owned()
         };
         marker.log.warn(format!(
-            "the step no longer deploys to {place}, where {} is left behind\n{remedy}",
-            good.version
+            "the step no longer deploys to {place}, where {good} is left behind\n{remedy}"
         ));
     }
 }

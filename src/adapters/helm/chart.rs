@@ -11,7 +11,7 @@ use serde_json::json;
 use super::program;
 use crate::adapters::http::split_credentials;
 use crate::adapters::registry::Login;
-use crate::adapters::runner::{Output, Program, Scratch};
+use crate::adapters::runner::{Output, Program, Scratch, is_installed};
 use crate::domain::{Image, Place, Problem, clip};
 
 pub struct LocalChart {
@@ -84,12 +84,7 @@ impl LocalChart {
                 _scratch: scratch,
             });
         }
-        let list = program()
-            .args(["dependency", "list", "--max-col-width", "2000"])
-            .args([&path])
-            .run()
-            .await?;
-        let list = succeeded(list, "cannot read the chart")?;
+        let list = dependencies_of(&path).await?;
         // Name, version, repository, status.
         let rows: Vec<Vec<&str>> = list
             .lines()
@@ -171,6 +166,20 @@ impl LocalChart {
                 .trim_end_matches('/')
         )
     }
+}
+
+/// Helm's table of them. It is slow to start, so it is not asked about a chart that names none.
+/// If it is missing, the attempt says so before any step has begun.
+async fn dependencies_of(folder: &Path) -> Result<String, Problem> {
+    let names_none = std::fs::read_to_string(folder.join("Chart.yaml"))
+        .is_ok_and(|chart| !chart.contains("dependencies"));
+    if names_none && !folder.join("requirements.yaml").exists() && is_installed("helm") {
+        return Ok(String::new());
+    }
+    let list = program()
+        .args(["dependency", "list", "--max-col-width", "2000"])
+        .args([folder]);
+    succeeded(list.run().await?, "cannot read the chart")
 }
 
 fn succeeded(output: Output, doing: &str) -> Result<String, Problem> {

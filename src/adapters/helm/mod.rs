@@ -59,14 +59,8 @@ impl Helm {
         }
     }
 
-    /// `command` for one release, such as `upgrade`.
-    pub fn on_release(
-        self,
-        command: &str,
-        release: &str,
-        namespace: &str,
-        kubeconfig: &Path,
-    ) -> Program {
+    /// `command` for one release, such as `upgrade`. It is the same in every version.
+    pub fn on_release(command: &str, release: &str, namespace: &str, kubeconfig: &Path) -> Program {
         program()
             .args([command, release])
             .option("--namespace", namespace)

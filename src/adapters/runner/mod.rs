@@ -17,7 +17,7 @@ mod workflow;
 pub use console::Console;
 pub use files::{Scratch, read_file, read_file_within};
 pub use journal::Journal;
-pub use program::{Output, Program};
+pub use program::{Output, Program, is_installed};
 pub use workflow::Runner;
 
 /// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default

@@ -21,6 +21,15 @@ wait "$child"
 "#;
 const NOT_FOUND: i32 = 127;
 
+/// `command` is a path, or a name on PATH.
+pub fn is_installed(command: &str) -> bool {
+    if command.contains('/') {
+        return Path::new(command).is_file();
+    }
+    std::env::split_paths(&super::env("PATH").unwrap_or_default())
+        .any(|folder| folder.join(command).is_file())
+}
+
 pub struct Program {
     command: Command,
     name: &'static str,

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::drift::Drift;
 use super::{Inputs, Repositories};
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::registry::Registries;
@@ -154,6 +155,12 @@ pub trait Released {
         target: &ResolvedTarget,
         desired: &Desired,
     ) -> Result<Awaited, Problem>;
+
+    async fn drift_in(
+        &self,
+        target: &ResolvedTarget,
+        desired: &Desired,
+    ) -> Result<Option<Drift>, Problem>;
 
     /// A run that has not certified its release may still be applying it.
     async fn wait_until_applied(&self, desired: &Desired, timeout: Duration)

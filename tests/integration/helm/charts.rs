@@ -93,6 +93,13 @@ fn faults_are_found_before_the_mark_with_their_place(program: &str) {
         ),
     );
     refused("deploy").says("list that one under `namespaces`");
+    project.write(
+        "chart/templates/x.yaml",
+        "kind: ConfigMap\nmetadata: {name: x}\n",
+    );
+    refused("deploy").says("apiVersion");
+    project.write("chart/Chart.yaml", "name: [shop\n");
+    refused("deploy").says("Chart.yaml");
     assert!(project.marks("prod").is_empty() && shop.helm("list -q").is_empty());
 }
 

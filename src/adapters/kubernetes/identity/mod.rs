@@ -18,8 +18,7 @@ use tokio::sync::Mutex;
 use super::ApiError;
 use crate::adapters::http::{Http, explain};
 use crate::adapters::http::{TRUST_IT, is_untrusted};
-use crate::adapters::runner::Runner;
-use crate::adapters::runner::{Console, env};
+use crate::adapters::runner::{self, Console, Runner};
 use crate::domain::{Problem, Secret, clip};
 
 #[derive(Debug, Clone, Default)]
@@ -219,16 +218,7 @@ fn option(plugin: &ExecConfig, names: &[&str]) -> Option<String> {
 }
 
 fn is_installed(plugin: &ExecConfig) -> bool {
-    let command = plugin.command.as_deref().unwrap_or_default();
-    let on_path = || {
-        std::env::split_paths(&env("PATH").unwrap_or_default())
-            .any(|folder| folder.join(command).is_file())
-    };
-    if command.contains('/') {
-        Path::new(command).is_file()
-    } else {
-        on_path()
-    }
+    plugin.command.as_deref().is_some_and(runner::is_installed)
 }
 
 /// Decides whether mfd gets this user's tokens itself, and if so takes the kubeconfig's own

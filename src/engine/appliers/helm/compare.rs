@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::Instant;
 
 use super::HelmApplier;
 use super::store::is_hook;
@@ -72,31 +71,11 @@ impl Released for HelmApplier {
         desired: &Desired,
         timeout: Duration,
     ) -> Result<(), Failure> {
-        let give_up = Instant::now() + timeout;
-        for target in self
-            .targets
-            .all
-            .iter()
-            .filter(|target| target.resources.is_empty())
-        {
-            let look = async || self.drift_in(target, desired).await;
-            drift::wait_until_gone(look, give_up, "deploy the commit again").await?;
-            // What was seen to be ready may have been the revision before this one.
-            let (awaited, left) = (
-                self.recorded_in(target, desired).await?,
-                give_up.saturating_duration_since(Instant::now()),
-            );
-            self.targets
-                .wait_for(target, &awaited, left, &self.log)
-                .await
-                .map_err(|(failure, _)| failure)?;
-        }
-        Ok(())
+        let help = "deploy the commit again";
+        drift::wait_until_gone(self, &self.targets, &self.log, desired, timeout, help).await
     }
-}
 
-impl HelmApplier {
-    pub(super) async fn drift_in(
+    async fn drift_in(
         &self,
         target: &ResolvedTarget,
         desired: &Desired,

@@ -8,6 +8,7 @@ use super::lease::Lease;
 use super::run::Job;
 use super::store::{Store, is_hook};
 use super::watching::{applied, judged};
+use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
 use crate::decide::helm::Past;
@@ -126,11 +127,11 @@ impl HelmApplier {
                 target.cluster.write_kubeconfig(&files).await?,
             );
             let content = store.content(way.revision).await?;
-            let program = helm
-                .on_release("rollback", &self.release, &target.namespace, &kubeconfig)
-                .args([way.revision.to_string()])
-                .args(self.limit_flags())
-                .args(helm.overwrite_flags(content["apply_method"].as_str()));
+            let program =
+                Helm::on_release("rollback", &self.release, &target.namespace, &kubeconfig)
+                    .args([way.revision.to_string()])
+                    .args(self.limit_flags())
+                    .args(helm.overwrite_flags(content["apply_method"].as_str()));
             let present = way.namespace.locate(store.objects(newest).await?).await?;
             self.keep_data(&way.namespace, &present, &way.live).await?;
             let heading = Heading {

@@ -9,6 +9,7 @@ use super::amendments::manifest_of;
 use super::lease::Lease;
 use super::run::failure_of;
 use super::store::{Store, is_hook};
+use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
 use crate::domain::{Desired, Fence, Outcome, Problem, Stamp};
@@ -121,12 +122,8 @@ impl HelmApplier {
     ) -> Result<(), Problem> {
         let (target, files) = (&store.api().target, Scratch::new()?);
         let kubeconfig = target.cluster.write_kubeconfig(&files).await?;
-        let program = self.helm().await?.on_release(
-            "uninstall",
-            &self.release,
-            &target.namespace,
-            &kubeconfig,
-        );
+        self.helm().await?;
+        let program = Helm::on_release("uninstall", &self.release, &target.namespace, &kubeconfig);
         let lease = Lease::acquire(
             store.clone(),
             fence,

@@ -6,6 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::HelmApplier;
 use super::run::failure_of;
+use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
 use crate::domain::{Cause, Desired, Outcome, Problem};
@@ -49,10 +50,8 @@ impl HelmApplier {
         }
         let (files, began) = (Scratch::new()?, Instant::now());
         let kubeconfig = target.cluster.write_kubeconfig(&files).await?;
-        let program =
-            self.helm()
-                .await?
-                .on_release("test", &self.release, &target.namespace, &kubeconfig);
+        self.helm().await?;
+        let program = Helm::on_release("test", &self.release, &target.namespace, &kubeconfig);
         let program = program
             .option("--timeout", format!("{}s", timeout.as_secs()))
             .without_output();

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use super::HelmApplier;
 use super::lease::Lease;
-use super::preview::{Rendered, dropped, reason_to_keep};
+use super::preview::{dropped, reason_to_keep};
+use super::render::Rendered;
 use super::run::{Job, Run};
 use super::store::{Store, is_hook};
 use crate::adapters::kubernetes::ResolvedTarget;

@@ -173,10 +173,15 @@ impl HelmApplier {
                 all.insert(task.key(), found);
             }
         };
+        let (timeout, log) = (self.step.timeout, &self.log);
+        // Of one that is gone, only Helm knows how it ended.
         if awaited.has_objects()
-&& let Err(failed) = self.targets.follow(&target, &awaited, self.step.timeout, &self.log, gather).await
-// Of one that is gone, only Helm knows how it ended.
-&& matches!(failed.0.outcome, Outcome::Failed | Outcome::TimedOut) && this_run().await.is_some()
+            && let Err(failed) = self
+                .targets
+                .follow(&target, &awaited, timeout, log, gather)
+                .await
+            && matches!(failed.0.outcome, Outcome::Failed | Outcome::TimedOut)
+            && this_run().await.is_some()
         {
             let mut failed = ApplyFailure {
                 evidence: upgrade

@@ -72,7 +72,12 @@ impl AppSource<'_> {
         };
         // A pod that moved to another node next week could not start.
         if login.take_if(|login| login.expires()).is_some() {
-            self.log.warn("the registry login expires within hours, so the app gets no pull secret from it\nif the nodes cannot pull by themselves, name a Secret in `pull_secret`, or give a login that lasts; `pull_secret: false` says that they can");
+            self.log.warn(
+                "the registry login expires within hours, so the app gets no pull secret \
+                 from it\nif the nodes cannot pull by themselves, name a Secret in \
+                 `pull_secret`, or give a login that lasts; `pull_secret: false` says that \
+                 they can",
+            );
         }
         if settings.blocks_drains() {
             self.log.warn(

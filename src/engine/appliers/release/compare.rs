@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
-use tokio::time::Instant;
 
 use super::ReleaseApplier;
 use super::namespace::Namespace;
@@ -38,47 +36,8 @@ impl Released for ReleaseApplier {
         desired: &Desired,
         timeout: Duration,
     ) -> Result<(), Failure> {
-        let give_up = Instant::now() + timeout;
-        let waits = self
-            .release_targets()
-            .map(|target| self.wait_in(target, desired, give_up));
-        try_join_all(waits).await.map(drop)
-    }
-}
-
-impl ReleaseApplier {
-    /// Those that name no workloads of their own.
-    fn release_targets(&self) -> impl Iterator<Item = &ResolvedTarget> {
-        self.targets
-            .all
-            .iter()
-            .filter(|target| target.resources.is_empty())
-    }
-
-    pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
-        for target in self.release_targets() {
-            if let Some(drift) = self.drift_in(target, desired).await? {
-                return Ok(Some(drift.message));
-            }
-        }
-        Ok(None)
-    }
-
-    async fn wait_in(
-        &self,
-        target: &ResolvedTarget,
-        desired: &Desired,
-        give_up: Instant,
-    ) -> Result<(), Failure> {
-        let look = async || self.drift_in(target, desired).await;
-        drift::wait_until_gone(look, give_up, "deploy the commit again, with --force").await?;
-        // What was seen to be ready may have been the release before this one.
-        let awaited = self.recorded_in(target, desired).await?;
-        let left = give_up.saturating_duration_since(Instant::now());
-        self.targets
-            .wait_for(target, &awaited, left, &self.log)
-            .await
-            .map_err(|(failure, _)| failure)
+        let help = "deploy the commit again, with --force";
+        drift::wait_until_gone(self, &self.targets, &self.log, desired, timeout, help).await
     }
 
     async fn drift_in(
@@ -97,6 +56,19 @@ impl ReleaseApplier {
             message,
             is_under_way,
         }))
+    }
+}
+
+impl ReleaseApplier {
+    pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
+        for target in &self.targets.all {
+            if target.resources.is_empty()
+                && let Some(drift) = self.drift_in(target, desired).await?
+            {
+                return Ok(Some(drift.message));
+            }
+        }
+        Ok(None)
     }
 }
 
