@@ -1,5 +1,7 @@
 """The parts `apply`, `apply-helm` and `helm`: what a release costs, beside the tool that it would replace."""
 
+import random
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import median
@@ -101,13 +103,16 @@ def helm(bench: Bench) -> None:
         chart = {"chart": "./chart", "set": {"tag": "{sha}"}}
         step = {"step": "prod", "apply": "helm", "helm": chart, "auto_rollback": True, "targets": [{"namespace": places[ours].name}]}
         write_pipeline(project.folder, [step], image=IMAGE)
-        for number in range(1 + bench.rounds):
+        # One upgrade is short, and varies by a second.
+        for number in range(1 + 4 * bench.rounds):
             commit = project.commit()
             image(commit)
             commands = {ours: [bench.mfd, *project.deploy()], plain: [*HELM_UPGRADE, f"--set-string=tag={commit}"]}
             for tool in [ours, plain] if number % 2 else [plain, ours]:
                 namespace = places[tool]
                 config = kubeconfig(bench.folder / "kubeconfig", {"lab": namespace.context()})
+                # The kubelet looks at its containers once a second. A run that always began just after a look would be rounded up.
+                time.sleep(random.random())
                 seconds[tool].append(run(commands[tool], config, project.folder).passed().seconds)
                 if len(namespace.ready_pods(commit)) != 2:
                     raise RuntimeError(f"{tool} ended before the pods served")

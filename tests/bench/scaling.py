@@ -18,6 +18,7 @@ from project import Project, not_live, release_step, write_chart, write_pipeline
 
 FACTOR = 10
 ALLOWED = 12
+REMOTES = {True: "a git host", False: "a local remote"}
 
 
 def answers_to_sigterm(command: Command, config: Path, folder: Path) -> Iterator[float]:
@@ -56,8 +57,12 @@ def cpu_of_objects(bench: Bench, count: int, signals: list[float] | None) -> dic
 
 
 @contextmanager
-def git_host(folder: Path) -> Iterator[str]:
-    """The URL of a folder of repositories. Its CPU is not counted, as that of a git host would not be the runner's."""
+def remote_of(project: Project, at_host: bool) -> Iterator[str]:
+    """The URL of the project's remote. A host's CPU is not counted, as it would not be the runner's."""
+    if not at_host:
+        yield str(project.remote)
+        return
+    folder = project.folder
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
@@ -69,7 +74,7 @@ def git_host(folder: Path) -> Iterator[str]:
     with subprocess.Popen(serve, stderr=subprocess.DEVNULL, start_new_session=True) as daemon:
         try:
             until(is_listening, 0.05, 10)
-            yield f"git://127.0.0.1:{port}"
+            yield f"git://127.0.0.1:{port}/{project.remote.name}"
         finally:
             os.killpg(daemon.pid, signal.SIGTERM)
 
@@ -79,8 +84,7 @@ def deploy_twice(bench: Bench, pipeline: list[Json], count: int, at_host: bool) 
     project = Project(bench.folder / secrets.token_hex(4))
     write_pipeline(project.folder, pipeline, defaults={"wait_for_deployment": False})
     cpu = 0.0
-    with git_host(project.folder) as host:
-        remote = f"{host}/{project.remote.name}" if at_host else str(project.remote)
+    with remote_of(project, at_host) as remote:
         for _ in range(2):
             cpu += run([bench.mfd, "deploy", "--commit", project.commit(), "--git-url", remote], project.folder / "no-cluster").passed().cpu
     if sorted(project.marks()) != sorted(project.commits * count):
@@ -90,9 +94,8 @@ def deploy_twice(bench: Bench, pipeline: list[Json], count: int, at_host: bool) 
 
 def cpu_of_steps(bench: Bench, count: int, at_host: bool) -> dict[str, float]:
     steps: list[Json] = [{"step": f"region-{step}"} for step in range(count)]
-    remote = "a git host" if at_host else "a local remote"
     return {
-        f"Steps {shape} that only mark, on {remote}": deploy_twice(bench, pipeline, count, at_host)
+        f"Steps {shape} that only mark, on {REMOTES[at_host]}": deploy_twice(bench, pipeline, count, at_host)
         for shape, pipeline in [("in a row", steps), ("in parallel", [{"parallel": steps}])]
     }
 
@@ -114,7 +117,7 @@ def cpu_of_targets(bench: Bench, count: int) -> dict[str, float]:
     return {"Targets": cpu}
 
 
-def cpu_of_releasing_steps(bench: Bench, count: int) -> dict[str, float]:
+def cpu_of_releasing_steps(bench: Bench, count: int, at_host: bool) -> dict[str, float]:
     """Each step must push its mark before it applies, and its record after it has waited."""
     with namespaces() as make:
         places = [make() for _ in range(count)]
@@ -123,10 +126,11 @@ def cpu_of_releasing_steps(bench: Bench, count: int) -> dict[str, float]:
         write_pipeline(project.folder, [release_step(place, step=place.name) for place in places])
         objects = large_release(10, 0)
         write_chart(project.folder, objects)
-        cpu = run([bench.mfd, *project.deploy(project.commit())], config, project.folder).passed().cpu
+        with remote_of(project, at_host) as remote:
+            cpu = run([bench.mfd, "deploy", "--commit", project.commit(), "--git-url", remote], config, project.folder).passed().cpu
         if any(not_live(place, objects) for place in places):
             raise RuntimeError("not every step applied its release")
-    return {"Steps in a row that apply and wait, on a local remote": cpu}
+    return {f"Steps in a row that apply and wait, on {REMOTES[at_host]}": cpu}
 
 
 def cpu_of_records(bench: Bench, count: int) -> dict[str, float]:
@@ -153,8 +157,9 @@ def scaling(bench: Bench) -> None:
         "targets": (100, lambda count: cpu_of_targets(bench, count)),
         "records": (10, lambda count: cpu_of_records(bench, count)),
         "steps": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=False)),
-        "releasing-steps": (100, lambda count: cpu_of_releasing_steps(bench, count)),
-        "host": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=True)),
+        "host-steps": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=True)),
+        "host-releases": (100, lambda count: cpu_of_releasing_steps(bench, count, at_host=True)),
+        "releases": (100, lambda count: cpu_of_releasing_steps(bench, count, at_host=False)),
     }
     rows, results = [], []
     for name, (most, measure) in scenarios.items():
