@@ -1,8 +1,17 @@
 //! The names and the messages of what mfd keeps on a remote and in a cluster.
 
-use super::fuzz;
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::{fuzz, mutate};
+use crate::adapters::git::listing;
 use crate::decide::release::Heading;
-use crate::domain::{Claim, Commit, Fence, Group, Hold, Intervention, Proof, Stamp, Stored};
+use crate::domain::{
+    Claim, Commit, Desired, Fence, Group, Hold, Intervention, Proof, Stamp, Stored,
+};
+use crate::engine::appliers::record_format::{self, Outlines};
+use crate::render::manifests::Manifest;
 
 #[test]
 fn a_ref_that_is_read_is_written_the_same() {
@@ -96,5 +105,45 @@ fn a_message_that_is_read_can_be_written_and_read_again() {
             is_read_back::<Fence>(text),
         ]
         .contains(&true)
+    });
+}
+
+#[test]
+fn a_listing_has_only_refs_that_were_asked_for_and_sent() {
+    let [a, b] = ["a", "b"].map(|digit| digit.repeat(40));
+    let output = format!(
+        "{a}\tHEAD\n{a}\trefs/heads/refs/tags/prod-1\n{a}\trefs/tags/prod-2\n\
+         {b}\trefs/tags/prod-2^{{}}\n{b}\trefs/tags/stage-1\n"
+    );
+    fuzz(&[output], |text, _| {
+        let refs = listing::parse(text, &["refs/tags/prod".to_owned()]);
+        for (name, commit) in &refs {
+            let line = format!("{commit}\t{name}").to_lowercase();
+            assert!(name.starts_with("refs/tags/prod") && text.to_lowercase().contains(&line));
+        }
+        !refs.is_empty()
+    });
+}
+
+#[test]
+fn a_release_record_is_read_back_and_a_damaged_one_is_not_misread() {
+    fuzz(&["level: debug\n"], |setting, rng| {
+        let objects = vec![Arc::new(Manifest {
+            object: json!({"kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": setting}}),
+            place: None,
+        })];
+        let objects_in = |secret: &_| {
+            let (_, packed) = record_format::read(secret, &[], &mut Outlines::new()).unwrap();
+            record_format::unpack(&packed?)
+        };
+        let mut heading = Heading::new(&Desired::default(), &Stamp::origin());
+        let mut secret = record_format::pack("a", &mut heading, &objects, &[])
+            .unwrap()
+            .remove(0);
+        assert!(objects_in(&secret).as_ref() == Some(&objects));
+        let packed = secret["data"]["objects"].as_str().unwrap();
+        secret["data"]["objects"] = mutate::one_of(&[packed], rng).into();
+        assert!(objects_in(&secret).is_none_or(|read| read == objects));
+        true
     });
 }

@@ -23,6 +23,8 @@ pub use applier::{
 pub use gitops::Repositories;
 pub use inputs::Inputs;
 pub use release::api::{Api, JSON, MERGE_PATCH};
+#[cfg(test)]
+pub use release::record_format;
 
 use crate::config::{Apply, Step};
 

@@ -13,7 +13,7 @@ mod open;
 pub(super) mod permissions;
 mod preview;
 mod read;
-mod record_format;
+pub mod record_format;
 pub(super) mod records;
 mod rollout;
 pub(super) mod source;
