@@ -272,6 +272,10 @@ fn selector(key: &Option<Text>) -> Result<Option<SeriesSelector>, Problem> {
     };
     match SeriesSelector::parse(node.text()?) {
         Some(selector) => Ok(Some(selector)),
-        None => Err(node.is_not("a metric's name with label matchers", r#"write it as 'http_requests_total{code=~"5.."}'; mfd takes the rates and sums itself"#)),
+        None => Err(node.is_not(
+            "a metric's name with label matchers",
+            "write it as 'http_requests_total{code=~\"5..\"}'; mfd takes the rates and sums \
+             itself",
+        )),
     }
 }

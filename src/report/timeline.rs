@@ -32,11 +32,13 @@ pub fn outlook(step: &Step, cause: Cause, left: Duration) -> String {
     let lasted = format_duration(criteria.fail_after);
     match cause {
         Cause::CrashLoop | Cause::OutOfMemory => format!(
-            "mfd decides once the new pods have crashed {} and that has lasted {lasted}, or else at the timeout, in {left}",
+            "mfd decides once the new pods have crashed {} and that has lasted \
+             {lasted}, or else at the timeout, in {left}",
             count(criteria.fatal_crashes, "time")
         ),
         Cause::ImagePull | Cause::ConfigError | Cause::PodsRejected => format!(
-            "if this cannot heal by itself, mfd decides once it has lasted {lasted}, or else at the timeout, in {left}"
+            "if this cannot heal by itself, mfd decides once it has lasted {lasted}, or \
+             else at the timeout, in {left}"
         ),
         _ => format!("this may pass, so mfd decides at the timeout, in {left}"),
     }

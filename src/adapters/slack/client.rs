@@ -257,7 +257,12 @@ impl Client {
 
     /// The console says a first line once, so an outage is one warning.
     pub fn warn(&self, fault: &Fault) {
-        self.console.warn(match fault { Fault::Limited => "Slack's rate limit is used up, so its controls are not read for now\nother runs of the same app share that limit".to_owned(),
+        self.console.warn(match fault {
+            Fault::Limited => {
+                "Slack's rate limit is used up, so its controls are not read for now\nother \
+             runs of the same app share that limit"
+                    .to_owned()
+            }
             Fault::Down(why) => format!(
                 "Slack is not answering, so its messages and controls may be missing\n{why}"
             ),

@@ -358,7 +358,8 @@ impl<'a> Project<'a> {
             return Err(Problem::new(
                 Outcome::Refused,
                 "the workflow's event is about a fork's commit, which would run with this job's credentials",
-                "skip this job for forks with `if`, or, once somebody has reviewed the commit, give it as `commit`",
+                "skip this job for forks with `if`, or, once somebody has reviewed the \
+                 commit, give it as `commit`",
             ));
         }
         match flags

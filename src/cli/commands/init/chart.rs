@@ -94,10 +94,18 @@ pub(super) async fn way(survey: &Survey<'_>, release: &str) -> Result<Way, Probl
         "Helm owns the workloads, so mfd runs helm upgrade on release {release}."
     )];
     if !values.copied.is_empty() {
-        notes.push(format!("No file has these values of the live release, so they were copied to `set`. Check that none is a secret before you commit it: {}.", some_of(&values.copied, 20)));
+        notes.push(format!(
+            "No file has these values of the live release, so they were copied to \
+             `set`. Check that none is a secret before you commit it: {}.",
+            some_of(&values.copied, 20)
+        ));
     }
     if !values.variables.is_empty() {
-        notes.push(format!("These values look like secrets, and were not copied. Give each to every deploy as --var: {}.", values.variables.join(", ")));
+        notes.push(format!(
+            "These values look like secrets, and were not copied. Give each to every \
+             deploy as --var: {}.",
+            values.variables.join(", ")
+        ));
     }
     Ok(Way {
         keys,

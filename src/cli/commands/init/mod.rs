@@ -173,15 +173,29 @@ impl Survey<'_> {
         let has_chart_flags = flags.chart.is_some() || !flags.values.is_empty();
         match owner {
             Owner::Helm(release) if flags.manifests.is_empty() => chart::way(self, &release).await,
-            Owner::Controller(controller) if flags.manifests.is_empty() && !has_chart_flags => controller::way(self, &controller).await,
-            Owner::Nobody if !has_chart_flags => Ok(overlay::way(self).await?.unwrap_or_else(|| Way {
-                keys: vec!["apply: image".to_owned()],
-                namespace: self.namespace.clone(),
-                workloads: self.workloads.iter().map(ToString::to_string).collect(),
-                notes: vec!["mfd sets the image, and changes nothing else. To have it apply your manifests too, pass --manifests.".to_owned()],
-                ..Way::default()
-            })),
-            owner => Err(Problem::invalid(format!("the workloads are deployed by {owner}, which --manifests, --chart or --values does not fit"), "leave that flag out")),
+            Owner::Controller(controller) if flags.manifests.is_empty() && !has_chart_flags => {
+                controller::way(self, &controller).await
+            }
+            Owner::Nobody if !has_chart_flags => {
+                Ok(overlay::way(self).await?.unwrap_or_else(|| Way {
+                    keys: vec!["apply: image".to_owned()],
+                    namespace: self.namespace.clone(),
+                    workloads: self.workloads.iter().map(ToString::to_string).collect(),
+                    notes: vec![
+                        "mfd sets the image, and changes nothing else. To have it apply your \
+                     manifests too, pass --manifests."
+                            .to_owned(),
+                    ],
+                    ..Way::default()
+                }))
+            }
+            owner => Err(Problem::invalid(
+                format!(
+                    "the workloads are deployed by {owner}, which --manifests, --chart or \
+                 --values does not fit"
+                ),
+                "leave that flag out",
+            )),
         }
     }
 
@@ -195,7 +209,10 @@ impl Survey<'_> {
     fn notes_on_images(&self, live: &Live) -> Vec<String> {
         let mut notes = Vec::new();
         if let Some(version) = self.version() {
-            notes.push(format!("`{version}` in the live tag changes with each build. Give each deploy its own as --image-version."));
+            notes.push(format!(
+                "`{version}` in the live tag changes with each build. Give each deploy its \
+                 own as --image-version."
+            ));
         }
         for found in self.images.iter().filter(|found| found.form.is_moving) {
             notes.push(format!(
@@ -210,7 +227,10 @@ impl Survey<'_> {
             .filter(|found| self.images.iter().all(|own| own.image != found.image));
         let others = some_of(others.map(|found| found.image.as_str()), 10);
         if !others.is_empty() {
-            notes.push(format!("Left alone, as other software: {others}. If this repository builds one of them, add it to `image`."));
+            notes.push(format!(
+                "Left alone, as other software: {others}. If this repository builds one of \
+                 them, add it to `image`."
+            ));
         }
         notes
     }

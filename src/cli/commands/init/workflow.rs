@@ -107,7 +107,12 @@ pub(super) async fn offer(
                 lines.join(", ")
             ),
         };
-        console.say(format!("\n{} was not changed. Add this step {place}, and grant the job `contents`, `checks` and `deployments: write`:\n\n{}", workflow.path.display(), step(way, &config, is_logged_in, version)));
+        console.say(format!(
+            "\n{} was not changed. Add this step {place}, and grant the job `contents`, \
+             `checks` and `deployments: write`:\n\n{}",
+            workflow.path.display(),
+            step(way, &config, is_logged_in, version)
+        ));
         return Ok(None);
     }
 
@@ -144,7 +149,12 @@ pub(super) async fn offer(
         &path,
         &TEMPLATE.replace("TRIGGER", &trigger).replace("STEP", &step),
     )?;
-    console.say(format!("\nWrote {}. Add your image build to it, and store a kubeconfig with the context {} as the secret KUBECONFIG.", path.display(), survey.cluster.context));
+    console.say(format!(
+        "\nWrote {}. Add your image build to it, and store a kubeconfig with the \
+         context {} as the secret KUBECONFIG.",
+        path.display(),
+        survey.cluster.context
+    ));
     Ok(Some(path))
 }
 
@@ -160,7 +170,10 @@ async fn on_push(survey: &Survey<'_>, origin: Option<&str>) -> String {
             let current = workspace::current_branch()
                 .await
                 .unwrap_or_else(|| "main".to_owned());
-            console.say(format!("The remote does not say which branch is its default, so the workflow runs on {current}."));
+            console.say(format!(
+                "The remote does not say which branch is its default, so the workflow runs \
+                 on {current}."
+            ));
             current
         }
     };
