@@ -7,8 +7,7 @@ fn steps(count: usize) -> String {
     Vec::from_iter(steps).join(", ")
 }
 
-/// Its remote notes how many tags each push brings.
-fn marking(pipeline: &str) -> Project {
+fn never_deployed(pipeline: &str) -> Project {
     let project = Project::with(&format!(
         "service: shop\ndefaults: {{wait_for_deployment: false}}\npipeline: [{pipeline}]"
     ));
@@ -20,6 +19,19 @@ fn marking(pipeline: &str) -> Project {
     project
 }
 
+/// Its remote has no mark, but one log entry, which shows that it takes refs under `refs/mfd/`.
+fn marking(pipeline: &str) -> Project {
+    let project = never_deployed(pipeline);
+    project.on_remote("update-ref refs/mfd/deploy/shop/s0x/log/20260101T000000-0 main");
+    project
+}
+
+fn claims(project: &Project) -> usize {
+    let refs = project.refs("refs/mfd/");
+    refs.iter().filter(|name| name.contains("/after/")).count()
+}
+
+/// The remote notes how many tags each push brings.
 fn tags_by_push(project: &Project) -> Vec<usize> {
     let noted = std::fs::read_to_string(project.remote.join("pushes")).unwrap();
     noted.lines().map(|line| line.parse().unwrap()).collect()
@@ -39,6 +51,12 @@ fn at_a_host(project: &Project, script: &str) -> Mfd {
 
 const SERVE: &str = r#"exec sh -c "$last""#;
 
+/// By the file in which a script of [`at_a_host`] notes each `$last`.
+fn reads(project: &Project) -> usize {
+    let calls = std::fs::read_to_string(project.remote.join("../ssh.calls")).unwrap();
+    calls.matches("git-upload-pack").count()
+}
+
 fn tags_reported(run: &Run) -> Vec<String> {
     let steps = run.result["steps"].as_array().unwrap().iter();
     steps
@@ -51,7 +69,53 @@ fn a_single_mark_and_its_claim_are_one_push() {
     let project = marking(&steps(1));
     project.mfd("deploy").run().ends(0, "marked");
     assert_eq!(tags_by_push(&project), [1]);
-    assert_eq!(project.refs("refs/mfd/").len(), 1);
+    assert_eq!(claims(&project), 1);
+}
+
+#[test]
+fn the_first_claim_on_a_remote_is_pushed_alone() {
+    let project = never_deployed(&steps(4));
+    project.mfd("deploy").run().ends(0, "marked");
+    assert_eq!(tags_by_push(&project), [0, 1, 3]);
+}
+
+/// It takes the other refs of an atomic push all the same.
+#[test]
+fn a_remote_that_hides_the_claims_gets_each_mark_once() {
+    let project = never_deployed(&steps(3));
+    project.on_remote("config receive.hideRefs refs/mfd");
+    let first = project.git("rev-parse HEAD");
+    project.mfd("deploy").run().ends(0, "marked");
+    let second = project.commit();
+    project.mfd("deploy").run().ends(0, "marked");
+    for group in ["s0x", "s1x", "s2x"] {
+        assert_eq!(project.marks(group), [first.clone(), second.clone()]);
+    }
+}
+
+#[test]
+fn a_branch_that_moves_before_the_push_costs_no_download_for_each_commit() {
+    let reads_behind = |commits| {
+        let project = never_deployed(&steps(1));
+        project.on_remote("config uploadpack.allowFilter true");
+        for number in 0..commits {
+            project.write("version", format!("{number}"));
+            project.commit_all();
+        }
+        let deployed = project.git("rev-parse HEAD");
+        let later = project.commit();
+        project.on_remote(&format!("update-ref refs/heads/main {deployed}"));
+        let script = format!(
+            r#"echo "$last" >>"$0.calls"
+            case $last in git-receive-pack*) git --git-dir {} update-ref refs/heads/main {later};; esac
+            {SERVE}"#,
+            project.remote.display()
+        );
+        let run = at_a_host(&project, &script).env("GIT_SSH_VARIANT", "ssh");
+        run.arg("--commit").arg(&deployed).run().ends(0, "marked");
+        reads(&project)
+    };
+    assert_eq!(reads_behind(8), reads_behind(1));
 }
 
 #[test]
@@ -64,8 +128,7 @@ fn a_row_reads_the_remote_once_for_each_push() {
         at_a_host(&project, &format!("{note}\n{SERVE}"))
             .run()
             .ends(0, "marked");
-        let calls = std::fs::read_to_string(project.remote.join("../ssh.calls")).unwrap();
-        calls.matches("git-upload-pack").count()
+        reads(&project)
     };
     assert_eq!(
         reads_of_a_second_deploy(18) - reads_of_a_second_deploy(6),
@@ -121,10 +184,7 @@ fn a_refused_mark_stops_a_row_at_its_step_and_fails_no_other_in_a_block() {
         run.step_outcomes(),
         ["marked", "marked", "mark-failed", "skipped"]
     );
-    assert_eq!(
-        (row.refs("refs/tags/").len(), row.refs("refs/mfd/").len()),
-        (2, 2)
-    );
+    assert_eq!((row.refs("refs/tags/").len(), claims(&row)), (2, 2));
 
     let block = marking(&format!("{{parallel: [{}]}}", steps(20)));
     block.refuse("refs/tags/*s12x*");
@@ -144,7 +204,7 @@ fn a_remote_without_atomic_pushes_gets_the_marks_one_by_one() {
 
 #[test]
 fn a_step_that_requires_an_earlier_one_is_marked_after_it() {
-    let project = marking("{step: a}, {step: b}, {step: c, requires: [b]}, {step: d}");
+    let project = marking("{step: s0x}, {step: b}, {step: c, requires: [b]}, {step: d}");
     project.mfd("deploy").run().ends(0, "marked");
     assert_eq!(tags_by_push(&project), [2, 2]);
 }

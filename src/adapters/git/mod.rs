@@ -137,7 +137,7 @@ pub trait Remote {
         false
     }
 
-    /// `None` if it takes one ref at a time.
+    /// `None` if it takes one ref at a time, or is not yet known to take a claim with its mark.
     fn as_atomic(&self) -> Option<&dyn AtomicRemote> {
         None
     }

@@ -43,6 +43,8 @@ pub struct GitProgram {
     /// Two fetches into one repository would fight over its locks.
     fetching: Mutex<()>,
     has_branches: Cell<bool>,
+    /// It has shown or taken a ref under `refs/mfd/`.
+    takes_records: Cell<bool>,
     pub(super) listings: Coalescer<Vec<String>, Result<BTreeMap<String, Commit>, Fault>>,
     pub(super) readings: Coalescer<Vec<String>, Result<BTreeMap<String, Entry>, Fault>>,
     pub(super) creations: Coalescer<Transaction, BTreeMap<Transaction, Result<(), Fault>>>,
@@ -68,6 +70,7 @@ impl GitProgram {
             scratch: OnceCell::new(),
             fetching: Mutex::default(),
             has_branches: Cell::new(false),
+            takes_records: Cell::new(false),
             listings: Coalescer::new(1),
             readings: Coalescer::new(1),
             creations: Coalescer::new(MAX_SEPARATE_PUSHES),
@@ -88,8 +91,18 @@ impl GitProgram {
     }
 
     pub(super) async fn git(&self, args: &[&str], input: &str) -> Result<String, Fault> {
+        self.git_with(&[], args, input).await
+    }
+
+    pub(super) async fn git_with(
+        &self,
+        env: &[(&str, &str)],
+        args: &[&str],
+        input: &str,
+    ) -> Result<String, Fault> {
         self.console.debug(format!("git {}", args.join(" ")));
-        let command = self.scratch().await?.command(args);
+        let mut command = self.scratch().await?.command(args);
+        command.envs(env.iter().copied());
         let deadline = if args[0] == "fetch" {
             FETCH_DEADLINE
         } else {
@@ -101,6 +114,13 @@ impl GitProgram {
         } else {
             run(command, input, deadline).await
         }
+    }
+
+    /// With the branches at hand, a push knows that the remote has the commit, and sends no objects.
+    pub(super) async fn fetch_branches(&self) -> Result<(), Fault> {
+        self.fetch("+refs/heads/*:refs/heads/*").await?;
+        self.has_branches.set(true);
+        Ok(())
     }
 
     /// `false` if the remote has no such thing.
@@ -248,6 +268,13 @@ impl GitProgram {
         ))
     }
 
+    /// The remote has this ref.
+    fn note_ref(&self, name: &str) {
+        if name.starts_with("refs/mfd/") {
+            self.takes_records.set(true);
+        }
+    }
+
     pub(super) async fn push(&self, options: &[&str]) -> Result<(), Fault> {
         self.git(
             &[&["push", "--porcelain", "--no-verify", "origin"], options].concat(),
@@ -265,7 +292,9 @@ impl Remote for GitProgram {
     }
 
     async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
-        self.list_with_others(prefixes).await
+        let refs = self.list_with_others(prefixes).await?;
+        refs.keys().for_each(|name| self.note_ref(name));
+        Ok(refs)
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {
@@ -330,7 +359,9 @@ impl Remote for GitProgram {
             name: name.to_owned(),
             entry: entry.clone(),
         }])
-        .await
+        .await?;
+        self.note_ref(name);
+        Ok(())
     }
 
     async fn force(&self, name: &str, commit: &Commit) -> Result<(), Fault> {
@@ -346,11 +377,8 @@ impl Remote for GitProgram {
         if self.present.borrow().contains(commit) {
             return Ok(Some(commit.clone()));
         }
-        // With the branches at hand, a push knows that the remote has the commit, and sends no
-        // objects.
         if !self.has_branches.get() {
-            self.fetch("+refs/heads/*:refs/heads/*").await?;
-            self.has_branches.set(true);
+            self.fetch_branches().await?;
         }
         if commit.is_whole()
             && !self
@@ -380,7 +408,8 @@ impl Remote for GitProgram {
         Ok(comparison)
     }
 
+    /// A remote that hides `refs/mfd/` refuses the claim of an atomic push, and still makes its mark.
     fn as_atomic(&self) -> Option<&dyn AtomicRemote> {
-        Some(self)
+        self.takes_records.get().then_some(self)
     }
 }

@@ -15,6 +15,8 @@ const MAX_TAGS_TO_A_HOST: usize = 3;
 const MAX_REFS: usize = 200;
 /// How git says that it has written none of the refs, or that the remote takes no atomic push.
 const ATOMIC_REJECTIONS: [&str; 2] = ["atomic push", "atomic transaction failed"];
+/// How versions of git say that they may not download an object that they need.
+const LACKS_OBJECTS: [&str; 2] = ["bad tree object", "from promisor remote"];
 
 /// Refs that are created together or not at all.
 pub(super) type Transaction = Vec<NewRef>;
@@ -75,7 +77,7 @@ impl GitProgram {
             args.push("--atomic");
         }
         args.extend(["origin", "refs/new/refs/*:refs/*"]);
-        match self.git(&args, "").await {
+        match self.push_sparingly(&args).await {
             Err(Fault::Unclear(message))
                 if ATOMIC_REJECTIONS.iter().any(|said| message.contains(said)) =>
             {
@@ -85,6 +87,21 @@ impl GitProgram {
                 })
             }
             pushed => pushed.map(drop),
+        }
+    }
+
+    /// If a branch has moved since it was fetched, git cannot tell that the remote has the commit. It
+    /// would download the files of each commit before it, one connection apiece, only to send them back.
+    async fn push_sparingly(&self, args: &[&str]) -> Result<String, Fault> {
+        match self.git_with(&[("GIT_NO_LAZY_FETCH", "1")], args, "").await {
+            Err(Fault::Unclear(message))
+                if LACKS_OBJECTS.iter().any(|said| message.contains(said)) =>
+            {
+                self.fetch_branches().await?;
+                // A commit that is on no branch needs the download all the same.
+                self.git(args, "").await
+            }
+            pushed => pushed,
         }
     }
 

@@ -173,10 +173,11 @@ impl Scratch {
             "GIT_OBJECT_DIRECTORY",
             "GIT_ALTERNATE_OBJECT_DIRECTORIES",
             "GIT_COMMON_DIR",
-            "GIT_DEFAULT_HASH",
         ] {
             command.env_remove(inherited);
         }
+        // Whatever the user's default is: the remote says if it has to be the other.
+        command.env("GIT_DEFAULT_HASH", "sha1");
         // Through the environment, a credential in a URL stays off the command line and off the disk.
         let given = env("GIT_CONFIG_COUNT")
             .and_then(|count| count.parse::<u16>().ok())

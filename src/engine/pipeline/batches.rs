@@ -14,7 +14,7 @@ use crate::engine::preflight::{Preflight, PreparedStep};
 use crate::engine::step::{self, Block};
 
 impl<'a> Pipeline<'a> {
-    /// `None` if this run marks each step by itself.
+    /// `None` if the next step is to be marked by itself.
     pub(super) fn remote_for_batches(&self) -> Option<&'a dyn AtomicRemote> {
         let request = self.request;
         // An override is on record before its step's mark, and so is the post step's checkpoint.

@@ -174,19 +174,20 @@ impl<'a> Pipeline<'a> {
     /// Up to a failure or a signal.
     async fn take_stages(&self, stages: Vec<CheckedStage<'a>>) {
         let mut stages = VecDeque::from_iter(stages.into_iter().filter(|stage| !stage.is_empty()));
-        let mut batching = self.remote_for_batches();
+        let mut may_batch = true;
         let mut is_fresh = true;
         while !stages.is_empty() && !self.has_failed() {
             if self.session.signals.has_come() {
                 self.cut_off();
                 return;
             }
-            if let Some(remote) = batching
+            if may_batch
+                && let Some(remote) = self.remote_for_batches()
                 && let Some(size) = self.batch_size(remote, &stages).await
             {
                 let batch = stages.drain(..size).flatten().collect();
                 if let Some(untaken) = self.take_batch(remote, batch, is_fresh).await {
-                    batching = None;
+                    may_batch = false;
                     for step in untaken.into_iter().rev() {
                         stages.push_front(vec![step]);
                     }

@@ -88,9 +88,17 @@ fn a_sha256_remote_takes_marks_and_a_rollback() {
     ));
     project.git("init -q -b main --object-format=sha256");
     project.git(&format!("remote add origin {remote}"));
-    let [old, new] = [(); 2].map(|()| {
+    let [old, new] = ["sha1", "sha256"].map(|default| {
         let commit = project.commit();
-        project.mfd("deploy").run().ends(0, "marked");
+        let config = project.write(
+            "../gitconfig",
+            format!("[init]\ndefaultObjectFormat = {default}\n"),
+        );
+        project
+            .mfd("deploy")
+            .env("GIT_CONFIG_GLOBAL", config)
+            .run()
+            .ends(0, "marked");
         commit
     });
     project
