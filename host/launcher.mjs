@@ -37,13 +37,14 @@ export async function post() {
  */
 function run(binary, args) {
   return new Promise((done, failed) => {
+    // Before mfd starts, or a signal in between would end this process and leave mfd running.
+    for (const signal of FORWARDED) {
+      process.on(signal, () => child.kill(signal));
+    }
     const child = spawn(binary, args, { stdio: "inherit", env: { ...process.env, MFD_ON_HOST: "true" } });
     // There is no id if it could not be started.
     if (child.pid && process.env.GITHUB_STATE) {
       appendFileSync(process.env.GITHUB_STATE, `binary=${binary}\n`);
-    }
-    for (const signal of FORWARDED) {
-      process.on(signal, () => child.kill(signal));
     }
     child.on("error", (error) => failed(new Error(`Cannot run ${binary}: ${error.message}. Check MFD_BINARY, if it is set.`)));
     child.on("exit", (code, signal) => done(signal ? 128 + constants.signals[signal] : (code ?? 2)));
