@@ -15,7 +15,21 @@ fn next_commit(shop: &Shop, line: &str) -> (Mfd, String) {
 #[test]
 #[ignore = "needs the lab"]
 fn a_deploy_is_finished_by_a_rerun() {
+    assert_eq!(kill_and_rerun(true), "claim+mark follow workload verified");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_claim_that_was_pushed_alone_is_completed_by_a_rerun() {
+    assert_eq!(kill_and_rerun(false), "claim mark follow workload verified");
+}
+
+/// Returns the kinds of the writes.
+fn kill_and_rerun(takes_atomic_pushes: bool) -> String {
     let shop = Shop::with_image(0, "follow_ref: refs/heads/live");
+    shop.project.on_remote(&format!(
+        "config receive.advertiseAtomic {takes_atomic_pushes}"
+    ));
     let rerun = |_: &Run, commit: &str, _: &str| {
         shop.mfd("deploy")
             .env("GITHUB_RUN_ATTEMPT", "2")
@@ -34,17 +48,18 @@ fn a_deploy_is_finished_by_a_rerun() {
             "one mark for each run"
         );
     };
-    assert_eq!(
-        kill_at_writes(&shop, 1.., || next_commit(&shop, "deploy"), rerun),
-        "claim mark follow workload verified"
-    );
+    let kinds = kill_at_writes(&shop, 1.., || next_commit(&shop, "deploy"), rerun);
     assert!(shop.rolled_back().is_empty());
+    kinds
 }
 
 #[test]
 #[ignore = "needs the lab"]
 fn the_post_step_undoes_a_deploy_unless_it_was_serving() {
     let shop = Shop::with_image(0, "follow_ref: refs/heads/live");
+    // As on GitHub's API, so that the run is also killed between its claim and its mark.
+    shop.project
+        .on_remote("config receive.advertiseAtomic false");
     let post = |main: &Run, commit: &str, kind: &str| {
         let (verdict, live) = if kind == "verified" {
             ("cancelled/cancelled", commit)
@@ -98,13 +113,13 @@ fn a_rerun_restores_the_good_image_wherever_a_rollback_was_cut_off() {
     let shop = Shop::with_image(1, "");
     let kinds = kill_at_writes(
         &shop,
-        4..,
+        3..,
         || next_commit(&shop, "deploy"),
         |_, bad, _| rerun_of_bad(&shop, bad, "image-pull"),
     );
     assert_eq!(
         (kinds.as_str(), shop.space.serving()),
-        ("claim mark workload tag verified", vec![shop.first])
+        ("claim+mark workload tag verified", vec![shop.first])
     );
 }
 
@@ -137,7 +152,7 @@ fn a_rerun_of_rollback_previous_goes_no_further_back_and_not_to_the_bad_version(
     };
     assert_eq!(
         kill_at_writes(&shop, 1.., start, rerun),
-        "claim mark tag workload verified"
+        "claim+mark tag workload verified"
     );
 }
 
@@ -158,7 +173,7 @@ fn a_release_is_finished_and_pruned_by_a_rerun() {
             .kubectl("get configmaps -o jsonpath={.items[*].data.commit}");
         assert_eq!([shop.applied(), configs], [commit, commit]);
     };
-    let kinds = kill_at_writes(&shop, 3.., || next_commit(&shop, "deploy"), rerun);
+    let kinds = kill_at_writes(&shop, 2.., || next_commit(&shop, "deploy"), rerun);
     assert_eq!(
         kinds,
         "record config task task workload label config verified"
@@ -189,10 +204,10 @@ fn a_rerun_restores_the_good_release_wherever_a_rollback_was_cut_off() {
             shop.first
         );
     };
-    let kinds = kill_at_writes(&shop, 6.., || next_commit(&shop, "deploy"), rerun);
+    let kinds = kill_at_writes(&shop, 5.., || next_commit(&shop, "deploy"), rerun);
     assert_eq!(
         kinds,
-        "claim mark record config workload tag label verified"
+        "claim+mark record config workload tag label verified"
     );
 }
 

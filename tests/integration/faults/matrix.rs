@@ -20,8 +20,8 @@ struct Way {
     has_images: bool,
 }
 
-/// The claim and the mark come before most writes, and are the same for every way.
-const MARKING_WRITES: usize = 2;
+/// The push of the claim and the mark comes before most writes, and is the same for every way.
+const MARKING_WRITES: usize = 1;
 
 impl Way {
     /// Each fault has a shop of its own.

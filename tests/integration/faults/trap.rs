@@ -34,8 +34,11 @@ impl Trap {
     }
 }
 
-/// One word for what a write was.
+/// One word for what a write was. A push has the names of its refs, with commas between them.
 fn kind_of(write: &str) -> &'static str {
+    if write.contains("/after/") && write.contains("-deploy") {
+        return "claim+mark";
+    }
     let kinds = [
         ("/after/", "claim"),
         ("/verified/", "verified"),
@@ -77,7 +80,8 @@ pub fn kill_at_writes(
         Response::text(200, "")
     });
     let tell = format!(
-        "read -r _ _ name; [ $name = refs/heads/main ] || curl -sS --noproxy '*' {}/$name",
+        "names=$(cut -d ' ' -f 3 | paste -s -d ,)
+        [ $names = refs/heads/main ] || curl -sS --noproxy '*' {}/$names",
         hook.url
     );
     shop.project
