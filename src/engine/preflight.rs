@@ -286,7 +286,6 @@ impl PreparedStep {
                 guards.version
             ));
         }
-
         Ok(())
     }
 

@@ -303,7 +303,8 @@ impl MarkStore {
         {
             return Ok(true);
         }
-        let refusal = match self.refs.put(claim_ref, &refs[0].entry).await {
+        let [new_claim, _] = &refs;
+        let refusal = match self.refs.put(claim_ref, &new_claim.entry).await {
             Ok(found) if claim_in(&found, claim_ref).as_ref() == Ok(claim) => None,
             Ok(found) => return self.complete(claim_ref, &found).await.map(|_| false),
             Err(Fault::Refused { message, .. }) => Some(message),

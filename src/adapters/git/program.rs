@@ -28,7 +28,7 @@ const DEADLINE: Duration = Duration::from_secs(30);
 const FETCH_DEADLINE: Duration = Duration::from_secs(600);
 /// Hundreds of steps side by side would otherwise starve each other's git past its deadline.
 const MAX_PROCESSES: usize = 8;
-/// Up to this many steps push each for itself, so that one slow push holds no other up.
+/// Rounds of pushes that may be under way at once, so that a slow one holds no later step up.
 const MAX_SEPARATE_PUSHES: usize = 4;
 
 pub struct GitProgram {

@@ -260,7 +260,7 @@ impl Client {
         self.console.warn(match fault {
             Fault::Limited => {
                 "Slack's rate limit is used up, so its controls are not read for now\nother \
-             runs of the same app share that limit"
+                 runs of the same app share that limit"
                     .to_owned()
             }
             Fault::Down(why) => format!(

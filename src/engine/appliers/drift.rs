@@ -52,9 +52,7 @@ pub async fn wait_until_gone(
         let waited = targets.wait_for(target, &awaited, left, log).await;
         waited.map_err(|(failure, _)| failure)
     };
-    let of_release = targets
-        .all
-        .iter()
-        .filter(|target| target.resources.is_empty());
-    try_join_all(of_release.map(wait_in)).await.map(drop)
+    try_join_all(targets.of_release().map(wait_in))
+        .await
+        .map(drop)
 }

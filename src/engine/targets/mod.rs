@@ -34,6 +34,11 @@ pub struct Targets {
 }
 
 impl Targets {
+    /// Those that name no workloads of their own, and so stand for the step's release.
+    pub fn of_release(&self) -> impl Iterator<Item = &ResolvedTarget> {
+        self.all.iter().filter(|target| target.resources.is_empty())
+    }
+
     /// For a step whose clusters are out of reach, or of no concern.
     pub fn none(step: &Step) -> Self {
         Self {

@@ -183,7 +183,7 @@ impl Survey<'_> {
                     workloads: self.workloads.iter().map(ToString::to_string).collect(),
                     notes: vec![
                         "mfd sets the image, and changes nothing else. To have it apply your \
-                     manifests too, pass --manifests."
+                         manifests too, pass --manifests."
                             .to_owned(),
                     ],
                     ..Way::default()
@@ -192,7 +192,7 @@ impl Survey<'_> {
             owner => Err(Problem::invalid(
                 format!(
                     "the workloads are deployed by {owner}, which --manifests, --chart or \
-                 --values does not fit"
+                     --values does not fit"
                 ),
                 "leave that flag out",
             )),

@@ -39,7 +39,7 @@ use super::release::source::Source;
 use super::{Applied, Applier, ApplyFailure, Inputs, Preview, Removal, Setup, Write};
 use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
-use crate::adapters::runner::off_thread;
+use crate::adapters::runner::{Program, Scratch, off_thread};
 use crate::config::Step;
 use crate::decide::machine::{Direction, Failure};
 use crate::decide::release::{Intent, Planner, Rules};
@@ -229,6 +229,23 @@ impl HelmApplier {
 
     async fn helm(&self) -> Result<Helm, Problem> {
         self.helm.get_or_try_init(Helm::find).await.copied()
+    }
+
+    /// `command` for the release in this target, with a Helm whose version has been checked.
+    async fn command(
+        &self,
+        command: &str,
+        target: &ResolvedTarget,
+        files: &Scratch,
+    ) -> Result<Program, Problem> {
+        let kubeconfig = target.cluster.write_kubeconfig(files).await?;
+        self.helm().await?;
+        Ok(Helm::on_release(
+            command,
+            &self.release,
+            &target.namespace,
+            &kubeconfig,
+        ))
     }
 
     fn store(&self, target: &ResolvedTarget, is_dry: bool) -> Store {

@@ -9,7 +9,6 @@ use super::amendments::manifest_of;
 use super::lease::Lease;
 use super::run::failure_of;
 use super::store::{Store, is_hook};
-use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
 use crate::domain::{Desired, Fence, Outcome, Problem, Stamp};
@@ -121,9 +120,7 @@ impl HelmApplier {
         doomed: &[Arc<Manifest>],
     ) -> Result<(), Problem> {
         let (target, files) = (&store.api().target, Scratch::new()?);
-        let kubeconfig = target.cluster.write_kubeconfig(&files).await?;
-        self.helm().await?;
-        let program = Helm::on_release("uninstall", &self.release, &target.namespace, &kubeconfig);
+        let program = self.command("uninstall", target, &files).await?;
         let lease = Lease::acquire(
             store.clone(),
             fence,

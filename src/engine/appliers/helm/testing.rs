@@ -6,7 +6,6 @@ use tokio::time::{Instant, sleep};
 
 use super::HelmApplier;
 use super::run::failure_of;
-use crate::adapters::helm::Helm;
 use crate::adapters::kubernetes::ResolvedTarget;
 use crate::adapters::runner::Scratch;
 use crate::domain::{Cause, Desired, Outcome, Problem};
@@ -49,9 +48,7 @@ impl HelmApplier {
             return Err((no_tests().into(), None).into());
         }
         let (files, began) = (Scratch::new()?, Instant::now());
-        let kubeconfig = target.cluster.write_kubeconfig(&files).await?;
-        self.helm().await?;
-        let program = Helm::on_release("test", &self.release, &target.namespace, &kubeconfig);
+        let program = self.command("test", target, &files).await?;
         let program = program
             .option("--timeout", format!("{}s", timeout.as_secs()))
             .without_output();

@@ -61,10 +61,8 @@ impl Released for ReleaseApplier {
 
 impl ReleaseApplier {
     pub(super) async fn first_drift(&self, desired: &Desired) -> Result<Option<String>, Problem> {
-        for target in &self.targets.all {
-            if target.resources.is_empty()
-                && let Some(drift) = self.drift_in(target, desired).await?
-            {
+        for target in self.targets.of_release() {
+            if let Some(drift) = self.drift_in(target, desired).await? {
                 return Ok(Some(drift.message));
             }
         }
