@@ -2,6 +2,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use futures::future::OptionFuture;
 use http::{Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
@@ -288,8 +289,16 @@ impl Cluster {
     }
 
     pub async fn send(&self, call: &Call<'_>, deadline: Duration) -> Result<Bytes, ApiError> {
-        let body = self.open(call, deadline).await?;
-        Ok(self.within(deadline, body.collect()).await?.to_bytes())
+        let body = self.open(call, deadline).await?.into_data_stream();
+        // `collect` would hold a page of a list twice: in its pieces, and joined.
+        let join = async |mut whole: Vec<u8>, piece: Bytes| {
+            whole.extend_from_slice(&piece);
+            Ok(whole)
+        };
+        Ok(self
+            .within(deadline, body.try_fold(Vec::new(), join))
+            .await?
+            .into())
     }
 
     /// Repeats the call while the failure looks passing, until the cluster has failed for

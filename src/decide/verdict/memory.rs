@@ -97,6 +97,8 @@ impl PodHistory {
                 } else {
                     0
                 };
+                // Most pods have one container, and a push alone would make room for four.
+                self.containers.reserve_exact(1);
                 self.containers.push(ContainerHistory {
                     name: spec.name.clone(),
                     before_the_step: forgiven,

@@ -1,5 +1,5 @@
 //! The fields of Kubernetes objects that verdicts read. The full types would cost several times the
-//! memory.
+//! memory. So would a `Vec` for each of a pod's short lists, since it keeps room for four.
 
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -16,13 +16,21 @@ pub struct Meta {
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
-    pub labels: Labels,
+    #[serde(deserialize_with = "label_pairs")]
+    labels: Box<[(String, String)]>,
     pub annotations: Annotations,
-    pub owner_references: Vec<Owner>,
+    pub owner_references: Box<[Owner]>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: u64,
     pub finalizers: Vec<String>,
+}
+
+/// A map would keep room for eleven.
+fn label_pairs<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Box<[(String, String)]>, D::Error> {
+    Ok(Labels::deserialize(deserializer)?.into_iter().collect())
 }
 
 impl Meta {
@@ -45,7 +53,8 @@ impl Meta {
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.labels.get(key).map(String::as_str)
+        let (_, value) = self.labels.iter().find(|(name, _)| name == key)?;
+        Some(value)
     }
 }
 
@@ -99,7 +108,7 @@ impl Condition {
 }
 
 #[derive(Debug, Default, Deserialize)]
-pub struct Conditions(pub Vec<Condition>);
+pub struct Conditions(pub Box<[Condition]>);
 
 impl Conditions {
     pub fn get(&self, kind: &str) -> Option<&Condition> {
@@ -131,14 +140,14 @@ pub type Pod = Shape<PodSpec, PodStatus>;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
-    pub containers: Vec<Container>,
-    pub init_containers: Vec<Container>,
+    pub containers: Box<[Container]>,
+    pub init_containers: Box<[Container]>,
     pub node_name: Option<String>,
     pub restart_policy: String,
-    pub readiness_gates: Vec<ReadinessGate>,
+    pub readiness_gates: Box<[ReadinessGate]>,
     /// What its containers share.
     pub resources: Resources,
-    pub volumes: Vec<Volume>,
+    pub volumes: Box<[Volume]>,
     #[serde(rename = "affinity", deserialize_with = "pinned_node")]
     pub pinned_node: Option<String>,
 }
@@ -222,8 +231,8 @@ pub struct PodStatus {
     pub reason: String,
     pub message: String,
     pub conditions: Conditions,
-    pub container_statuses: Vec<ContainerStatus>,
-    pub init_container_statuses: Vec<ContainerStatus>,
+    pub container_statuses: Box<[ContainerStatus]>,
+    pub init_container_statuses: Box<[ContainerStatus]>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -356,7 +365,7 @@ impl Pod {
             .map(|container| (container.name.clone(), container.image.clone()))
             .collect();
         Template {
-            labels: self.metadata.labels.clone(),
+            labels: self.metadata.labels.iter().cloned().collect(),
             images,
             init_containers: self.spec.init_containers.len(),
             ..Template::default()

@@ -68,11 +68,10 @@ impl Template {
     }
 
     pub fn snapshot(&self, keys: VersionLabels) -> Snapshot {
-        let mut labels = self.labels.clone();
-        labels.retain(|key, _| keys.all().any(|known| known == key));
+        let label = |key: &str| Some((key.to_owned(), self.labels.get(key)?.clone()));
         Snapshot {
             images: self.images.iter().cloned().collect(),
-            labels,
+            labels: keys.all().filter_map(label).collect(),
             ..Snapshot::default()
         }
     }
