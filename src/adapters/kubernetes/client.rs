@@ -1,10 +1,12 @@
+use std::io::{BufReader, Read};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures::TryStreamExt;
+use bytes::{Buf, Bytes};
+use flate2::bufread::GzDecoder;
+
 use futures::future::OptionFuture;
-use http::{Method, Request, StatusCode, header};
+use http::{HeaderMap, Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::client::{Body, Connection, UpgradeConnectionError};
@@ -128,6 +130,9 @@ impl Cluster {
             );
         }
 
+        if call.accepts_gzip {
+            request = request.header(header::ACCEPT_ENCODING, "gzip");
+        }
         if call.body.is_some() {
             request = request.header(header::CONTENT_TYPE, call.content_type);
         }
@@ -142,7 +147,11 @@ impl Cluster {
         })
     }
 
-    async fn send_once(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+    async fn send_once(
+        &self,
+        call: &Call<'_>,
+        deadline: Duration,
+    ) -> Result<Response<Body>, ApiError> {
         let request = self.prepare(call).await?.map(Body::from);
         let client = self.client().await?;
         let (parts, body) = self
@@ -165,13 +174,13 @@ impl Cluster {
         }
         if parts.status.is_success() {
             lock(&self.health).allow(call.permission());
-            return Ok(body);
+            return Ok(Response::from_parts(parts, body));
         }
-        Err(self.read_failure(
-            call,
-            &parts,
-            &self.within(deadline, body.collect()).await?.to_bytes(),
-        ))
+        let body = self.within(deadline, body.collect()).await?.to_bytes();
+        let mut text = Vec::new();
+        // The status says enough if the text is damaged.
+        drop(decoded(&parts.headers, body).read_to_end(&mut text));
+        Err(self.read_failure(call, &parts, &text))
     }
 
     fn read_failure(&self, call: &Call<'_>, head: &http::response::Parts, body: &[u8]) -> ApiError {
@@ -204,6 +213,7 @@ impl Cluster {
     pub(super) async fn open(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
         self.with_fresh_credentials(call, || self.send_once(call, deadline))
             .await
+            .map(Response::into_body)
     }
 
     /// Opens a WebSocket.
@@ -289,16 +299,27 @@ impl Cluster {
     }
 
     pub async fn send(&self, call: &Call<'_>, deadline: Duration) -> Result<Bytes, ApiError> {
-        let body = self.open(call, deadline).await?.into_data_stream();
-        // `collect` would hold a page of a list twice: in its pieces, and joined.
-        let join = async |mut whole: Vec<u8>, piece: Bytes| {
-            whole.extend_from_slice(&piece);
-            Ok(whole)
+        let body = self.open(call, deadline).await?;
+        Ok(self.within(deadline, body.collect()).await?.to_bytes())
+    }
+
+    /// The API server compresses a long answer. It is unpacked only as it is read, and so never
+    /// lies in memory whole.
+    pub(super) async fn get_compressed(
+        &self,
+        path: &str,
+        deadline: Duration,
+    ) -> Result<impl Read + use<>, ApiError> {
+        let call = Call {
+            accepts_gzip: !lock(&self.config).disable_compression,
+            ..Call::get(path)
         };
-        Ok(self
-            .within(deadline, body.try_fold(Vec::new(), join))
+        let (head, body) = self
+            .with_fresh_credentials(&call, || self.send_once(&call, deadline))
             .await?
-            .into())
+            .into_parts();
+        let body = self.within(deadline, body.collect()).await?.to_bytes();
+        Ok(BufReader::new(decoded(&head.headers, body)))
     }
 
     /// Repeats the call while the failure looks passing, until the cluster has failed for
@@ -359,11 +380,19 @@ impl Cluster {
     }
 }
 
+fn decoded(headers: &HeaderMap, body: Bytes) -> Box<dyn Read + Send> {
+    match headers.get(header::CONTENT_ENCODING) {
+        Some(encoding) if encoding == "gzip" => Box::new(GzDecoder::new(body.reader())),
+        _ => Box::new(body.reader()),
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Call<'a> {
     pub method: Method,
     pub path: &'a str,
     pub accept: &'a str,
+    pub accepts_gzip: bool,
     pub content_type: &'a str,
     pub body: Option<&'a Value>,
 }
@@ -383,6 +412,7 @@ impl<'a> Call<'a> {
             method: Method::GET,
             path,
             accept: "application/json, */*",
+            accepts_gzip: false,
             content_type: "application/json",
             body: None,
         }

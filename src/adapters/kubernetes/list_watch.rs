@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::client::{FIRST_DEADLINE, LATER_DEADLINE};
-use super::{ApiError, Call, Cluster};
+use super::{ApiError, Call, Cluster, page};
 use crate::adapters::http::{encode, pauses};
 use crate::adapters::runner::clock;
 use crate::decide::verdict::objects::Meta;
@@ -40,20 +40,6 @@ pub(super) struct ListWatch {
     pub source: Source,
     pub polling_interval: Duration,
     pub messages: mpsc::Sender<(u64, Message)>,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: String,
-    r#continue: String,
 }
 
 #[derive(Deserialize)]
@@ -197,24 +183,20 @@ impl ListWatch {
         let mut objects = Vec::new();
         let mut next = String::new();
         loop {
-            let bytes = self
-                .cluster
-                .send(
-                    &Call::get(&format!(
-                        "{}limit={PAGE_SIZE}&continue={}",
-                        self.query(),
-                        encode(&next)
-                    )),
-                    deadline,
-                )
-                .await?;
-            let page: Page<'_> = serde_json::from_slice(&bytes).map_err(unreadable)?;
-            for item in page.items.unwrap_or_default() {
-                objects.push(self.source.parse(item.get()).map_err(unreadable)?);
-            }
-            next = page.metadata.r#continue;
+            let path = format!(
+                "{}limit={PAGE_SIZE}&continue={}",
+                self.query(),
+                encode(&next)
+            );
+            let json = self.cluster.get_compressed(&path, deadline).await?;
+            let page = page::read(json, |item| {
+                objects.push(self.source.parse(item)?);
+                Ok(())
+            })
+            .map_err(unreadable)?;
+            next = page.r#continue;
             if next.is_empty() {
-                return Ok((objects, page.metadata.resource_version));
+                return Ok((objects, page.resource_version));
             }
         }
     }

@@ -14,6 +14,7 @@ mod kubeconfig;
 mod list_watch;
 pub mod log;
 mod masked_client;
+mod page;
 mod pod_secrets;
 mod pod_watch;
 pub mod port_forward;

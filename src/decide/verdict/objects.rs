@@ -1,5 +1,5 @@
 //! The fields of Kubernetes objects that verdicts read. The full types would cost several times the
-//! memory. So would a `Vec` for each of a pod's short lists, since it keeps room for four.
+//! memory.
 
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -17,20 +17,35 @@ pub struct Meta {
     pub resource_version: String,
     pub generation: i64,
     #[serde(deserialize_with = "label_pairs")]
-    labels: Box<[(String, String)]>,
+    labels: Vec<(String, String)>,
     pub annotations: Annotations,
-    pub owner_references: Box<[Owner]>,
+    #[serde(deserialize_with = "tight_list")]
+    pub owner_references: Vec<Owner>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub deletion_grace_period_seconds: u64,
     pub finalizers: Vec<String>,
 }
 
+/// A `Vec` keeps room for four, and most of a pod's lists have one item. Shrinking it in place would
+/// leave a hole in the heap for each.
+fn tight<T>(items: impl ExactSizeIterator<Item = T>) -> Vec<T> {
+    let mut list = Vec::with_capacity(items.len());
+    list.extend(items);
+    list
+}
+
+fn tight_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    Ok(tight(Vec::deserialize(deserializer)?.into_iter()))
+}
+
 /// A map would keep room for eleven.
 fn label_pairs<'de, D: Deserializer<'de>>(
     deserializer: D,
-) -> Result<Box<[(String, String)]>, D::Error> {
-    Ok(Labels::deserialize(deserializer)?.into_iter().collect())
+) -> Result<Vec<(String, String)>, D::Error> {
+    Ok(tight(Labels::deserialize(deserializer)?.into_iter()))
 }
 
 impl Meta {
@@ -108,7 +123,7 @@ impl Condition {
 }
 
 #[derive(Debug, Default, Deserialize)]
-pub struct Conditions(pub Box<[Condition]>);
+pub struct Conditions(#[serde(deserialize_with = "tight_list")] pub Vec<Condition>);
 
 impl Conditions {
     pub fn get(&self, kind: &str) -> Option<&Condition> {
@@ -140,14 +155,17 @@ pub type Pod = Shape<PodSpec, PodStatus>;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
-    pub containers: Box<[Container]>,
-    pub init_containers: Box<[Container]>,
+    #[serde(deserialize_with = "tight_list")]
+    pub containers: Vec<Container>,
+    #[serde(deserialize_with = "tight_list")]
+    pub init_containers: Vec<Container>,
     pub node_name: Option<String>,
     pub restart_policy: String,
-    pub readiness_gates: Box<[ReadinessGate]>,
+    pub readiness_gates: Vec<ReadinessGate>,
     /// What its containers share.
     pub resources: Resources,
-    pub volumes: Box<[Volume]>,
+    #[serde(deserialize_with = "tight_list")]
+    pub volumes: Vec<Volume>,
     #[serde(rename = "affinity", deserialize_with = "pinned_node")]
     pub pinned_node: Option<String>,
 }
@@ -231,8 +249,10 @@ pub struct PodStatus {
     pub reason: String,
     pub message: String,
     pub conditions: Conditions,
-    pub container_statuses: Box<[ContainerStatus]>,
-    pub init_container_statuses: Box<[ContainerStatus]>,
+    #[serde(deserialize_with = "tight_list")]
+    pub container_statuses: Vec<ContainerStatus>,
+    #[serde(deserialize_with = "tight_list")]
+    pub init_container_statuses: Vec<ContainerStatus>,
 }
 
 #[derive(Debug, Default, Deserialize)]

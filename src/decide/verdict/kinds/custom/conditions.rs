@@ -126,7 +126,7 @@ pub(super) fn parse(status: &Value) -> Conditions {
             conditions.push(condition);
         }
     }
-    Conditions(conditions.into())
+    Conditions(conditions)
 }
 
 fn holds_any(text: &str, words: &[&str]) -> bool {
