@@ -55,6 +55,12 @@ impl Planner {
         if adoption_patch(&live.value, &wanted).is_some() {
             return false;
         }
+        let owned = own_fields(&live.value);
+        let mut fenced = wanted.clone();
+        live.fences.write_to(&mut fenced["metadata"]["annotations"]);
+        if owns_more(&owned, &fenced) {
+            return false;
+        }
         // These depend on more than the manifest, so to own them proves nothing.
         for (parent, key) in [
             ("/spec", "replicas"),
@@ -78,6 +84,7 @@ impl Planner {
             ("", "status"),
             ("/metadata", "name"),
             ("/metadata", "namespace"),
+            ("/metadata", "creationTimestamp"),
         ] {
             take(&mut wanted, parent, key);
         }
@@ -96,8 +103,8 @@ impl Planner {
         // All of mfd's owners apply as one manager, so what it owns may have another's values. A
         // value that the server has respelt costs a write, and no more.
         !differs(&wanted, &live.value, &Value::Null)
-            && !has_filled_in(&wanted, &live.value)
-            && is_owned(&wanted, &own_fields(&live.value))
+            && !has_other_shape(&wanted, &live.value)
+            && is_owned(&wanted, &owned)
     }
 }
 
@@ -110,7 +117,8 @@ fn is_owned(wanted: &Value, owned: &Value) -> bool {
     let is_owned_whole = owned.as_object().is_some_and(|below| below.is_empty());
     match wanted {
         _ if is_owned_whole => true,
-        Value::Null => true,
+        // The server also notes who has stated a null or an empty map, and a list that has no keys.
+        _ if owned.is_null() => *wanted == json!([]),
         Value::Object(entries) => entries
             .iter()
             .all(|(key, value)| is_owned(value, &owned[format!("f:{key}")])),
@@ -121,22 +129,45 @@ fn is_owned(wanted: &Value, owned: &Value) -> bool {
                 !owned[format!("v:{item}")].is_null()
             }
         }),
-        _ => !owned.is_null(),
+        _ => true,
     }
 }
 
-/// An empty selector or list means something, and an apply would empty it again.
-fn has_filled_in(wanted: &Value, live: &Value) -> bool {
+/// An apply removes what mfd owns and no longer states, such as a field that it has taken over.
+fn owns_more(owned: &Value, stated: &Value) -> bool {
+    let mut matched = 0;
+    for item in items(stated).filter(|item| item.is_object()) {
+        let below = owned_item(item, owned);
+        if owns_more(below, item) {
+            return true;
+        }
+        matched += usize::from(!below.is_null());
+    }
+    let keyed = fields(owned).filter(|(key, _)| key.starts_with("k:"));
+    keyed.count() > matched
+        || fields(owned).any(|(key, below)| match key.split_once(':') {
+            Some(("f", name)) => stated.get(name).is_none_or(|value| owns_more(below, value)),
+            Some(("v", json)) => {
+                let value = serde_json::from_str::<Value>(json).ok();
+                items(stated).all(|item| Some(item) != value.as_ref())
+            }
+            _ => false,
+        })
+}
+
+/// An empty selector or list means something, and so does the order of containers or variables. An
+/// apply would restore both.
+fn has_other_shape(wanted: &Value, live: &Value) -> bool {
     match wanted {
         Value::Object(entries) if entries.is_empty() => fields(live).next().is_some(),
         Value::Object(entries) => entries
             .iter()
-            .any(|(key, value)| has_filled_in(value, &live[key])),
+            .any(|(key, value)| has_other_shape(value, &live[key])),
         Value::Array(list) if list.is_empty() => items(live).next().is_some(),
         Value::Array(list) => list
             .iter()
             .zip(items(live))
-            .any(|(item, found)| has_filled_in(item, found)),
+            .any(|(item, found)| item["name"] != found["name"] || has_other_shape(item, found)),
         _ => false,
     }
 }

@@ -1,10 +1,10 @@
 //! A release costs what changed in it.
 
-use std::sync::mpsc::channel;
+use std::sync::mpsc::{Receiver, Sender, channel};
 
 use super::*;
-use crate::support::PATIENCE;
 use crate::support::api_proxy::{ApiProxy, Request};
+use crate::support::{PATIENCE, Running};
 
 /// With enough ConfigMaps that they are read by a list. All are red.
 fn deployed(space: &Space) -> Project {
@@ -92,33 +92,207 @@ fn only_what_changed_or_drifted_is_written() {
     assert_eq!(colour(&space, 0), "blue");
 }
 
+/// Deploys the objects, lets somebody meddle, and deploys them again. A third deploy must find
+/// nothing left to write.
+fn redeployed_after(space: &Space, objects: &[Value], meddle: impl Fn()) {
+    let project = settings_project(space, "");
+    deploy(&project, objects).ends(0, "deployed");
+    meddle();
+    deploy(&project, objects).ends(0, "deployed");
+    assert_eq!(touched_by_deploy(&project), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_field_that_no_manifest_states_goes_once_it_is_mfds() {
+    let space = Space::new();
+    let selector = "/spec/template/spec/nodeSelector";
+    let objects = ["applied", "restored"].map(|name| space.idle(name, "127.0.0.1:5000/none:1"));
+    redeployed_after(&space, &objects, || {
+        let more = [(selector, json!({"disk": "ssd"}))];
+        space.apply(&with(objects[0].clone(), &more));
+        // As from a backup, or after a run that was killed between taking over and applying.
+        let mut backup = with(space.get("deploy/restored --show-managed-fields"), &more);
+        let managers = backup["metadata"]["managedFields"].as_array_mut().unwrap();
+        managers.retain(|entry| entry["manager"] == "mfd");
+        managers[0]["fieldsV1"]["f:spec"]["f:template"]["f:spec"]["f:nodeSelector"] = json!({});
+        let patch = |path: &str| {
+            let patch = json!([{"op": "add", "path": path, "value": backup.pointer(path)}]);
+            space.kubectl(&format!("patch deploy/restored --type json -p {patch}"))
+        };
+        patch(selector);
+        patch("/metadata/managedFields");
+    });
+    for name in ["deploy/applied", "deploy/restored"] {
+        assert_eq!(space.get(name).pointer(selector), None, "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn an_edit_that_changes_no_stated_value_is_undone_too() {
+    let space = Space::new();
+    let policy = |name, ingress: Value| {
+        let spec = json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": ingress});
+        with(
+            object("NetworkPolicy", name, "spec", spec),
+            &[("/apiVersion", json!("networking.k8s.io/v1"))],
+        )
+    };
+    let neighbours = json!([{"from": [{"podSelector": {}}]}]);
+    let env = json!([{"name": "HOST", "value": "db"}, {"name": "URL", "value": "//$(HOST)"}]);
+    let web = with(
+        space.idle("web", "127.0.0.1:5000/none:1"),
+        &[
+            ("APP/env", env.clone()),
+            ("APP/resources", json!({})),
+            ("/metadata/creationTimestamp", Value::Null),
+            ("/metadata/annotations", Value::Null),
+            ("/spec/template/metadata/creationTimestamp", Value::Null),
+            ("/spec/template/metadata/annotations", Value::Null),
+        ],
+    );
+    let objects = [
+        policy("near", neighbours.clone()),
+        policy("closed", Value::Null),
+        web,
+    ];
+    let at = "/spec/template/spec/containers/0/env";
+    redeployed_after(&space, &objects, || {
+        let peer = "/spec/ingress/0/from/0/namespaceSelector";
+        for (name, patch) in [
+            (
+                "netpol/near",
+                json!({"op": "add", "path": peer, "value": {}}),
+            ),
+            (
+                "netpol/closed",
+                json!({"op": "add", "path": "/spec/ingress", "value": [{}]}),
+            ),
+            (
+                "deploy/web",
+                json!({"op": "move", "from": format!("{at}/1"), "path": format!("{at}/0")}),
+            ),
+        ] {
+            space.kubectl(&format!("patch {name} --type json -p [{patch}]"));
+        }
+    });
+    assert_eq!(space.get("netpol/near")["spec"]["ingress"], neighbours);
+    assert_eq!(space.get("netpol/closed")["spec"]["ingress"], Value::Null);
+    assert_eq!(space.get("deploy/web").pointer(at), Some(&env));
+}
+
+/// A run that is held before its first write to each of some paths, one after the other.
+struct Held {
+    run: Running,
+    arrived: Receiver<()>,
+    go_on: Sender<()>,
+}
+
+impl Held {
+    /// Returns once the run has come to the first.
+    fn start(project: &Project, command: &str, paths: &[&'static str]) -> Self {
+        let (proxy, mut paths) = (ApiProxy::start(), paths.to_vec());
+        let ((arrive, arrived), (go_on, goes_on)) = (channel(), channel());
+        proxy.spoil(move |request, _| {
+            if request.verb == "write"
+                && paths
+                    .first()
+                    .is_some_and(|path| request.line.contains(path))
+            {
+                paths.remove(0);
+                arrive.send(()).unwrap();
+                goes_on.recv().unwrap();
+            }
+            None
+        });
+        let run = project
+            .mfd(command)
+            .env("KUBECONFIG", proxy.kubeconfig())
+            .spawn();
+        arrived.recv_timeout(PATIENCE).unwrap();
+        Self {
+            run,
+            arrived,
+            go_on,
+        }
+    }
+
+    fn go_to_the_next(&self) {
+        self.go_on.send(()).unwrap();
+        self.arrived.recv_timeout(PATIENCE).unwrap();
+    }
+
+    fn finish(self) -> Run {
+        self.go_on.send(()).unwrap();
+        self.run.finish()
+    }
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn an_older_run_cannot_change_what_a_newer_one_found_unchanged() {
     // The older run is held before it has stored its record, and after.
-    for (verb, path) in [("write", "/secrets"), ("write", "/configmaps/c0")] {
-        let (space, proxy) = (Space::new(), ApiProxy::start());
+    for path in ["/secrets", "/configmaps/c0"] {
+        let space = Space::new();
         let project = deployed(&space);
-        let ((arrive, arrived), (go_on, goes_on)) = (channel(), channel::<()>());
-        proxy.spoil(move |request, _| {
-            if request.verb == verb && request.line.contains(path) && arrive.send(()).is_ok() {
-                let _ = goes_on.recv();
-            }
-            None
-        });
         paint(&project, 0, "blue");
         project.commit();
-        let older = project.mfd("deploy").env("KUBECONFIG", proxy.kubeconfig());
-        let older = older.spawn();
-        arrived.recv_timeout(PATIENCE).unwrap();
+        let older = Held::start(&project, "deploy", &[path]);
 
         paint(&project, 0, "red");
         project.commit();
         project.mfd("deploy").run().ends(0, "deployed");
-        drop((arrived, go_on));
         assert!(older.finish().verdict().starts_with("superseded"), "{path}");
         assert_eq!(colour(&space, 0), "red", "{path}");
     }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_removal_and_a_deploy_that_overlap_leave_the_release_whole() {
+    // The removal is held before it has said that it begins, and after. Or the deploy is held, with
+    // its plan made, until the removal is over.
+    for (first, path) in [
+        ("remove", "/secrets"),
+        ("remove", "/configmaps/c0"),
+        ("deploy", "/secrets"),
+    ] {
+        let space = Space::new();
+        let project = settings_project(&space, "");
+        deploy(&project, &[config("c0", "red")]).ends(0, "deployed");
+        project.commit();
+        if first == "remove" {
+            let removal = Held::start(&project, "remove --step prod", &[path]);
+            project.mfd("deploy").run().ends(0, "deployed");
+            removal.finish();
+        } else {
+            let deploy = Held::start(&project, "deploy", &[path]);
+            project.mfd("remove --step prod").run().exits(0);
+            deploy.finish().ends(0, "deployed");
+        }
+        assert!(space.has("configmap/c0"), "{first} {path}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_write_that_shuts_an_older_run_out_is_repeated_after_a_conflict() {
+    let space = Space::new();
+    let project = settings_project(&space, "");
+    let release = |colour| ship(&project, &[config("c0", colour)]);
+    release("red");
+    project.mfd("deploy").run().ends(0, "deployed");
+    release("blue");
+    let older = Held::start(&project, "deploy", &["/secrets", "/configmaps/c0"]);
+    release("red");
+    let newer = Held::start(&project, "deploy", &["/secrets"]);
+    older.go_to_the_next();
+    space.kubectl("annotate configmap/c0 team=shop");
+
+    newer.finish().ends(0, "deployed");
+    assert!(older.finish().verdict().starts_with("superseded"));
+    assert_eq!(colour(&space, 0), "red");
 }
 
 #[test]

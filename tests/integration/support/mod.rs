@@ -18,7 +18,7 @@ pub mod splunk;
 
 use std::time::{Duration, Instant};
 
-pub use process::{Mfd, Run};
+pub use process::{Mfd, Run, Running};
 pub use project::Project;
 
 /// Only a hang reaches this. No test asserts how long something takes.

@@ -72,7 +72,7 @@ fn only_what_every_release_has_held_since_a_good_write_is_left_out() {
 fn a_field_that_somebody_else_has_taken_is_written_again() {
     let spec = json!({"replicas": 2, "selector": {"app": "web"}, "ports": [{"port": 80, "cpu": 0.5}], "verbs": ["get"], "from": {}});
     let wanted = [with("Database/a", "spec", spec)];
-    let owned = json!({"f:spec": {"f:replicas": {}, "f:selector": {}, "f:verbs": {}, "f:ports": {r#"k:{"port":80,"protocol":"TCP"}"#: {".": {}, "f:port": {}, "f:cpu": {}}}}});
+    let owned = json!({"f:spec": {"f:replicas": {}, "f:selector": {}, "f:verbs": {}, "f:from": {}, "f:ports": {r#"k:{"port":80,"protocol":"TCP"}"#: {".": {}, "f:port": {}, "f:cpu": {}}}}});
     let verb = |change: &dyn Fn(&mut Value, &mut Value)| {
         let (mut object, mut owned) = (Manifest::clone(&wanted[0]), owned.clone());
         object.object["spec"]["ports"][0] = json!({"port": 80, "protocol": "TCP", "cpu": 0.5});
@@ -93,11 +93,30 @@ fn a_field_that_somebody_else_has_taken_is_written_again() {
         verb(&|spec, _| spec["from"]["app"] = json!("theirs")),
         "Update"
     );
-    for field in ["f:selector", "f:ports", "f:verbs"] {
+    for field in ["f:selector", "f:ports", "f:verbs", "f:from"] {
         assert_eq!(
             verb(&|_, owned| drop(owned.as_object_mut().unwrap().remove(field))),
             "Update",
             "{field}"
         );
+    }
+}
+
+#[test]
+fn what_mfd_owns_and_does_not_state_is_removed_by_a_write() {
+    let spec = json!({"ports": [{"port": 80}], "zones": ["a"]});
+    let wanted = [with("Database/a", "spec", spec)];
+    let owned = json!({"f:ports": {r#"k:{"port":80}"#: {".": {}, "f:port": {}}}, "f:zones": {r#"v:"a""#: {}}});
+    for (more, verb) in [
+        (r#"f:zones.v:"a""#, "Unchanged"),
+        ("f:suspend", "Update"),
+        (r#"f:zones.v:"b""#, "Update"),
+        (r#"f:ports.k:{"port":81}"#, "Update"),
+        (r#"f:ports.k:{"port":80}.f:hostPort"#, "Update"),
+    ] {
+        let owned = set(owned.clone(), more, json!({}));
+        let planner = planner(Intent::Deploy, &wanted, vec![record(1, true, &wanted)]);
+        let object = as_applied(&wanted[0], 1, json!({"f:spec": owned}));
+        assert_eq!(verbs(&planner, Some(object)), verb, "{more}");
     }
 }

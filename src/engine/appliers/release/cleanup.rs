@@ -57,6 +57,9 @@ impl Namespace {
                 ));
             }
         }
+        if !is_dry {
+            self.records.begin_removal(&self.planner.records).await?;
+        }
         let mut removals: Vec<Removal> = Vec::new();
         for mut action in actions {
             let manifest = action.manifest.clone();

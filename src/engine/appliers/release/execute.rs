@@ -56,7 +56,11 @@ impl Namespace {
                 _ => {
                     action = self
                         .planner
-                        .plan_write(manifest, self.read(manifest).await?)
+                        .plan_write(manifest, self.read(manifest).await?);
+                    // The write may have been for the fence alone, to shut an older run out.
+                    if action.verb == Verb::Unchanged {
+                        action.verb = Verb::Update;
+                    }
                 }
             }
         }

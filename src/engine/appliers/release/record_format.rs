@@ -20,6 +20,7 @@ use crate::render::manifests::Manifest;
 pub const OWNER_LABEL: &str = "mfd/release-of";
 pub const PART_LABEL: &str = "mfd/release-part-of";
 pub const GOOD_LABEL: &str = "mfd/good";
+pub const REMOVING_LABEL: &str = "mfd/removing";
 const ANNOTATION: &str = "mfd/release";
 /// A Secret holds 1 MiB.
 const SECRET_BYTES: usize = 900_000;

@@ -1,6 +1,6 @@
 //! One owner's release records in one namespace: a Secret for each apply.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use http::Method;
@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use super::api::without_values;
 use super::api::{Api, JSON, MERGE_PATCH};
-use super::record_format::{self, GOOD_LABEL, OWNER_LABEL, PART_LABEL, name_of, read_heading};
+use super::record_format::{
+    self, GOOD_LABEL, OWNER_LABEL, PART_LABEL, REMOVING_LABEL, name_of, read_heading,
+};
 use crate::adapters::http::encode;
 use crate::adapters::kubernetes::{ApiError, Call};
 use crate::adapters::runner::off_thread;
@@ -190,22 +192,38 @@ impl RecordStore {
 
     /// Oldest first.
     async fn headings(&self) -> Result<Vec<Heading>, Problem> {
-        let heads = self.labelled(OWNER_LABEL, METADATA_ONLY).await?;
-        let mut headings = heads
-            .iter()
-            .map(read_heading)
-            .collect::<Result<Vec<_>, _>>()?;
-        headings.sort_by(|a, b| a.time.cmp(&b.time));
-        Ok(headings)
+        headings_of(&self.labelled(OWNER_LABEL, METADATA_ONLY).await?)
     }
 
-    /// Returns the times of the records.
-    pub async fn check_is_newest(&self, time: &Stamp) -> Result<Vec<Stamp>, Problem> {
-        let headings = self.headings().await?;
-        match headings.last() {
-            Some(newest) if newest.time > *time => Err(superseded_by(newest)),
-            _ => Ok(headings.into_iter().map(|heading| heading.time).collect()),
-        }
+    pub async fn check_is_newest(&self, time: &Stamp) -> Result<(), Problem> {
+        check_none_is_newer(&self.headings().await?, time)
+    }
+
+    /// For a run that has stored its record: whether an older run or a removal has been at work since
+    /// `seen` were listed, or still is. A newer run is an error.
+    pub async fn has_rival(&self, time: &Stamp, seen: &[Record]) -> Result<bool, Problem> {
+        let heads = self.labelled(OWNER_LABEL, METADATA_ONLY).await?;
+        let headings = headings_of(&heads)?;
+        check_none_is_newer(&headings, time)?;
+        let present = headings.iter().map(|heading| &heading.time);
+        let seen = seen.iter().map(|record| &record.heading.time);
+        let is_removing = |head: &Value| head["metadata"]["labels"][REMOVING_LABEL] == "true";
+        Ok(
+            BTreeSet::from_iter(present.chain([time])) != BTreeSet::from_iter(seen.chain([time]))
+                || heads.iter().any(is_removing),
+        )
+    }
+
+    /// A deploy leaves the old fence on what it finds unchanged, and a removal would delete that. So a
+    /// removal leaves a sign and then looks, as a deploy does, and at least one sees the other.
+    pub async fn begin_removal(&self, seen: &[Record]) -> Result<(), Problem> {
+        let Some(newest) = seen.first() else {
+            return Ok(());
+        };
+        let time = &newest.heading.time;
+        self.label(time, REMOVING_LABEL, "label the release record for removal")
+            .await?;
+        self.check_is_newest(time).await
     }
 
     /// Why the release of this time no longer stands, if another has followed it.
@@ -322,18 +340,38 @@ impl RecordStore {
     }
 
     pub async fn mark_good(&self, time: &Stamp) -> Result<(), Problem> {
-        let patch = json!({"metadata": {"labels": {GOOD_LABEL: "true"}}});
+        self.label(time, GOOD_LABEL, "label the release record as good")
+            .await
+    }
+
+    async fn label(&self, time: &Stamp, label: &str, doing: &str) -> Result<(), Problem> {
+        let patch = json!({"metadata": {"labels": {label: "true"}}});
         match self
             .api
             .write(Method::PATCH, &self.path(time), MERGE_PATCH, &patch)
             .await
         {
             // The rollback of a first release has no record.
-            Err(error) if !error.is(404) => {
-                Err(self.api.problem(&error, "label the release record as good"))
-            }
+            Err(error) if !error.is(404) => Err(self.api.problem(&error, doing)),
             _ => Ok(()),
         }
+    }
+}
+
+/// Oldest first.
+fn headings_of(heads: &[Value]) -> Result<Vec<Heading>, Problem> {
+    let mut headings = heads
+        .iter()
+        .map(read_heading)
+        .collect::<Result<Vec<_>, _>>()?;
+    headings.sort_by(|a, b| a.time.cmp(&b.time));
+    Ok(headings)
+}
+
+fn check_none_is_newer(headings: &[Heading], time: &Stamp) -> Result<(), Problem> {
+    match headings.last() {
+        Some(newest) if newest.time > *time => Err(superseded_by(newest)),
+        _ => Ok(()),
     }
 }
 

@@ -35,7 +35,7 @@ struct Progress {
     has_waited: bool,
     /// Time has passed since the objects were read, in which somebody may have changed them.
     is_stale: bool,
-    /// An older run has stored its record since the plan was made, and may yet write anything.
+    /// An older run or a removal that the plan has not allowed for may yet write or delete anything.
     has_rival: bool,
 }
 
@@ -297,10 +297,9 @@ impl Rollout<'_> {
             .records
             .check_is_newest(&self.write.time)
             .await
-            .map(drop)
     }
 
-    /// Returns whether another run has stored one since the plan was made.
+    /// Returns whether the run has a rival.
     async fn store_record(&self, plan: &Plan) -> Result<bool, Problem> {
         let (planner, store) = (&self.namespace.planner, &self.namespace.records);
         store.check_is_newest(&self.write.time).await?;
@@ -312,16 +311,10 @@ impl Rollout<'_> {
             .create(&self.write.desired, planner, planner.previous_states(plan))
             .await?;
         // Of two runs that each store and then look, at least one sees the other.
-        let times = store.check_is_newest(&self.write.time).await?;
+        let has_rival = store.has_rival(&self.write.time, &planner.records).await?;
         for old in expired_records(&planner.records) {
             self.log.or_warn(store.delete(&old.heading.time).await);
         }
-        Ok(times.iter().any(|time| {
-            *time != self.write.time
-                && planner
-                    .records
-                    .iter()
-                    .all(|record| record.heading.time != *time)
-        }))
+        Ok(has_rival)
     }
 }
