@@ -1,6 +1,7 @@
 //! The objects that a tracker holds, by where they came from and who owns them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::kinds::{Claim, ReplicaSet, Workload, job};
 use super::objects::{ControllerRevision, EndpointSlice, Event, Meta, Node, Pod, Referent};
@@ -32,10 +33,10 @@ pub enum Source {
         name: Option<String>,
         labels: Option<String>,
     },
-    Pods(String),
-    ReplicaSets(String),
-    Revisions(String),
-    Slices(String),
+    Pods(Arc<str>),
+    ReplicaSets(Arc<str>),
+    Revisions(Arc<str>),
+    Slices(Arc<str>),
     Nodes,
     Events,
     Claims,

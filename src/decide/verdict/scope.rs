@@ -1,14 +1,16 @@
 //! Few label selectors that together cover many workloads' pods, and little else.
 
-use crate::domain::Selector;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::domain::Selector;
 
 /// Keeps a request's URL well inside what proxies accept.
 const MAX_VALUE_BYTES: usize = 3000;
 
 /// A label selector for each workload, by name. Workloads that are told apart by the same label
 /// share one.
-pub(super) fn cover(selectors: &BTreeMap<String, Selector>) -> BTreeMap<String, String> {
+pub(super) fn cover(selectors: &BTreeMap<String, Selector>) -> BTreeMap<String, Arc<str>> {
     let mut covers = BTreeMap::new();
     let mut left: Vec<(&String, &Selector)> = selectors.iter().collect();
     while let Some(key) = commonest_key(&left) {
@@ -19,7 +21,7 @@ pub(super) fn cover(selectors: &BTreeMap<String, Selector>) -> BTreeMap<String, 
                 bytes <= MAX_VALUE_BYTES
             })
         });
-        let shared = shared_selector(&group);
+        let shared: Arc<str> = shared_selector(&group).into();
         covers.extend(
             group
                 .into_iter()
@@ -29,7 +31,7 @@ pub(super) fn cover(selectors: &BTreeMap<String, Selector>) -> BTreeMap<String, 
     }
     covers.extend(
         left.into_iter()
-            .map(|(name, selector)| (name.clone(), expressions(selector))),
+            .map(|(name, selector)| (name.clone(), expressions(selector).into())),
     );
     covers
 }
@@ -102,10 +104,10 @@ mod tests {
             },
         });
         let covers = cover(&serde_json::from_value(selectors).unwrap());
-        assert_eq!(covers["web"], "app in (web,worker),team=shop");
+        assert_eq!(&*covers["web"], "app in (web,worker),team=shop");
         assert_eq!(covers["worker"], covers["web"]);
-        assert_eq!(covers["redis"], "name=redis");
-        assert_eq!(covers["odd"], "zone notin (a,b),x");
+        assert_eq!(&*covers["redis"], "name=redis");
+        assert_eq!(&*covers["odd"], "zone notin (a,b),x");
     }
 
     #[test]

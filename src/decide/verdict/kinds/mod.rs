@@ -14,6 +14,7 @@ mod service;
 mod stateful_set;
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 pub use claim::Claim;
 pub use replica_set::ReplicaSet;
@@ -129,11 +130,13 @@ impl Workload {
     }
 
     /// What must be watched beside it, given a label selector that covers [`Self::selector`].
-    pub(super) fn sources(&self, cover: &str) -> Vec<Source> {
-        let cover = || cover.to_owned();
+    pub(super) fn sources(&self, cover: &Arc<str>) -> Vec<Source> {
         match self.kind {
             Kind::Deployment | Kind::ArgoRollout => {
-                let mut sources = vec![Source::Pods(cover()), Source::ReplicaSets(cover())];
+                let mut sources = vec![
+                    Source::Pods(cover.clone()),
+                    Source::ReplicaSets(cover.clone()),
+                ];
                 sources.extend(
                     self.referent()
                         .map(|(kind, name)| Source::Referent(kind, name)),
@@ -141,12 +144,12 @@ impl Workload {
                 sources
             }
             Kind::DaemonSet => vec![
-                Source::Pods(cover()),
-                Source::Revisions(cover()),
+                Source::Pods(cover.clone()),
+                Source::Revisions(cover.clone()),
                 Source::Nodes,
             ],
-            Kind::Service => vec![Source::Slices(cover())],
-            _ => vec![Source::Pods(cover())],
+            Kind::Service => vec![Source::Slices(cover.clone())],
+            _ => vec![Source::Pods(cover.clone())],
         }
     }
 }

@@ -203,7 +203,7 @@ fn a_daemonset_excuses_nodes_that_join_or_go_down_and_no_others() {
     );
 
     let mut unseen = Scene::recorded("daemonset", "ds/web");
-    unseen.denied = vec![Source::Nodes, Source::Revisions(String::new())];
+    unseen.denied = vec![Source::Nodes, Source::Revisions("".into())];
     assert_eq!(unseen.at(0), "ready");
     add_node(&mut unseen, false, "2");
     assert_eq!(unseen.at(1), "waiting/not-ready");

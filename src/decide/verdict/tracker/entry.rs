@@ -244,7 +244,8 @@ impl Tracker {
 
     pub(super) fn surroundings(&self, name: &str, workload: Option<&Workload>) -> Surroundings<'_> {
         let index = |source: Source| self.shelves.get(&source).filter(|index| !index.denied);
-        let covered = |source: fn(String) -> Source| index(source(self.covers.get(name)?.clone()));
+        let covered =
+            |source: fn(Arc<str>) -> Source| index(source(self.covers.get(name)?.clone()));
         let referent = workload.and_then(Workload::referent);
         Surroundings {
             pods: covered(Source::Pods),

@@ -84,7 +84,7 @@ pub struct Tracker {
     entries: BTreeMap<String, Entry>,
     shelves: HashMap<Source, ObjectIndex>,
     selectors: BTreeMap<String, Selector>,
-    covers: BTreeMap<String, String>,
+    covers: BTreeMap<String, Arc<str>>,
     sources: BTreeSet<Source>,
     /// From the key that a pod or a ReplicaSet is shelved by, to the workload that it concerns.
     concerns: HashMap<String, String>,
