@@ -8,6 +8,7 @@ use super::entries::{
 
 use super::helm::HelmSettings;
 use super::keys::{Apply, DEPLOY_YAML, FileKeys};
+use super::paths::Matchers;
 use super::requires::Promotions;
 use super::settings::Settings;
 use super::step::StepBuilder;
@@ -97,6 +98,7 @@ impl DeployFile {
             check_is_not_renamed(&listed, &request.steps.only)?;
         }
         let mut promotions = Promotions::new(request);
+        let mut matchers = Matchers::new();
         for (listed, is_selected) in self.select(listed, &request.steps)? {
             let mut layers = listed.layers.clone();
             // The defaults are for the steps of today, and a retired one may have run anywhere.
@@ -112,7 +114,7 @@ impl DeployFile {
             // Leaving a gated step out does not open its gate for the steps on either side of it.
             stage.gated |= settings.trigger_next_step_manually.unwrap_or(false);
             let group = listed.group(&prefix, &variables)?;
-            let paths = self.paths(&listed, &settings, &variables, request)?;
+            let paths = self.paths(&listed, &settings, &variables, request, &mut matchers)?;
             promotions.add(
                 &listed,
                 &group,
@@ -156,6 +158,7 @@ impl DeployFile {
         settings: &Settings,
         variables: &Variables,
         request: &Request,
+        matchers: &mut Matchers,
     ) -> Result<Option<Paths>, Problem> {
         let written = settings.paths.as_ref().or(self.keys.paths.as_ref());
         let Some(written) = written.filter(|_| request.operation == Operation::Deploy) else {
@@ -163,7 +166,7 @@ impl DeployFile {
         };
         let mut variables = variables.clone();
         variables.set("step", &listed.name);
-        Paths::read(written, &variables)
+        Paths::read(written, &variables, matchers)
     }
 
     fn check_weight(&self, listed: &[Listed<'_>]) -> Result<(), Problem> {

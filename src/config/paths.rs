@@ -1,5 +1,8 @@
 //! A step's `paths`: the files of the repository that its service is made from.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::Variables;
@@ -9,11 +12,14 @@ use crate::domain::{Place, Problem};
 #[derive(Debug, Clone)]
 pub struct Paths(Vec<Pattern>);
 
+/// By their text. Most steps have the same patterns, and each is dear to compile.
+pub(super) type Matchers = HashMap<String, Arc<GlobMatcher>>;
+
 #[derive(Debug, Clone)]
 struct Pattern {
     text: String,
     is_exclusion: bool,
-    matcher: GlobMatcher,
+    matcher: Arc<GlobMatcher>,
     place: Option<Place>,
 }
 
@@ -38,7 +44,11 @@ impl PartialEq for Paths {
 
 impl Paths {
     /// `None` for an empty list, which lets a step do without those at the top of the file.
-    pub(super) fn read(nodes: &[Node], variables: &Variables) -> Result<Option<Self>, Problem> {
+    pub(super) fn read(
+        nodes: &[Node],
+        variables: &Variables,
+        matchers: &mut Matchers,
+    ) -> Result<Option<Self>, Problem> {
         let mut patterns = Vec::new();
         for node in nodes {
             let written = variables.render(node)?;
@@ -57,10 +67,13 @@ impl Paths {
             };
             let glob = GlobBuilder::new(&text).literal_separator(true).build();
             let glob = glob.map_err(|error| node.is_not("a path", error.kind().to_string()))?;
+            let matcher = matchers
+                .entry(text.clone())
+                .or_insert_with(|| Arc::new(glob.compile_matcher()));
             patterns.push(Pattern {
                 text,
                 is_exclusion: written.starts_with('!'),
-                matcher: glob.compile_matcher(),
+                matcher: matcher.clone(),
                 place: node.place.clone(),
             });
         }
@@ -123,6 +136,7 @@ mod tests {
         Paths::read(
             &Vec::from_iter(texts.iter().map(|text| Node::text_named("paths", *text))),
             &Variables::default(),
+            &mut Matchers::new(),
         )
     }
 
