@@ -1,7 +1,7 @@
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
+use std::sync::Arc;
 
-use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
@@ -10,27 +10,29 @@ use crate::domain::Secret;
 
 /// Hiding a shorter value would garble every report, and give the value away by its gaps.
 const SHORTEST: usize = 4;
-/// Up to this many, a pass for each is quicker than to build a searcher.
+/// Up to this many, a pass for each is quicker than one pass for all.
 const MANY: usize = 200;
 
-fn replaced<'a>(text: &str, forms: impl Iterator<Item = &'a str>) -> String {
-    forms.fold(text.to_owned(), |text, form| text.replace(form, "***"))
+/// The bytes in the middle of a form, by which it is looked up. Keys and certificates all begin and
+/// end alike.
+type Sample = [u8; SHORTEST];
+
+fn sample_offset(form: &str) -> usize {
+    form.len().saturating_sub(SHORTEST) / 2
 }
 
 /// The credentials that are known to this run, in every form that mfd could write them in.
 #[derive(Debug, Clone, Default)]
 pub struct Masks {
-    forms: BTreeSet<(std::cmp::Reverse<usize>, String)>,
-    /// Finds all of them in one pass. A release may have thousands of Secrets.
-    searcher: OnceLock<Option<AhoCorasick>>,
+    /// A release may have thousands of Secrets, and each of its targets a copy of the masks.
+    forms: Arc<BTreeSet<(Sample, String)>>,
 }
 
 impl Masks {
     /// Returns the lines of the secret that were not masked before.
     pub fn add<'a>(&mut self, secret: &'a Secret) -> Vec<&'a str> {
         let whole = secret.expose();
-        self.searcher.take();
-        let mut insert = |form: String| self.forms.insert((std::cmp::Reverse(form.len()), form));
+
         // The lines of a document, such as a lone brace, are not secrets by themselves.
         let shortest = if whole.trim().contains('\n') {
             2 * SHORTEST
@@ -41,7 +43,9 @@ impl Masks {
             .lines()
             .map(str::trim)
             .filter(|line| line.len() >= shortest);
-        let new: Vec<&str> = lines.filter(|line| insert((*line).to_owned())).collect();
+        let new: Vec<&str> = lines
+            .filter(|line| self.insert((*line).to_owned()))
+            .collect();
         for line in &new {
             let json = serde_json::Value::from(*line).to_string();
             for form in [
@@ -49,40 +53,50 @@ impl Masks {
                 text::html(line),
                 json[1..json.len() - 1].to_owned(),
             ] {
-                insert(form);
+                self.insert(form);
             }
         }
         if whole.len() >= SHORTEST {
-            insert(BASE64_STANDARD.encode(whole));
+            self.insert(BASE64_STANDARD.encode(whole));
         }
         new
     }
 
-    /// Longer secrets go first, so that one that holds another is hidden whole.
-    pub fn hide(&self, text: &str) -> String {
-        let forms = || {
-            self.forms
-                .iter()
-                .map(|(_, form)| form)
-                .filter(|form| !form.is_empty())
+    /// Returns whether it is new.
+    fn insert(&mut self, form: String) -> bool {
+        let Some(sample) = form.as_bytes()[sample_offset(&form)..].first_chunk() else {
+            return false;
         };
-        if self.forms.len() > MANY
-            && let Some(searcher) = self.searcher.get_or_init(|| AhoCorasick::new(forms()).ok())
-        {
-            let found = searcher
-                .find_overlapping_iter(text)
-                .map(|found| (std::cmp::Reverse(found.len()), &text[found.range()]));
-            return replaced(
-                text,
-                BTreeSet::from_iter(found).into_iter().map(|(_, form)| form),
-            );
+        let entry = (*sample, form);
+        !self.forms.contains(&entry) && Arc::make_mut(&mut self.forms).insert(entry)
+    }
+
+    pub fn hide(&self, text: &str) -> String {
+        let mut found = Vec::from_iter(self.forms_in(text));
+        // So that a secret which holds another is hidden whole.
+        found.sort_by_key(|form| Reverse(form.len()));
+        found
+            .into_iter()
+            .fold(text.to_owned(), |text, form| text.replace(form, "***"))
+    }
+
+    fn forms_in(&self, text: &str) -> BTreeSet<&str> {
+        if self.forms.len() <= MANY {
+            let forms = self.forms.iter().map(|(_, form)| form.as_str());
+            return forms.filter(|form| text.contains(form)).collect();
         }
-        replaced(
-            text,
-            forms()
-                .map(String::as_str)
-                .filter(|form| text.contains(form)),
-        )
+        let mut found = BTreeSet::new();
+        for (at, sample) in text.as_bytes().array_windows().enumerate() {
+            let from_here = self.forms.range((*sample, String::new())..);
+            for (_, form) in from_here.take_while(|(own, _)| own == sample) {
+                if let Some(start) = at.checked_sub(sample_offset(form))
+                    && text.as_bytes()[start..].starts_with(form.as_bytes())
+                {
+                    found.insert(form.as_str());
+                }
+            }
+        }
+        found
     }
 
     /// Hides secrets in the texts of a JSON value, which stays valid whatever they look like.
@@ -114,11 +128,15 @@ mod tests {
             let mut masks = Masks::default();
             for secret in (0..count)
                 .map(|number| format!("secret-{number}"))
-                .chain(["secret-1-and-more".to_owned()])
+                .chain(["secret-1-and-more", "pass", "geheimnüß"].map(str::to_owned))
             {
                 masks.add(&Secret::from(secret));
             }
             assert_eq!(masks.hide("é secret-1-and-more, secret-2."), "é ***, ***.");
+            assert_eq!(
+                masks.hide("pass geheimnüß pas heim pass"),
+                "*** *** pas heim ***"
+            );
         }
     }
 }

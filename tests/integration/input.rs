@@ -151,6 +151,22 @@ fn a_signal_ends_a_run_that_waits_for_its_standard_input() {
 }
 
 #[test]
+fn a_signal_ends_a_run_whose_output_nobody_reads() {
+    let steps = Vec::from_iter((0..1000).map(|index| format!("{{step: {index:a>100}}}")));
+    let project = Project::with(&format!(
+        "defaults: {{wait_for_deployment: false}}\npipeline: [{}]",
+        steps.join(", ")
+    ));
+    project.commit();
+    // The plan is more than a pipe holds.
+    let line = "mkfifo .git/out; mfd plan >.git/out & exec 3<.git/out; read -rn 1 <&3; kill -TERM $!; wait $!";
+    Mfd::in_shell(&project.folder, line, false)
+        .run()
+        .exits(2)
+        .says("cannot write standard output: nothing reads it");
+}
+
+#[test]
 fn bytes_that_are_not_utf8_are_refused_and_never_count_as_unset() {
     let (project, latin) = (Project::with(PIPELINE), OsStr::from_bytes(b"/caf\xe9"));
     project

@@ -1,14 +1,14 @@
 //! The one writer of standard output and standard error. Every line passes the masks, and stays
 //! text.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{debug_log, env, lock};
+use super::{debug_log, env, lock, output};
 use crate::domain::{Outcome, Place, Secret};
 use crate::report::annotation::{Annotation, Level};
 use crate::report::{Masks, text};
@@ -93,10 +93,11 @@ impl Console {
 
     /// No error ends a deploy. Whoever closes a pipe has read enough.
     fn write(&self, lines: &str, to_stderr: bool) {
+        let lines = format!("{lines}\n");
         let write = || {
             if to_stderr {
-                drop(writeln!(std::io::stderr(), "{lines}"));
-            } else if let Err(error) = writeln!(std::io::stdout(), "{lines}")
+                drop(output::to_stderr(lines.as_bytes()));
+            } else if let Err(error) = output::to_stdout(lines.as_bytes())
                 && error.kind() != std::io::ErrorKind::BrokenPipe
             {
                 self.note_lost_output("standard output", &error);
@@ -164,9 +165,7 @@ impl Console {
 
     /// A task's own bytes, past the masks. Only for an output that no runner reads.
     pub fn pass_through(&self, bytes: &[u8]) -> std::io::Result<()> {
-        let mut output = std::io::stdout().lock();
-        output.write_all(bytes)?;
-        output.flush()
+        output::to_stdout(bytes)
     }
 
     /// The lines of a unified diff, on standard output. A workflow's log shows colours too.

@@ -10,6 +10,7 @@ mod files;
 mod journal;
 pub mod keyboard;
 pub mod other_ci;
+mod output;
 mod program;
 pub mod signals;
 mod workflow;
@@ -18,6 +19,7 @@ pub use console::Console;
 pub use files::{Scratch, read_file, read_file_within};
 pub use journal::Journal;
 pub use program::{Output, Program, is_installed};
+use tokio::sync::Semaphore;
 pub use workflow::Runner;
 
 /// An environment variable. An empty one counts as unset. One that is not UTF-8 does not: a default
@@ -42,6 +44,9 @@ pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 /// For work that can take seconds. The runtime's one thread must go on answering watches and
 /// signals.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    // Hundreds of targets would otherwise each hold a file half parsed, before any limit sees it.
+    static TURNS: Semaphore = Semaphore::const_new(8);
+    let _turn = TURNS.acquire().await;
     match tokio::task::spawn_blocking(work).await {
         Ok(result) => result,
         Err(error) => std::panic::resume_unwind(error.into_panic()),
