@@ -17,6 +17,7 @@ const fn limit(max: usize, unit: &'static str, help: &'static str) -> Limit {
 
 const WRONG_FILE: &str = "check that this is the right file";
 const SPLIT_STEP: &str = "split the step in two";
+const FEWER_TARGETS: &str = "deploy to fewer targets in one run, with --step or --context";
 
 pub const FILE_BYTES: Limit = limit(4 << 20, "in a file", WRONG_FILE);
 pub const DEPTH: Limit = limit(64, "levels of nesting", WRONG_FILE);
@@ -106,6 +107,16 @@ pub const RUN_BYTES: Limit = limit(
     256 << 20,
     "of manifests in all steps together",
     "deploy fewer steps in one run",
+);
+pub const RUN_RELEASE_NODES: Limit = limit(
+    30_000_000,
+    "keys and values in the releases of all targets and steps together",
+    FEWER_TARGETS,
+);
+pub const RUN_RELEASE_BYTES: Limit = limit(
+    1024 << 20,
+    "of text in the releases of all targets and steps together",
+    FEWER_TARGETS,
 );
 pub const SOA_BYTES: Limit = limit(
     64 << 20,

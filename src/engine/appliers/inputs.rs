@@ -14,6 +14,7 @@ use crate::config::checks::CheckKind;
 use crate::config::helm::Chart;
 use crate::config::{Apply, Plan, SourceFile, Step};
 use crate::domain::{Desired, Image, Problem, Version};
+use crate::render::manifests::RunBudget;
 
 /// What a run's releases are made from. All files are read before the first write.
 #[derive(Default)]
@@ -30,6 +31,7 @@ pub struct Inputs {
     pub checks: BTreeMap<(String, String), Rc<Vec<SourceFile>>>,
     /// deploy.yaml's, in which checks are run.
     pub folder: PathBuf,
+    pub(super) budget: RefCell<RunBudget>,
     /// A chart may be in it.
     export: Option<Scratch>,
     /// A run asks again at each step, cluster and dry run, and layers are large.

@@ -13,7 +13,7 @@ mod secret;
 
 use std::collections::BTreeMap;
 
-pub use budget::Budget;
+pub use budget::{Budget, RunBudget};
 pub use ejson::Ejson;
 pub use envsubst::Envsubst;
 pub use hooks::{Timing, name_generated};
@@ -168,6 +168,8 @@ impl SourceFile {
         templates.set_undefined_behavior(UndefinedBehavior::Strict);
         templates.set_auto_escape_callback(|_| AutoEscape::None);
         templates.set_fuel(Some(FUEL));
+        // The variable `namespace` hides Jinja's function of that name.
+        templates.add_function("jinja_namespace", minijinja::functions::namespace);
         for (name, value) in variables {
             templates.add_global(name.clone(), value.clone());
         }
@@ -198,6 +200,14 @@ impl SourceFile {
                             crate::domain::some_of(known, 30)
                         ),
                     ),
+                    ErrorKind::InvalidOperation
+                        if error.detail() == Some("value of type string is not callable") =>
+                    {
+                        (
+                            "this line calls a variable, which is only text".to_owned(),
+                            "for Jinja's `namespace()`, write `jinja_namespace()`".to_owned(),
+                        )
+                    }
                     kind => (
                         format!(
                             "the template fails: {kind}: {}",
@@ -365,6 +375,16 @@ mod tests {
                 "a.j2",
                 "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
                 "a.j2:1: the template fails",
+            ),
+            (
+                "a.j2",
+                "{% set namespace = 'shop' %}{% set sum = namespace(n=0) %}",
+                "a.j2:1: this line calls a variable",
+            ),
+            (
+                "a.j2",
+                "{% set sum = jinja_namespace(n=0) %}{% set sum.n = 1 %}\n{{ sum.m }}",
+                "a.j2:2: this line uses a variable that has no value",
             ),
             (
                 "a.j2",

@@ -52,6 +52,7 @@ impl Source {
         let (step, api) = (&self.step, &store.api);
         let variables = Arc::new(self.variables(api, desired));
         let envsubst = Arc::new(self.envsubst(store, desired));
+        let target = format!("{} in {}", step.name(), api.target.place());
         let (mut manifests, mut budget) = (Vec::new(), Budget::default());
         for source in self
             .inputs
@@ -77,6 +78,7 @@ impl Source {
             }
             limits::OBJECTS
                 .check(manifests.len())
+                .and_then(|()| self.inputs.budget.borrow_mut().note(&target, budget))
                 .map_err(|problem| problem.at(step.place.as_ref()))?;
         }
         let left_out: Vec<String> = manifests
