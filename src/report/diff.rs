@@ -31,14 +31,6 @@ pub struct Differ {
     pub hides_content: bool,
 }
 
-/// The search for the shortest diff takes the square of the changed lines. One that is cut short is
-/// longer, and as true.
-fn by_lines<'a>(old: &'a str, new: &'a str) -> TextDiff<'a, 'a, 'a, str> {
-    TextDiff::configure()
-        .timeout(Duration::from_millis(200))
-        .diff_lines(old, new)
-}
-
 pub fn differs(before: Option<&Value>, after: &Value) -> bool {
     before.is_none_or(|before| without_noise(before) != without_noise(after))
 }
@@ -58,7 +50,7 @@ pub fn deletion(label: &str, reason: &str) -> Vec<String> {
 
 /// For a file in git. It has no lines of context, since they could hold a secret.
 pub fn of_file(name: &str, old: &str, new: &str) -> Vec<String> {
-    let diff = by_lines(old, new)
+    let diff = TextDiff::from_lines(old, new)
         .unified_diff()
         .context_radius(0)
         .missing_newline_hint(false)
@@ -99,7 +91,11 @@ impl Differ {
             serde_saphyr::to_string(&object).unwrap_or_else(|_| format!("{object:#}\n"))
         };
         let (old, new) = (old.map(yaml).unwrap_or_default(), yaml(new));
-        let hunks = by_lines(&old, &new)
+        // The search for the shortest diff takes the square of the changed lines. One that is cut short
+        // is longer, and as true.
+        let hunks = TextDiff::configure()
+            .timeout(Duration::from_millis(200))
+            .diff_lines(&old, &new)
             .unified_diff()
             .missing_newline_hint(false)
             .to_string();

@@ -18,20 +18,27 @@ const PATIENCE: Timespec = Timespec {
 };
 
 pub(super) fn to_stdout(bytes: &[u8]) -> io::Result<()> {
-    static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
-    write(io::stdout().lock(), &IS_GIVEN_UP, bytes)
+    static IS_STALLED: AtomicBool = AtomicBool::new(false);
+    write(io::stdout().lock(), &IS_STALLED, bytes)
 }
 
 pub(super) fn to_stderr(bytes: &[u8]) -> io::Result<()> {
-    static IS_GIVEN_UP: AtomicBool = AtomicBool::new(false);
-    write(io::stderr().lock(), &IS_GIVEN_UP, bytes)
+    static IS_STALLED: AtomicBool = AtomicBool::new(false);
+    write(io::stderr().lock(), &IS_STALLED, bytes)
 }
 
-fn write(mut stream: impl Write + AsFd, is_given_up: &AtomicBool, bytes: &[u8]) -> io::Result<()> {
+fn write(mut stream: impl Write + AsFd, is_stalled: &AtomicBool, bytes: &[u8]) -> io::Result<()> {
     // A pipe that has room takes this much without blocking.
     for piece in bytes.chunks(PIPE_BUF) {
-        if is_given_up.load(Ordering::Relaxed) || !wait_for_room(&stream) {
-            is_given_up.store(true, Ordering::Relaxed);
+        // A rollback goes on after the signal, and the reader may come back for the rest of its log.
+        let patience = if is_stalled.load(Ordering::Relaxed) {
+            Timespec::default()
+        } else {
+            PATIENCE
+        };
+        let has_room = wait_for_room(&stream, &patience);
+        is_stalled.store(!has_room, Ordering::Relaxed);
+        if !has_room {
             return Err(io::Error::other("nothing reads it"));
         }
         stream.write_all(piece)?;
@@ -41,10 +48,10 @@ fn write(mut stream: impl Write + AsFd, is_given_up: &AtomicBool, bytes: &[u8]) 
 }
 
 /// `false` if there is none even after a signal.
-fn wait_for_room(stream: &impl AsFd) -> bool {
+fn wait_for_room(stream: &impl AsFd, patience: &Timespec) -> bool {
     loop {
         let is_cancelled = signals::has_come();
-        match poll(&mut [PollFd::new(stream, PollFlags::OUT)], Some(&PATIENCE)) {
+        match poll(&mut [PollFd::new(stream, PollFlags::OUT)], Some(patience)) {
             Ok(0) if is_cancelled => return false,
             Ok(0) | Err(Errno::INTR) => {}
             // The write itself reports any fault.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 
 use crate::domain::Problem;
 
@@ -106,6 +107,9 @@ impl Program {
     }
 
     pub async fn run(self) -> Result<Output, Problem> {
+        // A Helm for each of hundreds of targets would not fit in a runner's memory.
+        static TURNS: Semaphore = Semaphore::const_new(16);
+        let _turn = TURNS.acquire().await;
         self.run_until(std::future::pending()).await
     }
 

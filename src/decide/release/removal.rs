@@ -79,6 +79,22 @@ impl Planner {
         self.removal(manifest, live, reason_to_keep, reason)
     }
 
+    /// For an object that has changed since `first` was planned. A deploy that stored its record only
+    /// after the removal began may have the earlier time, and still counts as the later of the two.
+    pub fn plan_removal_again(&self, first: &Action, live: Arc<LiveObject>) -> Action {
+        let before = first.live.as_ref().and_then(|live| self.written(live));
+        let newest_record = self.records.first().map(|record| &record.heading.time);
+        if self.written(&live) > before.max(newest_record) {
+            return self.removal(
+                &first.manifest,
+                live,
+                Some("a newer run has written it"),
+                "",
+            );
+        }
+        self.plan_removal(&first.manifest, live)
+    }
+
     /// For a hook whose policy asks for it.
     pub fn plan_hook_removal(&self, manifest: &Arc<Manifest>, live: Arc<LiveObject>) -> Action {
         let reason_to_keep = if self.written(&live) != Some(&self.fence.time) {

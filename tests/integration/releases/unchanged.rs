@@ -277,6 +277,33 @@ fn a_removal_and_a_deploy_that_overlap_leave_the_release_whole() {
 
 #[test]
 #[ignore = "needs the lab"]
+fn a_removal_spares_what_a_deploy_with_an_earlier_time_writes_under_it() {
+    let space = Space::new();
+    let project = settings_project(&space, "");
+    deploy(&project, &[config("c0", "red")]).ends(0, "deployed");
+    project.commit();
+    let deploy = Held::start(&project, "deploy", &["/secrets"]);
+    // Times have whole seconds, and a mark's may be one ahead.
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    let removal = Held::start(&project, "remove --step prod", &["/configmaps/c0"]);
+    deploy.finish().ends(0, "deployed");
+    removal.finish().says("a newer run has written it");
+    assert!(space.has("configmap/c0"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn only_the_first_deploy_after_a_killed_removal_writes_everything() {
+    let space = Space::new();
+    let project = settings_project(&space, "");
+    deploy(&project, &[config("c0", "red")]).ends(0, "deployed");
+    space.kubectl("label secrets -l mfd/release-of mfd/removing=true");
+    assert_eq!(touched_by_deploy(&project), ["configmaps/c0"]);
+    assert_eq!(touched_by_deploy(&project), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
 fn a_write_that_shuts_an_older_run_out_is_repeated_after_a_conflict() {
     let space = Space::new();
     let project = settings_project(&space, "");

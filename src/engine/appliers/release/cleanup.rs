@@ -71,7 +71,9 @@ impl Namespace {
                 (action.verb, action.reason) = (Verb::Keep, "it holds an object that stays");
             } else if !is_dry {
                 action = self
-                    .carry_out_removal(action, |live| self.planner.plan_removal(&manifest, live))
+                    .carry_out_removal(action.clone(), |live| {
+                        self.planner.plan_removal_again(&action, live)
+                    })
                     .await?;
             }
             removals.push(Removal {

@@ -207,11 +207,20 @@ impl RecordStore {
         check_none_is_newer(&headings, time)?;
         let present = headings.iter().map(|heading| &heading.time);
         let seen = seen.iter().map(|record| &record.heading.time);
-        let is_removing = |head: &Value| head["metadata"]["labels"][REMOVING_LABEL] == "true";
-        Ok(
-            BTreeSet::from_iter(present.chain([time])) != BTreeSet::from_iter(seen.chain([time]))
-                || heads.iter().any(is_removing),
-        )
+        let has_changed =
+            BTreeSet::from_iter(present.chain([time])) != BTreeSet::from_iter(seen.chain([time]));
+        let newest_with = |label: &str| {
+            let labelled = heads
+                .iter()
+                .filter(|head| head["metadata"]["labels"][label] == "true");
+            labelled
+                .flat_map(read_heading)
+                .map(|heading| heading.time)
+                .max()
+        };
+        // A release that has passed since a removal began has written every object anew.
+        let removal = newest_with(REMOVING_LABEL);
+        Ok(has_changed || (removal.is_some() && removal >= newest_with(GOOD_LABEL)))
     }
 
     /// A deploy leaves the old fence on what it finds unchanged, and a removal would delete that. So a
