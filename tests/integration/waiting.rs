@@ -301,3 +301,18 @@ fn a_wait_for_a_group_is_a_wait_for_its_newest_mark() {
     space.apply(&space.web(&new));
     project.mfd("wait -l prod").run().ends(0, "deployed");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn a_list_that_the_server_compresses_gives_the_same_verdict() {
+    let space = Space::new();
+    // It compresses from 128 KiB on, and kubectl stores a second copy of each annotation.
+    let long = [("/metadata/annotations/notes", json!("x".repeat(100_000)))];
+    space.apply(&with(
+        space.idle("web", &format!("127.0.0.1:5000/none:{NEW}")),
+        &long,
+    ));
+    wait(&space, "--workloads deploy/web")
+        .run()
+        .ends(0, "deployed");
+}

@@ -3,6 +3,7 @@
 mod access_review;
 mod api_error;
 pub mod attach;
+mod call;
 mod client;
 mod context;
 mod discovery;
@@ -25,7 +26,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use api_error::ApiError;
-pub use client::{Call, Cluster};
+pub use call::Call;
+pub use client::Cluster;
 pub use identity::IdentityFlags;
 pub use kubeconfig::Access;
 pub use pod_secrets::PodSecrets;
