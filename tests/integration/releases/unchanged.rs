@@ -182,6 +182,11 @@ fn an_edit_that_changes_no_stated_value_is_undone_too() {
     assert_eq!(space.get("deploy/web").pointer(at), Some(&env));
 }
 
+/// A run's time has whole seconds, and may be one ahead of the clock.
+fn let_the_clock_move_on() {
+    std::thread::sleep(std::time::Duration::from_secs(2));
+}
+
 /// A run that is held before its first write to each of some paths, one after the other.
 struct Held {
     run: Running,
@@ -283,8 +288,7 @@ fn a_removal_spares_what_a_deploy_with_an_earlier_time_writes_under_it() {
     deploy(&project, &[config("c0", "red")]).ends(0, "deployed");
     project.commit();
     let deploy = Held::start(&project, "deploy", &["/secrets"]);
-    // Times have whole seconds, and a mark's may be one ahead.
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    let_the_clock_move_on();
     let removal = Held::start(&project, "remove --step prod", &["/configmaps/c0"]);
     deploy.finish().ends(0, "deployed");
     removal.finish().says("a newer run has written it");
@@ -306,13 +310,15 @@ fn only_the_first_deploy_after_a_killed_removal_writes_everything() {
 #[ignore = "needs the lab"]
 fn a_write_that_shuts_an_older_run_out_is_repeated_after_a_conflict() {
     let space = Space::new();
-    let project = settings_project(&space, "");
+    // A mark would tell the older run of the newer one, sooner or later.
+    let project = settings_project(&space, "mark: false");
     let release = |colour| ship(&project, &[config("c0", colour)]);
     release("red");
     project.mfd("deploy").run().ends(0, "deployed");
     release("blue");
     let older = Held::start(&project, "deploy", &["/secrets", "/configmaps/c0"]);
     release("red");
+    let_the_clock_move_on();
     let newer = Held::start(&project, "deploy", &["/secrets"]);
     older.go_to_the_next();
     space.kubectl("annotate configmap/c0 team=shop");
