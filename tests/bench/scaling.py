@@ -165,11 +165,11 @@ def scaling(bench: Bench) -> None:
     for name, (most, measure) in scenarios.items():
         if not bench.picks(name):
             continue
-        # The small runs are short, and so the noisy ones.
-        rounds = [measure(most // FACTOR) for _ in range(bench.rounds)]
-        for work, large in measure(most).items():
-            small = median(cpu[work] for cpu in rounds)
-            note(f"{work}: {small:.2f} s and {large:.2f} s")
+        # By turns, since a shared machine's speed drifts by more than the margin.
+        rounds = [(measure(most // FACTOR), measure(most)) for _ in range(bench.rounds)]
+        for work in rounds[0][0]:
+            small, large = (median(cpu[work] for cpu in of_size) for of_size in zip(*rounds, strict=True))
+            note(f"{work}: " + ", ".join(f"{few[work]:.2f} s and {many[work]:.2f} s" for few, many in rounds))
             rows.append([work, f"{most // FACTOR:,}: {small:.2f} s", f"{most:,}: {large:.2f} s", f"{large / small:.1f}"])
             results.append((f"{work}: at most {ALLOWED} times the CPU", f"{large / small:.1f} times", large <= ALLOWED * small))
     table(["Work", "CPU", "CPU for ten times as many", "Ratio"], rows)
