@@ -210,10 +210,13 @@ impl Cluster {
     }
 
     /// Returns once the headers have come.
-    pub(super) async fn open(&self, call: &Call<'_>, deadline: Duration) -> Result<Body, ApiError> {
+    pub(super) async fn open(
+        &self,
+        call: &Call<'_>,
+        deadline: Duration,
+    ) -> Result<Response<Body>, ApiError> {
         self.with_fresh_credentials(call, || self.send_once(call, deadline))
             .await
-            .map(Response::into_body)
     }
 
     /// Opens a WebSocket.
@@ -299,8 +302,17 @@ impl Cluster {
     }
 
     pub async fn send(&self, call: &Call<'_>, deadline: Duration) -> Result<Bytes, ApiError> {
-        let body = self.open(call, deadline).await?;
-        Ok(self.within(deadline, body.collect()).await?.to_bytes())
+        Ok(self.exchange(call, deadline).await?.into_body())
+    }
+
+    async fn exchange(
+        &self,
+        call: &Call<'_>,
+        deadline: Duration,
+    ) -> Result<Response<Bytes>, ApiError> {
+        let (head, body) = self.open(call, deadline).await?.into_parts();
+        let body = self.within(deadline, body.collect()).await?;
+        Ok(Response::from_parts(head, body.to_bytes()))
     }
 
     /// The API server compresses a long answer. It is unpacked only as it is read, and so never
@@ -314,11 +326,7 @@ impl Cluster {
             accepts_gzip: !lock(&self.config).disable_compression,
             ..Call::get(path)
         };
-        let (head, body) = self
-            .with_fresh_credentials(&call, || self.send_once(&call, deadline))
-            .await?
-            .into_parts();
-        let body = self.within(deadline, body.collect()).await?.to_bytes();
+        let (head, body) = self.exchange(&call, deadline).await?.into_parts();
         Ok(BufReader::new(decoded(&head.headers, body)))
     }
 

@@ -251,7 +251,8 @@ impl ListWatch {
             self.query(),
             encode(version)
         );
-        let mut body = self.cluster.open(&Call::get(&path), FIRST_DEADLINE).await?;
+        let response = self.cluster.open(&Call::get(&path), FIRST_DEADLINE).await?;
+        let mut body = response.into_body();
         let mut pending = Vec::new();
         let next_frame = async |body: &mut kube::client::Body| {
             let left = silent_at

@@ -29,7 +29,9 @@ pub use live::{Live, LiveObject, has_running_container};
 pub use managers::adoption_patch;
 pub use order::{Part, Stage};
 pub use plan::{Action, Intent, Phase, Plan, Planner, Rules, Verb};
-pub use record::{Heading, KEPT_RECORDS, Record, digest, expired_records, outline, record_of};
+pub use record::{
+    Head, Heading, KEPT_RECORDS, Record, digest, expired_records, has_rival, outline, record_of,
+};
 pub use removal::{HOLDS_DATA, TAKES_CLAIMS};
 use serde_json::Value;
 pub use settings::CHANGE_MARK;

@@ -69,6 +69,15 @@ pub struct Action {
     pub live: Option<Arc<LiveObject>>,
 }
 
+impl Action {
+    /// Has an unchanged object written all the same, so that its fence shuts older runs out.
+    pub fn renew_fence(&mut self) {
+        if self.verb == Verb::Unchanged {
+            self.verb = Verb::Update;
+        }
+    }
+}
+
 /// Actions that may be carried out side by side.
 #[derive(Debug)]
 pub struct Phase {

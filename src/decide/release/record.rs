@@ -1,6 +1,6 @@
 //! What earlier releases held. docs/manifests.md has the format in which it is stored.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
@@ -140,4 +140,30 @@ pub fn expired_records(records: &[Record]) -> Vec<&Record> {
         }
     }
     expired
+}
+
+/// What a record's metadata says of it.
+#[derive(Debug, Clone)]
+pub struct Head {
+    pub heading: Heading,
+    pub is_good: bool,
+    /// `mfd remove` has begun while this was the newest record.
+    pub is_being_removed: bool,
+}
+
+/// For a run that has stored its record at `own`: whether another run or a removal has been at work
+/// since `seen` were listed, or still is.
+pub fn has_rival(present: &[Head], seen: &[Record], own: &Stamp) -> bool {
+    let now = present.iter().map(|head| &head.heading.time);
+    let before = seen.iter().map(|record| &record.heading.time);
+    if BTreeSet::from_iter(now.chain([own])) != BTreeSet::from_iter(before.chain([own])) {
+        return true;
+    }
+    let newest = |wanted: fn(&Head) -> bool| {
+        let heads = present.iter().filter(|head| wanted(head));
+        heads.map(|head| &head.heading.time).max()
+    };
+    // A release that has passed since a removal began has written every object anew.
+    let removal = newest(|head| head.is_being_removed);
+    removal.is_some() && removal >= newest(|head| head.is_good)
 }

@@ -21,6 +21,8 @@ use crate::render::manifests::{Manifest, is_marked_keep};
 pub const HOLDS_DATA: &str = "it holds data";
 pub const TAKES_CLAIMS: &str = "its claims would go with it";
 
+const WRITTEN_SINCE: &str = "a newer run has written it";
+
 impl Planner {
     /// The objects of earlier releases that this one may have to delete, each as the newest of
     /// them had it.
@@ -85,12 +87,12 @@ impl Planner {
         let before = first.live.as_ref().and_then(|live| self.written(live));
         let newest_record = self.records.first().map(|record| &record.heading.time);
         if self.written(&live) > before.max(newest_record) {
-            return self.removal(
-                &first.manifest,
-                live,
-                Some("a newer run has written it"),
-                "",
-            );
+            return Action {
+                verb: Verb::Keep,
+                reason: WRITTEN_SINCE,
+                manifest: first.manifest.clone(),
+                live: Some(live),
+            };
         }
         self.plan_removal(&first.manifest, live)
     }
@@ -134,7 +136,7 @@ impl Planner {
     fn reason_not_to_prune(&self, manifest: &Manifest, live: &LiveObject) -> Option<&'static str> {
         match self.written(live) {
             None => Some("it is not this step's"),
-            Some(written) if *written >= self.fence.time => Some("a newer run has written it"),
+            Some(written) if *written >= self.fence.time => Some(WRITTEN_SINCE),
             Some(_)
                 if live.fences.created_by(&self.fence.owner).is_none()
                     && !self.was_given(manifest) =>
@@ -177,7 +179,7 @@ impl Planner {
         if self.written(live).is_none() {
             Some("it is not this step's")
         } else if self.written(live) > newest {
-            Some("a newer run has written it")
+            Some(WRITTEN_SINCE)
         } else if live.fences.created_by(&self.fence.owner) < first {
             Some("it was there before the failed release")
         } else if manifest.is_task() {

@@ -56,11 +56,12 @@ impl Planner {
             return false;
         }
         let owned = own_fields(&live.value);
-        let mut fenced = wanted.clone();
-        live.fences.write_to(&mut fenced["metadata"]["annotations"]);
-        if owns_more(&owned, &fenced) {
+        live.fences.write_to(&mut wanted["metadata"]["annotations"]);
+        if owns_more(&owned, &wanted) {
             return false;
         }
+        // The fences are no part of the manifest, and `is_unchanged` has compared them.
+        Fences::default().write_to(&mut wanted["metadata"]["annotations"]);
         // These depend on more than the manifest, so to own them proves nothing.
         for (parent, key) in [
             ("/spec", "replicas"),

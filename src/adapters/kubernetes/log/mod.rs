@@ -113,7 +113,7 @@ impl<'a> Log<'a> {
         let call = Call::get(&path);
         let silent = || ApiError::Unreachable("the stream is silent".to_owned());
         let mut body = tokio::select! {
-            body = self.cluster.open(&call, LATER_DEADLINE) => body?,
+            response = self.cluster.open(&call, LATER_DEADLINE) => response?.into_body(),
             () = silence() => return Err(silent()),
         };
         let mut reading = self.bookmark.reading();

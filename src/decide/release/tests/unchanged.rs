@@ -1,4 +1,5 @@
 use super::*;
+use crate::decide::release::{Head, Verb, has_rival};
 
 fn settings(colour: &str) -> Arc<Manifest> {
     with("ConfigMap/a", "data.colour", json!(colour))
@@ -119,4 +120,43 @@ fn what_mfd_owns_and_does_not_state_is_removed_by_a_write() {
         let object = as_applied(&wanted[0], 1, json!({"f:spec": owned}));
         assert_eq!(verbs(&planner, Some(object)), verb, "{more}");
     }
+}
+
+#[test]
+fn a_run_has_a_rival_while_the_records_change_or_a_removal_is_under_way() {
+    // A record is its minute, with `g` if it is good and `r` if a removal has labelled it.
+    let head = |text: &str| Head {
+        heading: record(text[..1].parse().unwrap(), false, &[]).heading,
+        is_good: text.contains('g'),
+        is_being_removed: text.contains('r'),
+    };
+    let seen = [record(3, true, &[]), record(1, true, &[])];
+    for (why, present, expected) in [
+        ("only its own record is new", "1g 3g 5", false),
+        ("an older run has stored one", "1g 3g 4 5", true),
+        ("a removal has deleted one", "3g 5", true),
+        ("a removal has begun", "1g 3gr 5", true),
+        ("only a failed run has followed a removal", "1gr 3 5", true),
+        ("a release has passed since a removal", "1gr 3g 5", false),
+    ] {
+        let present = Vec::from_iter(present.split(' ').map(head));
+        assert_eq!(has_rival(&present, &seen, &time(5)), expected, "{why}");
+    }
+}
+
+#[test]
+fn a_removal_spares_what_a_run_with_an_earlier_time_has_written_under_it() {
+    let red = [settings("red")];
+    let planner = planner(Intent::Remove, &[], vec![record(1, true, &red)]);
+    let written_at = |minute| read(live(&red[0], &[("shop", minute)], Some(1)));
+    let first = planner.plan_removal(&red[0], written_at(1));
+    assert_eq!(first.verb, Verb::Delete);
+    let again = |minute| planner.plan_removal_again(&first, written_at(minute)).verb;
+    assert_eq!(again(1), Verb::Delete);
+    assert_eq!(again(3), Verb::Keep);
+    // The removal's own time alone would not have saved it.
+    assert_eq!(
+        planner.plan_removal(&red[0], written_at(3)).verb,
+        Verb::Delete
+    );
 }

@@ -57,10 +57,8 @@ impl Namespace {
                     action = self
                         .planner
                         .plan_write(manifest, self.read(manifest).await?);
-                    // The write may have been for the fence alone, to shut an older run out.
-                    if action.verb == Verb::Unchanged {
-                        action.verb = Verb::Update;
-                    }
+                    // The write may have been for the fence alone.
+                    action.renew_fence();
                 }
             }
         }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::decide::release::digest;
-use crate::decide::release::{Heading, Record, outline};
+use crate::decide::release::{Head, Heading, Record, outline};
 use crate::domain::{Fence, Problem, Stamp, Stored};
 use crate::render::manifests::Manifest;
 
@@ -80,15 +80,17 @@ pub fn pack(
     Ok(secrets)
 }
 
-pub fn read_heading(secret: &Value) -> Result<Heading, Problem> {
+pub fn read_head(secret: &Value) -> Result<Head, Problem> {
     let metadata = &secret["metadata"];
     let origin = format!("secret/{}", metadata["name"].as_str().unwrap_or_default());
-    Heading::read(
-        metadata["annotations"][ANNOTATION]
-            .as_str()
-            .unwrap_or_default(),
-        &origin,
-    )
+    let heading = metadata["annotations"][ANNOTATION]
+        .as_str()
+        .unwrap_or_default();
+    Ok(Head {
+        heading: Heading::read(heading, &origin)?,
+        is_good: metadata["labels"][GOOD_LABEL] == "true",
+        is_being_removed: metadata["labels"][REMOVING_LABEL] == "true",
+    })
 }
 
 /// Also returns its objects, for [`unpack`], unless it is damaged.
@@ -97,7 +99,9 @@ pub fn read(
     all_parts: &[Value],
     known: &mut Outlines,
 ) -> Result<(Record, Option<Vec<u8>>), Problem> {
-    let heading = read_heading(secret)?;
+    let Head {
+        heading, is_good, ..
+    } = read_head(secret)?;
     let joined = |key: &str| {
         let mut bytes = BASE64_STANDARD
             .decode(secret["data"][key].as_str().unwrap_or_default())
@@ -113,7 +117,6 @@ pub fn read(
         }
         Some(bytes)
     };
-    let is_good = secret["metadata"]["labels"][GOOD_LABEL] == "true";
     let packed = joined("objects");
     let objects = packed.as_deref().and_then(|packed| outlines(packed, known));
     // What a good release has taken over is its own.

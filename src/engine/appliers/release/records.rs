@@ -1,6 +1,6 @@
 //! One owner's release records in one namespace: a Secret for each apply.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::Method;
@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use super::api::without_values;
 use super::api::{Api, JSON, MERGE_PATCH};
 use super::record_format::{
-    self, GOOD_LABEL, OWNER_LABEL, PART_LABEL, REMOVING_LABEL, name_of, read_heading,
+    self, GOOD_LABEL, OWNER_LABEL, PART_LABEL, REMOVING_LABEL, name_of, read_head,
 };
 use crate::adapters::http::encode;
 use crate::adapters::kubernetes::{ApiError, Call};
 use crate::adapters::runner::off_thread;
-use crate::decide::release::{Heading, Intent, LaterReleases, Planner, Record};
+use crate::decide::release::{Head, Heading, Intent, LaterReleases, Planner, Record, has_rival};
 use crate::domain::{Cause, Desired, Fence, Fences, Outcome, Problem, Stamp};
 use crate::render::manifests::Manifest;
 
@@ -156,8 +156,8 @@ impl RecordStore {
         let mut parts = Vec::new();
         if heads
             .iter()
-            .flat_map(read_heading)
-            .any(|heading| heading.parts > 0)
+            .flat_map(read_head)
+            .any(|head| head.heading.parts > 0)
         {
             parts = self.labelled(PART_LABEL, JSON).await?;
         }
@@ -191,36 +191,25 @@ impl RecordStore {
     }
 
     /// Oldest first.
-    async fn headings(&self) -> Result<Vec<Heading>, Problem> {
-        headings_of(&self.labelled(OWNER_LABEL, METADATA_ONLY).await?)
+    async fn heads(&self) -> Result<Vec<Head>, Problem> {
+        let secrets = self.labelled(OWNER_LABEL, METADATA_ONLY).await?;
+        let mut heads = secrets
+            .iter()
+            .map(read_head)
+            .collect::<Result<Vec<_>, _>>()?;
+        heads.sort_by(|a, b| a.heading.time.cmp(&b.heading.time));
+        Ok(heads)
     }
 
     pub async fn check_is_newest(&self, time: &Stamp) -> Result<(), Problem> {
-        check_none_is_newer(&self.headings().await?, time)
+        check_none_is_newer(&self.heads().await?, time)
     }
 
-    /// For a run that has stored its record: whether an older run or a removal has been at work since
-    /// `seen` were listed, or still is. A newer run is an error.
+    /// See [`has_rival`]. A newer run is an error.
     pub async fn has_rival(&self, time: &Stamp, seen: &[Record]) -> Result<bool, Problem> {
-        let heads = self.labelled(OWNER_LABEL, METADATA_ONLY).await?;
-        let headings = headings_of(&heads)?;
-        check_none_is_newer(&headings, time)?;
-        let present = headings.iter().map(|heading| &heading.time);
-        let seen = seen.iter().map(|record| &record.heading.time);
-        let has_changed =
-            BTreeSet::from_iter(present.chain([time])) != BTreeSet::from_iter(seen.chain([time]));
-        let newest_with = |label: &str| {
-            let labelled = heads
-                .iter()
-                .filter(|head| head["metadata"]["labels"][label] == "true");
-            labelled
-                .flat_map(read_heading)
-                .map(|heading| heading.time)
-                .max()
-        };
-        // A release that has passed since a removal began has written every object anew.
-        let removal = newest_with(REMOVING_LABEL);
-        Ok(has_changed || (removal.is_some() && removal >= newest_with(GOOD_LABEL)))
+        let heads = self.heads().await?;
+        check_none_is_newer(&heads, time)?;
+        Ok(has_rival(&heads, seen, time))
     }
 
     /// A deploy leaves the old fence on what it finds unchanged, and a removal would delete that. So a
@@ -237,9 +226,10 @@ impl RecordStore {
 
     /// Why the release of this time no longer stands, if another has followed it.
     pub async fn replacement_of(&self, time: &Stamp) -> Result<Option<Problem>, Problem> {
-        let headings = self.headings().await?;
-        let own = headings.iter().find(|heading| heading.time == *time);
-        Ok(match (own, headings.last()) {
+        let heads = self.heads().await?;
+        let headings = || heads.iter().map(|head| &head.heading);
+        let own = headings().find(|heading| heading.time == *time);
+        Ok(match (own, headings().next_back()) {
             (Some(own), Some(newest)) if !newest.is_same_release(own) => {
                 Some(superseded_by(newest))
             }
@@ -295,7 +285,7 @@ impl RecordStore {
                     .get(&self.path(&heading.time), "the release record")
                     .await?
                     .unwrap_or_default();
-                let other = read_heading(&found)?;
+                let other = read_head(&found)?.heading;
                 if !other.is_same_release(&heading) {
                     return Err(superseded_by(&other));
                 }
@@ -368,18 +358,9 @@ impl RecordStore {
 }
 
 /// Oldest first.
-fn headings_of(heads: &[Value]) -> Result<Vec<Heading>, Problem> {
-    let mut headings = heads
-        .iter()
-        .map(read_heading)
-        .collect::<Result<Vec<_>, _>>()?;
-    headings.sort_by(|a, b| a.time.cmp(&b.time));
-    Ok(headings)
-}
-
-fn check_none_is_newer(headings: &[Heading], time: &Stamp) -> Result<(), Problem> {
-    match headings.last() {
-        Some(newest) if newest.time > *time => Err(superseded_by(newest)),
+fn check_none_is_newer(heads: &[Head], time: &Stamp) -> Result<(), Problem> {
+    match heads.last() {
+        Some(newest) if newest.heading.time > *time => Err(superseded_by(&newest.heading)),
         _ => Ok(()),
     }
 }

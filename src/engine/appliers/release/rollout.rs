@@ -215,11 +215,8 @@ impl Rollout<'_> {
                 );
             }
         }
-        for action in actions
-            .iter_mut()
-            .filter(|action| progress.has_rival && is_left_out(action))
-        {
-            action.verb = Verb::Update;
+        if progress.has_rival {
+            actions.iter_mut().for_each(Action::renew_fence);
         }
         Ok(actions)
     }
