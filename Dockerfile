@@ -5,6 +5,8 @@ FROM ${BUILD_IMAGE} AS build
 WORKDIR /src
 # An empty crate first: the dependencies get a layer that outlives changes to src/.
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
+COPY build build
 RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' >src/main.rs \
     && cargo build --release --locked \
     && rm -r src
@@ -27,6 +29,8 @@ RUN if ! { command -v git && command -v ssh && test -s /etc/ssl/certs/ca-certifi
 RUN git config --system --add safe.directory /github/workspace
 COPY --from=tools /out/ /usr/local/bin/
 COPY --from=build /out/bin/mfd /usr/local/bin/mfd
+# A base with an older glibc than the builder's must fail here, and not in a deploy.
+RUN mfd --version
 # mfd dispatches on its name. A shell wrapper would drop the INPUT_* variables that have hyphens.
 RUN ln -s mfd /usr/local/bin/mfd-action && ln -s mfd /usr/local/bin/mfd-action-post
 # No USER: only root can write the files that the runner mounts.

@@ -70,11 +70,13 @@ impl Paasta {
                 info: info.clone(),
             })
         }));
-        let (paasta, metrics) = (self.clone(), session.metrics.clone());
-        request.observers.push(Box::new(move |info| {
-            let instances = paasta.instances(&info.step).into_iter().cloned().collect();
-            Box::new(MetricsObserver::new(metrics.clone(), info, instances))
-        }));
+        if session.metrics.is_on() {
+            let (paasta, metrics) = (self.clone(), session.metrics.clone());
+            request.observers.push(Box::new(move |info| {
+                let instances = paasta.instances(&info.step).into_iter().cloned().collect();
+                Box::new(MetricsObserver::new(metrics.clone(), info, instances))
+            }));
+        }
     }
 
     async fn excuse_stopped_instances(&self, request: &mut RunRequest, console: &Console) {

@@ -55,6 +55,8 @@ fn add_action(project: &Project, workflow: &str) {
         "action.yml",
         "Dockerfile",
         ".dockerignore",
+        ".cargo",
+        "build",
         "Cargo.toml",
         "Cargo.lock",
         "src",

@@ -35,6 +35,10 @@ impl Metrics {
         }
     }
 
+    pub fn is_on(&self) -> bool {
+        self.address.is_some()
+    }
+
     pub fn send(&self, metrics: Vec<Metric>) {
         let Some(address) = self.address.clone() else {
             return;

@@ -160,3 +160,18 @@ fn a_removal_spares_what_a_run_with_an_earlier_time_has_written_under_it() {
         Verb::Delete
     );
 }
+
+#[test]
+fn a_fence_that_was_exported_with_a_manifest_is_no_change() {
+    let exported = [Arc::new(Manifest {
+        object: live(&settings("red"), &[("shop", 0)], Some(0)),
+        place: None,
+    })];
+    let planner = planner(Intent::Deploy, &exported, vec![record(1, true, &exported)]);
+    let verb = |colour| {
+        let owned = json!({"f:data": {"f:colour": {}}});
+        verbs(&planner, Some(as_applied(&settings(colour), 1, owned)))
+    };
+    assert_eq!(verb("red"), "Unchanged");
+    assert_eq!(verb("blue"), "Update");
+}

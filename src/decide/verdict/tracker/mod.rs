@@ -82,7 +82,8 @@ pub struct Tracker {
     watch_spec: WatchSpec,
     started: Moment,
     entries: BTreeMap<String, Entry>,
-    shelves: HashMap<Source, ObjectIndex>,
+    /// Not hashed, since a source may hold a selector of kilobytes.
+    shelves: BTreeMap<Source, ObjectIndex>,
     selectors: BTreeMap<String, Selector>,
     covers: BTreeMap<String, Arc<str>>,
     sources: BTreeSet<Source>,
@@ -115,7 +116,7 @@ impl Tracker {
             started,
             stale: entries.keys().cloned().collect(),
             entries,
-            shelves: HashMap::new(),
+            shelves: BTreeMap::new(),
             selectors: BTreeMap::new(),
             covers: BTreeMap::new(),
             sources: BTreeSet::new(),

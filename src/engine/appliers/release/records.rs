@@ -357,7 +357,7 @@ impl RecordStore {
     }
 }
 
-/// Oldest first.
+/// `heads` is oldest first.
 fn check_none_is_newer(heads: &[Head], time: &Stamp) -> Result<(), Problem> {
     match heads.last() {
         Some(newest) if newest.heading.time > *time => Err(superseded_by(&newest.heading)),
