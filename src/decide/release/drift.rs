@@ -2,8 +2,12 @@
 
 use serde_json::Value;
 
-use super::managers::{fields_of, is_scaled_by_controller, own_fields};
+use super::managers::{
+    OWN_MANAGER, applies_server_side, fields_of, fields_set_by_hand, is_scaled_by_controller,
+    own_fields,
+};
 use super::{LiveObject, Planner, Verb, fields, items};
+use crate::decide::verdict::meaning;
 use crate::domain::Fences;
 use crate::render::manifests::Manifest;
 
@@ -37,10 +41,7 @@ impl Planner {
         }
         let mut wanted = manifest.object.clone();
         self.leave_to_controllers(manifest, live, &mut wanted);
-        if let Some(wanted) = wanted.as_object_mut() {
-            wanted.retain(|key, _| !["apiVersion", "status"].contains(&key.as_str()));
-        }
-        wanted["metadata"]["namespace"] = Value::Null;
+        drop_what_is_not_compared(&mut wanted);
         if let Some(annotations) = wanted["metadata"]["annotations"].as_object_mut() {
             annotations.retain(|key, _| !Fences::is_annotation(key));
         }
@@ -50,7 +51,7 @@ impl Planner {
         } else {
             Value::Null
         };
-        if differs(&wanted, &live.value, &owned) {
+        if differs(&wanted, &live.value, &owned) || is_widened(&wanted, &live.value, OWN_MANAGER) {
             (Verb::Update, "it has been changed since")
         } else {
             (Verb::Leave, "it is as the release has it")
@@ -58,19 +59,52 @@ impl Planner {
     }
 }
 
+fn drop_what_is_not_compared(wanted: &mut Value) {
+    if let Some(wanted) = wanted.as_object_mut() {
+        wanted.retain(|key, _| !["apiVersion", "status"].contains(&key.as_str()));
+    }
+    wanted["metadata"]["namespace"] = Value::Null;
+}
+
 /// The same for an object that Helm has applied.
 pub fn differs_from_helms(manifest: &Manifest, live: &Value) -> bool {
     let mut manifest = manifest.clone();
     manifest.set_other_namespace(None);
     let mut wanted = manifest.object;
-    for key in ["apiVersion", "status"] {
-        wanted[key] = Value::Null;
-    }
-    wanted["metadata"]["namespace"] = Value::Null;
+    drop_what_is_not_compared(&mut wanted);
     if is_scaled_by_controller(live) {
-        wanted["spec"]["replicas"] = Value::Null;
+        wanted["spec"]["replicas"] = live["spec"]["replicas"].clone();
     }
-    differs(&wanted, live, &fields_of(live, "helm"))
+    differs(&wanted, live, &fields_of(live, "helm")) || is_widened(&wanted, live, "helm")
+}
+
+/// Whether a person has added to something that is written whole, such as a policy's rules or a
+/// selector. Each stated value is then still there, but an apply would undo the edit.
+fn is_widened(wanted: &Value, live: &Value, manager: &str) -> bool {
+    let (owned, by_hand) = (fields_of(live, manager), fields_set_by_hand(live));
+    applies_server_side(live, manager) && is_rewritten("", wanted, live, &owned, &by_hand)
+}
+
+fn is_rewritten(key: &str, wanted: &Value, live: &Value, owned: &Value, by_hand: &Value) -> bool {
+    let Some(below) = by_hand.as_object() else {
+        return false;
+    };
+    if below.is_empty() {
+        return owned.is_null() && meaning(key, wanted) != meaning(key, live);
+    }
+    let in_a_field = fields(wanted).any(|(key, value)| {
+        let field = format!("f:{key}");
+        is_rewritten(key, value, &live[key], &owned[&field], &by_hand[&field])
+    });
+    in_a_field
+        || items(wanted)
+            .filter(|item| item["name"].is_string())
+            .any(|item| {
+                let (owned, by_hand) = (owned_item(item, owned), owned_item(item, by_hand));
+                items(live)
+                    .filter(|found| found["name"] == item["name"])
+                    .any(|found| is_rewritten("", item, found, owned, by_hand))
+            })
 }
 
 /// Whoever changes or removes a field takes it from mfd. So one that is still mfd's is as it was

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{fields, items, text};
 use crate::render::manifests::KEEP_MARKS;
 
-const OWN_MANAGER: &str = "mfd";
+pub(super) const OWN_MANAGER: &str = "mfd";
 /// krane applies as kubectl does.
 const DEPLOY_TOOLS: [&str; 10] = [
     "kubectl",
@@ -72,11 +72,23 @@ pub(super) fn has_other_deploy_tool(live: &Value) -> bool {
 
 /// Whether a person or a deploy tool owns a field, at a pointer into the tree of fields.
 pub(super) fn is_set_by_hand(live: &Value, pointer: &str) -> bool {
-    let is_no_controller =
-        |entry: &&Value| is_deploy_tool(entry) || text(&entry["manager"]).starts_with("kubectl");
-    entries(live)
-        .filter(is_no_controller)
-        .any(|entry| entry["fieldsV1"].pointer(pointer).is_some())
+    fields_set_by_hand(live).pointer(pointer).is_some()
+}
+
+/// What people and deploy tools own, as opposed to controllers.
+pub(super) fn fields_set_by_hand(live: &Value) -> Value {
+    let mut by_hand = Value::Null;
+    for entry in entries(live) {
+        if is_deploy_tool(entry) || text(&entry["manager"]).starts_with("kubectl") {
+            unite(&mut by_hand, &entry["fieldsV1"]);
+        }
+    }
+    by_hand
+}
+
+/// Such a manager owned all that it stated. Any other owns only what its write has changed.
+pub(super) fn applies_server_side(live: &Value, manager: &str) -> bool {
+    entries(live).any(|entry| entry["manager"] == manager && entry["operation"] == "Apply")
 }
 
 /// The next JSON patch that must come before `wanted` is applied, if any.

@@ -26,5 +26,6 @@ pub mod written;
 mod tests;
 
 pub use object_index::{Change, Object, Source};
+pub use spelling::meaning;
 pub use tracker::{Clock, Tracker, WatchSpec};
 pub use version_match::runs;

@@ -20,7 +20,7 @@ pub(super) fn hash(value: impl Hash) -> u64 {
 }
 
 /// `None` for a value that says no more than its absence would.
-pub(super) fn meaning(key: &str, value: &Value) -> Option<u64> {
+pub fn meaning(key: &str, value: &Value) -> Option<u64> {
     match value {
         Value::Null => None,
         Value::Array(items) if items.is_empty() => None,

@@ -34,6 +34,25 @@ for_both!(
     data_survives_a_chart_that_drops_it_and_a_rollback
 );
 
+#[test]
+#[ignore = "needs the lab"]
+fn a_selector_that_a_person_has_narrowed_is_drift_until_the_next_deploy() {
+    let shop = Charted::idle("helm", "");
+    let spec = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
+    shop.template("front", &object("Service", "front", "spec", spec));
+    shop.project.commit();
+    shop.mfd("deploy").run().exits(0);
+    shop.mfd("status").run().says("in-sync");
+    shop.space
+        .kubectl(r#"patch service/front -p {"spec":{"selector":{"colour":"blue"}}}"#);
+    shop.mfd("status")
+        .run()
+        .says("service/front (it has been changed since)");
+    shop.project.commit();
+    shop.mfd("deploy").run().exits(0);
+    shop.mfd("status").run().says("in-sync");
+}
+
 fn claim() -> Value {
     let spec =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}});

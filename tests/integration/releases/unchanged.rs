@@ -128,17 +128,67 @@ fn a_field_that_no_manifest_states_goes_once_it_is_mfds() {
     }
 }
 
+fn policy(name: &str, ingress: Value) -> Value {
+    let spec = json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": ingress});
+    with(
+        object("NetworkPolicy", name, "spec", spec),
+        &[("/apiVersion", json!("networking.k8s.io/v1"))],
+    )
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn what_a_person_adds_to_a_list_or_a_selector_is_drift() {
+    let space = Space::new();
+    let project = settings_project(&space, "");
+    let neighbours = json!([{"from": [{"podSelector": {}}], "ports": [{"port": 80}]}]);
+    let sources = json!([{"configMapRef": {"name": "settings"}}]);
+    let service = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
+    let objects = [
+        policy("near", neighbours),
+        policy("empty", json!([])),
+        policy("null", Value::Null),
+        object("Service", "web", "spec", service),
+        with(
+            space.idle("web", "127.0.0.1:5000/none:1"),
+            &[("APP/envFrom", sources)],
+        ),
+    ];
+    deploy(&project, &objects).ends(0, "deployed");
+    let patch = |name: &str, op: &str, path: &str, value: Value| {
+        let patch = json!([{"op": op, "path": path, "value": value}]);
+        space.kubectl(&format!("patch {name} --type json -p {patch}"));
+    };
+    let prefix = "/spec/template/spec/containers/0/envFrom/0/prefix";
+    for (name, path, value) in [
+        (
+            "networkpolicy/near",
+            "/spec/ingress/0/from/0/namespaceSelector",
+            json!({}),
+        ),
+        (
+            "networkpolicy/near",
+            "/spec/podSelector/matchLabels",
+            json!({"app": "other"}),
+        ),
+        ("networkpolicy/empty", "/spec/ingress", json!([{}])),
+        ("networkpolicy/null", "/spec/ingress", json!([{}])),
+        ("service/web", "/spec/selector/colour", json!("blue")),
+        ("deployment/web", prefix, json!("OLD_")),
+    ] {
+        patch(name, "add", path, value);
+        let said = format!("{name} (it has been changed since)");
+        project.mfd("status").run().says("out-of-sync").says(&said);
+        // The list is still the person's, and the server has added the port's protocol.
+        patch(name, "remove", path, Value::Null);
+        project.mfd("status").run().exits(0).says("in-sync");
+    }
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn an_edit_that_changes_no_stated_value_is_undone_too() {
     let space = Space::new();
-    let policy = |name, ingress: Value| {
-        let spec = json!({"podSelector": {}, "policyTypes": ["Ingress"], "ingress": ingress});
-        with(
-            object("NetworkPolicy", name, "spec", spec),
-            &[("/apiVersion", json!("networking.k8s.io/v1"))],
-        )
-    };
     let neighbours = json!([{"from": [{"podSelector": {}}]}]);
     let env = json!([{"name": "HOST", "value": "db"}, {"name": "URL", "value": "//$(HOST)"}]);
     let web = with(
