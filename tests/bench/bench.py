@@ -29,7 +29,7 @@ PARTS: dict[str, Callable[[Bench], None]] = {
 SCENARIOS = {
     "rollouts": list(rollout_scenarios.SCENARIOS),
     "releases": list(release_scenarios.SCENARIOS),
-    "scaling": ["objects", "targets", "records", "steps", "host-steps", "host-releases", "releases"],
+    "scaling": ["objects", "targets", "records", "steps", "host-steps", "host-releases", "releases", "pushes"],
 }
 
 

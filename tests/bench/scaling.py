@@ -18,6 +18,8 @@ from project import Project, not_live, release_step, write_chart, write_pipeline
 
 FACTOR = 10
 ALLOWED = 12
+# These count the remote's side of pushes that no steps can share. It grows with the remote's refs whoever pushes, as "pushes" shows.
+NO_TARGET = ["releases", "pushes"]
 REMOTES = {True: "a git host", False: "a local remote"}
 
 
@@ -133,6 +135,24 @@ def cpu_of_releasing_steps(bench: Bench, count: int, at_host: bool) -> dict[str,
     return {f"Steps in a row that apply and wait, on {REMOTES[at_host]}": cpu}
 
 
+def cpu_of_plain_pushes(bench: Bench, count: int) -> dict[str, float]:
+    """The least that such steps must ask of a remote, with no mfd."""
+    project = Project(bench.folder / secrets.token_hex(4))
+    commit = project.commit()
+
+    def note_of(text: str) -> str:
+        project.git("tag", "--force", "--message", text, "note")
+        return project.git("rev-parse", "note")
+
+    cpu = 0.0
+    for step in range(count):
+        mark = [f"{commit}:refs/tags/{step}-deploy", f"{note_of(f'claim {step}')}:refs/mfd/{step}/after/0"]
+        record = [f"{note_of(f'record {step}')}:refs/mfd/{step}/verified/0"]
+        for refs in [mark, record]:
+            cpu += run(["git", "push", "--atomic", project.remote, *refs], project.folder / "no-cluster").passed().cpu
+    return {"The two pushes of each such step, by git alone": cpu}
+
+
 def cpu_of_records(bench: Bench, count: int) -> dict[str, float]:
     """The upgrade that follows this many releases."""
     with namespaces() as make:
@@ -160,6 +180,7 @@ def scaling(bench: Bench) -> None:
         "host-steps": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=True)),
         "host-releases": (100, lambda count: cpu_of_releasing_steps(bench, count, at_host=True)),
         "releases": (100, lambda count: cpu_of_releasing_steps(bench, count, at_host=False)),
+        "pushes": (100, lambda count: cpu_of_plain_pushes(bench, count)),
     }
     rows, results = [], []
     for name, (most, measure) in scenarios.items():
@@ -171,7 +192,8 @@ def scaling(bench: Bench) -> None:
             small, large = (median(cpu[work] for cpu in of_size) for of_size in zip(*rounds, strict=True))
             note(f"{work}: " + ", ".join(f"{few[work]:.2f} s and {many[work]:.2f} s" for few, many in rounds))
             rows.append([work, f"{most // FACTOR:,}: {small:.2f} s", f"{most:,}: {large:.2f} s", f"{large / small:.1f}"])
-            results.append((f"{work}: at most {ALLOWED} times the CPU", f"{large / small:.1f} times", large <= ALLOWED * small))
+            if name not in NO_TARGET:
+                results.append((f"{work}: at most {ALLOWED} times the CPU", f"{large / small:.1f} times", large <= ALLOWED * small))
     table(["Work", "CPU", "CPU for ten times as many", "Ratio"], rows)
     if signals:
         measured = f"{max(signals):.2f} s, the slowest of {len(signals)}"
