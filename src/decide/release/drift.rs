@@ -89,6 +89,10 @@ fn is_rewritten(key: &str, wanted: &Value, live: &Value, owned: &Value, by_hand:
     let Some(below) = by_hand.as_object() else {
         return false;
     };
+    // Their entries have owners of their own, so the map's first writer may be left with none.
+    if matches!(key, "annotations" | "labels") {
+        return false;
+    }
     if below.is_empty() {
         return owned.is_null() && meaning(key, wanted) != meaning(key, live);
     }
@@ -97,14 +101,16 @@ fn is_rewritten(key: &str, wanted: &Value, live: &Value, owned: &Value, by_hand:
         is_rewritten(key, value, &live[key], &owned[&field], &by_hand[&field])
     });
     in_a_field
-        || items(wanted)
-            .filter(|item| item["name"].is_string())
-            .any(|item| {
-                let (owned, by_hand) = (owned_item(item, owned), owned_item(item, by_hand));
-                items(live)
-                    .filter(|found| found["name"] == item["name"])
-                    .any(|found| is_rewritten("", item, found, owned, by_hand))
-            })
+        || items(wanted).any(|item| {
+            let (owned, by_hand) = (owned_item(item, owned), owned_item(item, by_hand));
+            // Two mounts of one volume have the same name.
+            let namesakes =
+                Vec::from_iter(items(live).filter(|found| found["name"] == item["name"]));
+            !namesakes.is_empty()
+                && namesakes
+                    .iter()
+                    .all(|found| is_rewritten("", item, found, owned, by_hand))
+        })
 }
 
 /// Whoever changes or removes a field takes it from mfd. So one that is still mfd's is as it was

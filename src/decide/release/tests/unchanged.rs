@@ -175,3 +175,68 @@ fn a_fence_that_was_exported_with_a_manifest_is_no_change() {
     assert_eq!(verb("red"), "Unchanged");
     assert_eq!(verb("blue"), "Update");
 }
+
+#[test]
+fn a_value_that_is_a_persons_is_drift_only_if_it_is_stored_whole_and_differs() {
+    let mounts =
+        json!([{"name": "v", "path": "/a", "sub": "a"}, {"name": "v", "path": "/b", "sub": "b"}]);
+    let spec = json!({"annotations": null, "rules": [{"to": "db"}], "mounts": mounts});
+    let wanted = [with("Database/a", "spec", spec)];
+    let planner = planner(Intent::Compare, &wanted, vec![record(5, true, &wanted)]);
+    let rules = json!({"f:rules": {}});
+    let wider = json!([{"to": "db", "from": "all"}]);
+    for (why, manager, fields, key, value, verb) in [
+        (
+            "a rule is widened",
+            "kubectl-edit",
+            rules.clone(),
+            "rules",
+            wider.clone(),
+            "Update",
+        ),
+        (
+            "a controller fills it in",
+            "operator",
+            rules.clone(),
+            "rules",
+            wider,
+            "Leave",
+        ),
+        (
+            "the edit is undone",
+            "kubectl-edit",
+            rules,
+            "rules",
+            json!([{"to": "db"}]),
+            "Leave",
+        ),
+        (
+            "so is that of a mount",
+            "kubectl-edit",
+            json!({"f:mounts": {r#"k:{"path":"/a"}"#: {"f:sub": {}}}}),
+            "mounts",
+            mounts,
+            "Leave",
+        ),
+        (
+            "another has restarted it since",
+            "kubectl-rollout",
+            json!({"f:annotations": {}}),
+            "annotations",
+            json!({"restartedAt": "now"}),
+            "Leave",
+        ),
+    ] {
+        let mut object = live(&wanted[0], &[("shop", 5)], Some(1));
+        object["spec"][key] = value;
+        let managers = [
+            ("mfd", json!({"f:spec": {".": {}}})),
+            (manager, json!({"f:spec": fields})),
+        ];
+        assert_eq!(
+            verbs(&planner, Some(managed(object, &managers))),
+            verb,
+            "{why}"
+        );
+    }
+}
