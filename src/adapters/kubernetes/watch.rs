@@ -134,7 +134,14 @@ fn batch_time(view: &TargetView) -> Duration {
         .awaited()
         .map(|workload| workload.desired.saturating_sub(workload.ready).min(200))
         .sum();
-    Duration::from_millis(10 + u64::from(awaited.min(200)))
+    // A few pods cost little to judge, however often they change.
+    let size: u32 = view
+        .workloads
+        .iter()
+        .map(|workload| workload.desired.clamp(1, 100))
+        .sum();
+    let least = (size / 10).clamp(1, 10);
+    Duration::from_millis(u64::from(least + awaited.min(200)))
 }
 
 impl Watcher {
