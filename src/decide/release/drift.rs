@@ -45,13 +45,16 @@ impl Planner {
         if let Some(annotations) = wanted["metadata"]["annotations"].as_object_mut() {
             annotations.retain(|key, _| !Fences::is_annotation(key));
         }
+        let owned = own_fields(&live.value);
         // All of mfd's owners apply as one manager.
-        let owned = if live.fences.was_last_written_by(&self.fence.owner) {
-            own_fields(&live.value)
+        let as_applied = if live.fences.was_last_written_by(&self.fence.owner) {
+            &owned
         } else {
-            Value::Null
+            &Value::Null
         };
-        if differs(&wanted, &live.value, &owned) || is_widened(&wanted, &live.value, OWN_MANAGER) {
+        if differs(&wanted, &live.value, as_applied)
+            || is_widened(&wanted, &live.value, OWN_MANAGER, &owned)
+        {
             (Verb::Update, "it has been changed since")
         } else {
             (Verb::Leave, "it is as the release has it")
@@ -66,7 +69,7 @@ fn drop_what_is_not_compared(wanted: &mut Value) {
     wanted["metadata"]["namespace"] = Value::Null;
 }
 
-/// The same for an object that Helm has applied.
+/// As [`Planner::compare`], for an object that Helm has applied.
 pub fn differs_from_helms(manifest: &Manifest, live: &Value) -> bool {
     let mut manifest = manifest.clone();
     manifest.set_other_namespace(None);
@@ -75,14 +78,15 @@ pub fn differs_from_helms(manifest: &Manifest, live: &Value) -> bool {
     if is_scaled_by_controller(live) {
         wanted["spec"]["replicas"] = live["spec"]["replicas"].clone();
     }
-    differs(&wanted, live, &fields_of(live, "helm")) || is_widened(&wanted, live, "helm")
+    let owned = fields_of(live, "helm");
+    differs(&wanted, live, &owned) || is_widened(&wanted, live, "helm", &owned)
 }
 
 /// Whether a person has added to something that is written whole, such as a policy's rules or a
 /// selector. Each stated value is then still there, but an apply would undo the edit.
-fn is_widened(wanted: &Value, live: &Value, manager: &str) -> bool {
-    let (owned, by_hand) = (fields_of(live, manager), fields_set_by_hand(live));
-    applies_server_side(live, manager) && is_rewritten("", wanted, live, &owned, &by_hand)
+fn is_widened(wanted: &Value, live: &Value, manager: &str, owned: &Value) -> bool {
+    applies_server_side(live, manager)
+        && is_rewritten("", wanted, live, owned, &fields_set_by_hand(live))
 }
 
 fn is_rewritten(key: &str, wanted: &Value, live: &Value, owned: &Value, by_hand: &Value) -> bool {
