@@ -18,8 +18,8 @@ from project import Project, not_live, release_step, write_chart, write_pipeline
 
 FACTOR = 10
 ALLOWED = 12
-# These count the remote's side of pushes that no steps can share. It grows with the remote's refs whoever pushes, as "pushes" shows.
-NO_TARGET = ["releases", "pushes"]
+# It runs no mfd, and shows what a remote alone costs.
+CONTROL = "pushes"
 REMOTES = {True: "a git host", False: "a local remote"}
 
 
@@ -180,7 +180,7 @@ def scaling(bench: Bench) -> None:
         "host-steps": (bench.steps, lambda count: cpu_of_steps(bench, count, at_host=True)),
         "host-releases": (100, lambda count: cpu_of_releasing_steps(bench, count, at_host=True)),
         "releases": (100, lambda count: cpu_of_releasing_steps(bench, count, at_host=False)),
-        "pushes": (100, lambda count: cpu_of_plain_pushes(bench, count)),
+        CONTROL: (100, lambda count: cpu_of_plain_pushes(bench, count)),
     }
     rows, results = [], []
     for name, (most, measure) in scenarios.items():
@@ -192,7 +192,7 @@ def scaling(bench: Bench) -> None:
             small, large = (median(cpu[work] for cpu in of_size) for of_size in zip(*rounds, strict=True))
             note(f"{work}: " + ", ".join(f"{few[work]:.2f} s and {many[work]:.2f} s" for few, many in rounds))
             rows.append([work, f"{most // FACTOR:,}: {small:.2f} s", f"{most:,}: {large:.2f} s", f"{large / small:.1f}"])
-            if name not in NO_TARGET:
+            if name != CONTROL:
                 results.append((f"{work}: at most {ALLOWED} times the CPU", f"{large / small:.1f} times", large <= ALLOWED * small))
     table(["Work", "CPU", "CPU for ten times as many", "Ratio"], rows)
     if signals:
