@@ -21,6 +21,7 @@ mod guards;
 mod helm;
 #[cfg(target_os = "linux")]
 mod host;
+mod housekeeping;
 mod init;
 mod input;
 mod kinds;

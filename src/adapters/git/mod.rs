@@ -7,6 +7,7 @@ mod coalescer;
 mod discovery;
 mod draft;
 mod group_refs;
+mod housekeeping;
 mod interventions;
 pub mod listing;
 mod mark_store;
@@ -131,6 +132,9 @@ pub trait Remote {
     async fn foresee_refusal(&self, _commit: &Commit) -> Option<String> {
         None
     }
+
+    /// Keeps later reads and pushes fast. It may take seconds, and a failure costs only speed.
+    async fn do_housekeeping(&self) {}
 
     /// Whether requests count against a quota.
     fn is_metered(&self) -> bool {

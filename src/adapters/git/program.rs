@@ -408,6 +408,16 @@ impl Remote for GitProgram {
         Ok(comparison)
     }
 
+    async fn do_housekeeping(&self) {
+        if let Some(scratch) = self.scratch.get()
+            && let Some(folder) = &scratch.folder_remote
+            && let Err(error) = folder.pack_if_due().await
+        {
+            self.console
+                .debug(format!("{} is not packed: {error}", self.name()));
+        }
+    }
+
     /// A remote that hides `refs/mfd/` refuses the claim of an atomic push, and still makes its mark.
     fn as_atomic(&self) -> Option<&dyn AtomicRemote> {
         self.takes_records.get().then_some(self)

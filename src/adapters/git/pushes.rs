@@ -55,7 +55,8 @@ impl GitProgram {
         for new in refs {
             self.require(&new.entry.commit).await?;
         }
-        let outbox = self.scratch().await?.outbox().await?;
+        let scratch = self.scratch().await?;
+        let outbox = scratch.outbox().await?;
         let in_outbox = format!("--git-dir={}", outbox.path().display());
         let mut updates = String::new();
         for NewRef { name, entry } in refs {
@@ -86,7 +87,13 @@ impl GitProgram {
                     help: "push the refs one by one".to_owned(),
                 })
             }
-            pushed => pushed.map(drop),
+            Err(fault) => Err(fault),
+            Ok(_) => {
+                if let Some(folder) = &scratch.folder_remote {
+                    folder.has_taken_a_push.set(true);
+                }
+                Ok(())
+            }
         }
     }
 
@@ -128,7 +135,7 @@ impl AtomicRemote for GitProgram {
     async fn max_tags(&self) -> usize {
         match self.scratch().await {
             // Each mark comes with its claim.
-            Ok(scratch) if scratch.pushes_to_a_folder => MAX_REFS / 2,
+            Ok(scratch) if scratch.folder_remote.is_some() => MAX_REFS / 2,
             _ => MAX_TAGS_TO_A_HOST,
         }
     }

@@ -10,6 +10,7 @@ use tokio::process::Command;
 use super::Fault;
 use super::checkout::in_checkout;
 use super::child::run;
+use super::housekeeping::FolderRemote;
 use crate::adapters::http::split_credentials;
 use crate::adapters::runner::{Console, env};
 
@@ -28,8 +29,8 @@ const ACCESS_SETTINGS: [&str; 6] = [
 pub(super) struct Scratch {
     folder: TempDir,
     settings: Vec<(String, String)>,
-    /// The remote is on this machine, and not at a host.
-    pub pushes_to_a_folder: bool,
+    /// Where pushes go, if that is on this machine and not at a host.
+    pub folder_remote: Option<FolderRemote>,
     is_sha256: Cell<bool>,
 }
 
@@ -58,6 +59,23 @@ fn unwritable(error: std::io::Error) -> Fault {
     }
 }
 
+/// git in this repository alone, even if mfd was started by a hook of another.
+pub(super) fn git_at(git_dir: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new("git");
+    command.args(args).env("GIT_DIR", git_dir);
+    for inherited in [
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+        "GIT_COMMON_DIR",
+        "GIT_CONFIG",
+    ] {
+        command.env_remove(inherited);
+    }
+    command
+}
+
 impl Scratch {
     /// `own` settings outrank all others.
     pub async fn new(
@@ -72,7 +90,7 @@ impl Scratch {
             folder,
             settings: Vec::new(),
             is_sha256: Cell::new(false),
-            pushes_to_a_folder: Path::new(destination.trim_start_matches("file://")).is_dir(),
+            folder_remote: FolderRemote::at(destination),
         };
         scratch.run(&INIT).await?;
         // An `includeIf` gives the checkout global settings that no other repository has.
@@ -165,17 +183,8 @@ impl Scratch {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new("git");
-        command.args(args).env("GIT_DIR", self.folder.path());
-        for inherited in [
-            "GIT_WORK_TREE",
-            "GIT_INDEX_FILE",
-            "GIT_OBJECT_DIRECTORY",
-            "GIT_ALTERNATE_OBJECT_DIRECTORIES",
-            "GIT_COMMON_DIR",
-        ] {
-            command.env_remove(inherited);
-        }
+        let mut command = git_at(self.folder.path(), args);
+
         // Whatever the user's default is: the remote says if it has to be the other.
         command.env("GIT_DEFAULT_HASH", "sha1");
         // Through the environment, a credential in a URL stays off the command line and off the disk.

@@ -196,6 +196,21 @@ impl<'a> Pipeline<'a> {
                 self.take_stage(stage, is_fresh).await;
             }
             is_fresh = false;
+            self.do_housekeeping().await;
+        }
+    }
+
+    /// Only between the stages of a deploy that is going well, where nothing urgent waits for it.
+    async fn do_housekeeping(&self) {
+        if let Some(remote) = &self.request.remote
+            && self.request.operation.is_deploy()
+            && !self.has_failed()
+        {
+            tokio::select! {
+                biased;
+                () = self.session.signals.reach(1) => {}
+                () = remote.do_housekeeping() => {}
+            }
         }
     }
 
