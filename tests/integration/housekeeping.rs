@@ -31,6 +31,15 @@ fn is_packed(project: &Project) -> bool {
     project.remote.join("packed-refs").exists()
 }
 
+/// A git before 2.42 can only pack all refs, and must pack none.
+fn is_packed_if_git_can(project: &Project) -> bool {
+    let can = project
+        .git("pack-refs --git-completion-helper")
+        .contains("--include");
+    assert_eq!(is_packed(project), can);
+    can
+}
+
 #[test]
 fn a_cluttered_remote_is_packed_and_loses_nothing() {
     let project = with_loose_refs(CLUTTER - 1);
@@ -42,7 +51,9 @@ fn a_cluttered_remote_is_packed_and_loses_nothing() {
     let unreachable = project.on_remote("hash-object -w deploy.yaml");
     let before = project.on_remote("show-ref --dereference");
     project.mfd("deploy").run().ends(0, "marked");
-    assert!(is_packed(&project));
+    if !is_packed_if_git_can(&project) {
+        return;
+    }
     let objects = project.on_remote("count-objects -v");
     assert!(
         objects.contains("in-pack: 3\n"),
@@ -75,6 +86,9 @@ fn branches_holds_and_other_tags_stay_as_they_are_and_no_hook_hears_of_a_deletio
     );
     project.mfd("deploy").run().ends(0, "marked");
 
+    if !is_packed_if_git_can(&project) {
+        return;
+    }
     let read = |file| std::fs::read_to_string(project.remote.join(file)).unwrap();
     let packed = read("packed-refs");
     assert!(packed.contains("refs/tags/deploy/shop/prod-"), "{packed}");
@@ -94,7 +108,9 @@ fn a_strict_umask_hides_no_packed_ref_from_those_who_could_read_it() {
     Mfd::in_shell(&project.folder, "umask 077; mfd deploy", false)
         .run()
         .ends(0, "marked");
-    assert_eq!(mode_of("packed-refs"), mode_of("HEAD"));
+    if is_packed_if_git_can(&project) {
+        assert_eq!(mode_of("packed-refs"), mode_of("HEAD"));
+    }
 }
 
 #[test]
