@@ -4,7 +4,7 @@ use std::fs::Permissions;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use crate::support::{Mfd, Project};
+use crate::support::{Mfd, Project, until};
 
 /// As many loose refs as mfd puts up with.
 const CLUTTER: usize = 40;
@@ -171,4 +171,27 @@ fn a_remote_that_cannot_be_packed_is_marked_all_the_same() {
     project.mfd("deploy").run().ends(0, "marked");
     assert!(!is_packed(&project) && lock.exists());
     assert_eq!(project.marks("prod").len(), 1);
+}
+
+/// A git that is signalled while it packs may leave a ref locked for good.
+#[test]
+fn a_signal_ends_mfd_and_lets_git_finish_packing() {
+    let project = with_loose_refs(CLUTTER);
+    let slow_git = r#"case $* in *pack-refs\ --include*)
+            touch "$0.began"
+            while [ -e "$0.began" ] && [ ! -e "$0.go" ]; do sleep 0.1; done
+            touch "$0.ended";;
+        esac
+        PATH=${PATH#*:} exec git "$@""#;
+    let git = project.write_program("../slow/git", slow_git);
+    let path = format!(
+        "{}:{}",
+        git.parent().unwrap().display(),
+        std::env::var("PATH").unwrap()
+    );
+    let running = project.mfd("deploy").env("PATH", path).spawn();
+    until("the packing", || git.with_extension("began").exists());
+    running.signal("TERM").finish().ends(0, "marked");
+    project.write("../slow/git.go", "");
+    until("git's going on", || git.with_extension("ended").exists());
 }
