@@ -137,6 +137,21 @@ fn a_row_reads_the_remote_once_for_each_push() {
 }
 
 #[test]
+fn steps_that_replace_the_same_commit_fetch_it_once() {
+    let fetches_of_a_second_deploy = |count| {
+        let project = marking(&steps(count));
+        project.mfd("deploy").run().ends(0, "marked");
+        project.commit();
+        let run = project.mfd("deploy --verbose").run().ends(0, "marked");
+        run.says("git fetch").log.matches("git fetch").count()
+    };
+    assert_eq!(
+        fetches_of_a_second_deploy(12),
+        fetches_of_a_second_deploy(3)
+    );
+}
+
+#[test]
 fn steps_in_a_row_that_only_mark_share_a_push_and_each_has_its_claim() {
     let project = marking(&steps(8));
     let run = project.mfd("deploy").run().ends(0, "marked");

@@ -42,6 +42,8 @@ pub struct GitProgram {
     processes: Semaphore,
     /// Two fetches into one repository would fight over its locks.
     fetching: Mutex<()>,
+    /// All steps ask for the same commit at the same time, and one fetch serves them.
+    resolving: Mutex<()>,
     has_branches: Cell<bool>,
     /// It has shown or taken a ref under `refs/mfd/`.
     takes_records: Cell<bool>,
@@ -69,6 +71,7 @@ impl GitProgram {
             settings: Vec::new(),
             scratch: OnceCell::new(),
             fetching: Mutex::default(),
+            resolving: Mutex::default(),
             has_branches: Cell::new(false),
             takes_records: Cell::new(false),
             listings: Coalescer::new(1),
@@ -374,7 +377,12 @@ impl Remote for GitProgram {
     }
 
     async fn resolve(&self, commit: &Commit) -> Result<Option<Commit>, Fault> {
-        if self.present.borrow().contains(commit) {
+        let is_present = || self.present.borrow().contains(commit);
+        if is_present() {
+            return Ok(Some(commit.clone()));
+        }
+        let _alone = self.resolving.lock().await;
+        if is_present() {
             return Ok(Some(commit.clone()));
         }
         if !self.has_branches.get() {
