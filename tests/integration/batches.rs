@@ -137,6 +137,22 @@ fn a_row_reads_the_remote_once_for_each_push() {
 }
 
 #[test]
+fn a_longer_row_lists_all_refs_no_more_often() {
+    let listings_of_a_second_deploy = |count| {
+        let project = marking(&steps(count));
+        project.mfd("deploy").run().ends(0, "marked");
+        project.commit();
+        let run = at_a_host(&project, SERVE).arg("--verbose").run();
+        let run = run.ends(0, "marked").says("git ls-remote");
+        run.log.matches("git ls-remote").count()
+    };
+    assert_eq!(
+        listings_of_a_second_deploy(18),
+        listings_of_a_second_deploy(6)
+    );
+}
+
+#[test]
 fn steps_that_replace_the_same_commit_fetch_it_once() {
     let fetches_of_a_second_deploy = |count| {
         let project = marking(&steps(count));
@@ -245,6 +261,52 @@ fn a_hold_that_comes_after_the_checks_stops_a_later_batch() {
         ["marked", "refused", "skipped"]
     );
     assert_eq!(project.refs("refs/tags/").len(), 4);
+}
+
+/// PaaSTA makes no claim, so only the read before the push can see its mark.
+#[test]
+fn a_bare_tag_that_comes_after_the_checks_stops_a_later_batch() {
+    for protocol in ["version=0", "version=2"] {
+        let project = marking(&steps(6));
+        project.mfd("deploy").run().ends(0, "marked");
+        let (older, newer) = (project.commit(), project.commit());
+        let tag = format!(
+            "git -C {} tag --force deploy/shop/s4x-20990101T000000-deploy {newer} >&2",
+            project.remote.display()
+        );
+        let script = format!("case $last in git-receive-pack*) {tag};; esac\n{SERVE}");
+        let run = at_a_host(
+            &project,
+            &format!("export GIT_PROTOCOL={protocol}\n{script}"),
+        )
+        .env("GIT_SSH_VARIANT", "ssh")
+        .arg("--commit")
+        .arg(&older)
+        .run();
+        assert_eq!(run.step_outcomes()[3..], ["marked", "refused", "skipped"]);
+        assert_eq!(project.marks("s4x")[1..], [newer]);
+    }
+}
+
+#[test]
+fn a_hold_is_seen_though_the_first_read_after_it_fails() {
+    let project = marking(&steps(9));
+    let hold = format!(
+        "cd {} && env -i PATH=\"$PATH\" {} hold -l s7x --reason freeze",
+        project.folder.display(),
+        env!("CARGO_BIN_EXE_mfd")
+    );
+    // The hold comes with the second push, after a fetch that has found nothing new.
+    let script = format!(
+        r#"case $last in
+        git-receive-pack*) mkdir "$0.first" || {{ mkdir "$0.held" && ({hold}) >&2; }};;
+        *) [ -d "$0.held" ] && mkdir "$0.failed" && exit 255;;
+        esac
+        {SERVE}"#
+    );
+    let run = at_a_host(&project, &script).run().says("freeze");
+    assert_eq!(run.step_outcomes()[6..], ["marked", "refused", "skipped"]);
+    assert!(project.remote.join("../ssh.failed").exists());
 }
 
 /// git compares with a remote-tracking ref if it has one, and people's settings can give it one.

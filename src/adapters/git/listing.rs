@@ -19,6 +19,16 @@ pub fn parse(output: &str, prefixes: &[String]) -> BTreeMap<String, Commit> {
     refs
 }
 
+/// The part of a listing that starts with one of the prefixes.
+pub fn under(refs: &BTreeMap<String, Commit>, prefixes: &[String]) -> BTreeMap<String, Commit> {
+    let own = prefixes.iter().flat_map(|prefix| {
+        refs.range(prefix.clone()..)
+            .take_while(move |(name, _)| name.starts_with(prefix))
+    });
+    own.map(|(name, commit)| (name.clone(), commit.clone()))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

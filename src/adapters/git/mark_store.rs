@@ -93,6 +93,11 @@ impl MarkStore {
         Ok(self.history_in(&self.list_own().await?))
     }
 
+    /// With every new mark, record and hold, but perhaps with one that has just been deleted too.
+    pub async fn history_again(&self) -> Result<History, Fault> {
+        Ok(self.history_in(&self.remote.relist(&self.refs.prefixes(true)).await?))
+    }
+
     /// Reads the claims of the newest `depth` marks: of all of them, or only where a mark's
     /// standing depends on it.
     pub async fn read_claims(

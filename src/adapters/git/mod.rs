@@ -14,6 +14,7 @@ mod mark_store;
 mod program;
 mod pushes;
 mod reads;
+mod relisting;
 mod scratch;
 pub mod workspace;
 
@@ -89,6 +90,12 @@ pub trait Remote {
     /// The refs that start with one of the prefixes. Those under `refs/tags/` are peeled to their
     /// commits.
     async fn list(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault>;
+
+    /// As `list`, for a caller that looks for new refs. One that this run has listed before may be
+    /// given as it was then.
+    async fn relist(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        self.list(prefixes).await
+    }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault>;
 

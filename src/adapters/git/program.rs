@@ -14,6 +14,7 @@ use super::child::run;
 use super::child::run_in_foreground;
 use super::coalescer::Coalescer;
 use super::pushes::Transaction;
+use super::relisting::Relistings;
 use super::scratch::Scratch;
 use super::{AtomicRemote, Entry, Fault, NewRef, Relation, Remote};
 use crate::adapters::http::{retries, split_credentials};
@@ -48,6 +49,7 @@ pub struct GitProgram {
     /// It has shown or taken a ref under `refs/mfd/`.
     takes_records: Cell<bool>,
     pub(super) listings: Coalescer<Vec<String>, Result<BTreeMap<String, Commit>, Fault>>,
+    pub(super) relistings: Relistings,
     pub(super) readings: Coalescer<Vec<String>, Result<BTreeMap<String, Entry>, Fault>>,
     pub(super) creations: Coalescer<Transaction, BTreeMap<Transaction, Result<(), Fault>>>,
     /// By base and head. Most steps of a pipeline compare the same two commits.
@@ -75,6 +77,7 @@ impl GitProgram {
             has_branches: Cell::new(false),
             takes_records: Cell::new(false),
             listings: Coalescer::new(1),
+            relistings: Relistings::new(),
             readings: Coalescer::new(1),
             creations: Coalescer::new(MAX_SEPARATE_PUSHES),
             comparisons: Mutex::default(),
@@ -174,6 +177,23 @@ impl GitProgram {
             .retry(retries(RETRIES))
             .when(Fault::is_unclear)
             .await
+    }
+
+    /// Whether a fetch of these refspecs, a line each, succeeds and finds no ref.
+    pub(super) async fn matches_nothing(&self, refspecs: &str) -> bool {
+        let _alone = self.fetching.lock().await;
+        let fetch = [
+            "fetch",
+            "--no-tags",
+            "--write-fetch-head",
+            "--filter=tree:0",
+            "--stdin",
+            "origin",
+        ];
+        let (Ok(scratch), Ok(_)) = (self.scratch().await, self.git(&fetch, refspecs).await) else {
+            return false;
+        };
+        std::fs::read(scratch.fetch_head()).is_ok_and(|matched| matched.is_empty())
     }
 
     pub(super) async fn local(&self, revision: &str) -> Option<Commit> {
@@ -298,6 +318,10 @@ impl Remote for GitProgram {
         let refs = self.list_with_others(prefixes).await?;
         refs.keys().for_each(|name| self.note_ref(name));
         Ok(refs)
+    }
+
+    async fn relist(&self, prefixes: &[String]) -> Result<BTreeMap<String, Commit>, Fault> {
+        self.relist_with_others(prefixes).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Entry>, Fault> {

@@ -11,11 +11,11 @@ use crate::adapters::http::retries;
 use crate::domain::Commit;
 
 /// Beyond this many, git spends longer on matching the patterns than it saves.
-const MAX_PREFIXES: usize = 16;
+pub(super) const MAX_PREFIXES: usize = 16;
 /// git matches each name that it is to fetch against all of the others.
 const MAX_FETCHED: usize = 200;
 
-fn union(requests: &[Rc<Vec<String>>]) -> BTreeSet<&str> {
+pub(super) fn union(requests: &[Rc<Vec<String>>]) -> BTreeSet<&str> {
     let names = requests.iter().flat_map(|names| names.iter());
     names.map(String::as_str).collect()
 }
@@ -40,13 +40,7 @@ impl GitProgram {
         };
         let answer = self.listings.ask(prefixes.to_vec(), list).await;
         let refs = answer.as_ref().as_ref().map_err(Fault::clone)?;
-        let own = prefixes.iter().flat_map(|prefix| {
-            refs.range(prefix.clone()..)
-                .take_while(move |(name, _)| name.starts_with(prefix))
-        });
-        Ok(own
-            .map(|(name, commit)| (name.clone(), commit.clone()))
-            .collect())
+        Ok(listing::under(refs, prefixes))
     }
 
     /// The remote sends every ref, or with `--tags` every tag, and git applies the patterns here.

@@ -1,7 +1,7 @@
 //! A bare repository of mfd's own, which reaches a remote in the way that the user's checkout would.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -170,6 +170,11 @@ impl Scratch {
         let alternates = outbox.path().join("objects/info/alternates");
         std::fs::write(alternates, "../../objects\n").map_err(unwritable)?;
         Ok(outbox)
+    }
+
+    /// Where a fetch notes the refs that it has matched, a line each.
+    pub fn fetch_head(&self) -> PathBuf {
+        self.folder.path().join("FETCH_HEAD")
     }
 
     /// Only while it holds no object.

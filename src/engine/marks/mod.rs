@@ -206,7 +206,7 @@ impl Marker {
     /// step then marks alone, and says what it finds.
     pub async fn draft(&self, run: &str, checked: &History) -> Option<Draft<'_>> {
         let (store, version) = (self.writable_store()?, self.desired.version.as_ref()?);
-        let history = store.history().await.ok()?;
+        let history = store.history_again().await.ok()?;
         if history.newest() != checked.newest() {
             return None;
         }
