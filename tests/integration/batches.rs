@@ -119,6 +119,22 @@ fn a_branch_that_moves_before_the_push_costs_no_download_for_each_commit() {
 }
 
 #[test]
+fn a_shallow_remote_is_refused_after_one_fetch() {
+    let project = marking(&steps(1));
+    let oldest = project.commit();
+    std::fs::write(project.remote.join("shallow"), format!("{oldest}\n")).unwrap();
+    // The script ends what would otherwise go on until the machine is full.
+    let script = format!(
+        r#"echo "$last" >>"$0.calls"; [ $(wc -l <"$0.calls") -le 40 ] || exit 255
+        {SERVE}"#
+    );
+    project.commit();
+    let run = at_a_host(&project, &script).run();
+    run.ends(1, "mark-failed").says("git fetch --unshallow");
+    assert_eq!((project.refs("refs/tags/").len(), reads(&project)), (0, 1));
+}
+
+#[test]
 fn a_row_reads_the_remote_once_for_each_push() {
     let reads_of_a_second_deploy = |count| {
         let project = marking(&steps(count));

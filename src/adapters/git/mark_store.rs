@@ -93,7 +93,8 @@ impl MarkStore {
         Ok(self.history_in(&self.list_own().await?))
     }
 
-    /// With every new mark, record and hold, but perhaps with one that has just been deleted too.
+    /// With every new mark, record and hold. One that was moved or deleted during this run may be
+    /// there as it was.
     pub async fn history_again(&self) -> Result<History, Fault> {
         Ok(self.history_in(&self.remote.relist(&self.refs.prefixes(true)).await?))
     }

@@ -6,6 +6,7 @@ mod child;
 mod coalescer;
 mod discovery;
 mod draft;
+mod fetches;
 mod group_refs;
 mod housekeeping;
 mod interventions;

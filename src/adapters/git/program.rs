@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use backon::Retryable;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::Files;
@@ -17,7 +16,7 @@ use super::pushes::Transaction;
 use super::relisting::Relistings;
 use super::scratch::Scratch;
 use super::{AtomicRemote, Entry, Fault, NewRef, Relation, Remote};
-use crate::adapters::http::{retries, split_credentials};
+use crate::adapters::http::split_credentials;
 use crate::adapters::runner::Console;
 use crate::adapters::runner::keyboard;
 use crate::domain::{Change, Changes, Commit};
@@ -42,10 +41,10 @@ pub struct GitProgram {
     may_ask: bool,
     processes: Semaphore,
     /// Two fetches into one repository would fight over its locks.
-    fetching: Mutex<()>,
+    pub(super) fetching: Mutex<()>,
     /// All steps ask for the same commit at the same time, and one fetch serves them.
     resolving: Mutex<()>,
-    has_branches: Cell<bool>,
+    pub(super) has_branches: Cell<bool>,
     /// It has shown or taken a ref under `refs/mfd/`.
     takes_records: Cell<bool>,
     pub(super) listings: Coalescer<Vec<String>, Result<BTreeMap<String, Commit>, Fault>>,
@@ -110,6 +109,9 @@ impl GitProgram {
         let mut command = self.scratch().await?.command(args);
         command.envs(env.iter().copied());
         let deadline = if args[0] == "fetch" {
+            // A shallow remote names its oldest commits first. git would start another fetch for
+            // each that it lacks, which is told the same, without end.
+            command.env("GIT_NO_LAZY_FETCH", "1");
             FETCH_DEADLINE
         } else {
             DEADLINE
@@ -120,80 +122,6 @@ impl GitProgram {
         } else {
             run(command, input, deadline).await
         }
-    }
-
-    /// With the branches at hand, a push knows that the remote has the commit, and sends no objects.
-    pub(super) async fn fetch_branches(&self) -> Result<(), Fault> {
-        self.fetch("+refs/heads/*:refs/heads/*").await?;
-        self.has_branches.set(true);
-        Ok(())
-    }
-
-    /// `false` if the remote has no such thing.
-    pub(super) async fn fetch(&self, refspec: &str) -> Result<bool, Fault> {
-        self.fetch_all(&[refspec.to_owned()]).await
-    }
-
-    pub(super) async fn fetch_all(&self, refspecs: &[String]) -> Result<bool, Fault> {
-        let refspecs = refspecs.join("\n") + "\n";
-        let _alone = self.fetching.lock().await;
-        let attempt = || async {
-            // Its progress tells a long fetch from one that hangs.
-            match self
-                .git(
-                    &[
-                        "fetch",
-                        "--progress",
-                        "--no-tags",
-                        "--no-write-fetch-head",
-                        "--filter=tree:0",
-                        "--stdin",
-                        "origin",
-                    ],
-                    &refspecs,
-                )
-                .await
-            {
-                Err(Fault::Unclear(message))
-                    if [
-                        "couldn't find remote ref",
-                        "not our ref",
-                        "unadvertised object",
-                    ]
-                    .iter()
-                    .any(|phrase| message.contains(phrase)) =>
-                {
-                    Ok(false)
-                }
-                // The next try then fits the remote.
-                Err(Fault::Unclear(message)) if message.contains("mismatched algorithms") => {
-                    self.scratch().await?.switch_to_sha256().await?;
-                    Err(Fault::Unclear(message))
-                }
-                other => other.map(|_| true),
-            }
-        };
-        attempt
-            .retry(retries(RETRIES))
-            .when(Fault::is_unclear)
-            .await
-    }
-
-    /// Whether a fetch of these refspecs, a line each, succeeds and finds no ref.
-    pub(super) async fn matches_nothing(&self, refspecs: &str) -> bool {
-        let _alone = self.fetching.lock().await;
-        let fetch = [
-            "fetch",
-            "--no-tags",
-            "--write-fetch-head",
-            "--filter=tree:0",
-            "--stdin",
-            "origin",
-        ];
-        let (Ok(scratch), Ok(_)) = (self.scratch().await, self.git(&fetch, refspecs).await) else {
-            return false;
-        };
-        std::fs::read(scratch.fetch_head()).is_ok_and(|matched| matched.is_empty())
     }
 
     pub(super) async fn local(&self, revision: &str) -> Option<Commit> {

@@ -177,6 +177,10 @@ impl Scratch {
         self.folder.path().join("FETCH_HEAD")
     }
 
+    pub fn is_shallow(&self) -> bool {
+        self.folder.path().join("shallow").exists()
+    }
+
     /// Only while it holds no object.
     pub async fn switch_to_sha256(&self) -> Result<(), Fault> {
         self.is_sha256.set(true);
